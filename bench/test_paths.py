@@ -1,0 +1,105 @@
+"""Paths, cross-validation, and wide and sparse fits. Peers stop at a gap of 1e-4, ours at 1e-10."""
+
+import numpy as np
+import pytest
+
+import fastreg as fr
+from bench import data, peers
+
+PEER_GAP = 3e-4  # solvers that aim at 1e-4 by their own measure land within this by ours
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "correlation", "eps", "target"),
+    [
+        (500, 20_000, 0.5, 1e-2, 5),
+        (1000, 5000, 0.95, 1e-3, 5),
+        (5000, 2000, 0.8, 1e-3, 2),
+        (100_000, 200, 0.5, 1e-3, 2),
+    ],
+)
+def test_lasso_path(race, n, p, correlation, eps, target):
+    X, y = data.dense(n, p, correlation, n_active=50, order="F")
+    X, y = X - X.mean(axis=0), y - y.mean()
+    alphas = data.alpha_max(X, y) * np.geomspace(1, eps, 100)
+
+    def worst_gap(coefs):
+        pairs = zip(coefs.T[9::10], alphas[9::10], strict=True)
+        return max(data.relative_gap(X, y, coef, alpha) for coef, alpha in pairs)
+
+    assert worst_gap(fr.lasso_path(X, y, alphas=alphas)[1]) < 1e-10
+    rivals = {
+        "scikit-learn": lambda: peers.sklearn("lasso_path")(X, y, alphas=alphas, max_iter=10**5)[1],
+        "celer": lambda: peers.find("celer.celer_path")(X, y, "lasso", alphas=alphas, tol=1e-4)[1],
+    }
+    race(
+        f"lasso_path, {n:,} x {p:,}, correlation {correlation}",
+        lambda: fr.lasso_path(X, y, alphas=alphas)[1],
+        rivals,
+        lambda coefs: worst_gap(coefs) < PEER_GAP,
+        {"fastest": target},
+    )
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "eps", "target"),
+    [(1_000_000, 20, 1e-3, 50), (200_000, 200, 1e-3, 15), (100, 5, 1e-3, 20), (300, 5000, 1e-2, 1)],
+)
+def test_lasso_cv(race, n, p, eps, target):
+    X, y = data.dense(n, p, 0.5, n_active=min(p // 2, 30))
+    race(
+        f"LassoCV, {n:,} x {p:,}",
+        lambda: fr.LassoCV(eps=eps).fit(X, y).mse_path_,
+        {"scikit-learn": lambda: peers.sklearn("LassoCV")(eps=eps, n_jobs=None if n < 200 else 2).fit(X, y).mse_path_},
+        data.close_to(fr.LassoCV(eps=eps).fit(X, y).mse_path_, 2),
+        {"scikit-learn": target},
+    )
+
+
+def test_ridge_cv(race):
+    X, y = data.dense(1_000_000, 20)
+    alphas = np.geomspace(1e-3, 1e5, 50)
+    race(
+        "RidgeCV, 50 alphas, 1,000,000 x 20",
+        lambda: fr.RidgeCV(alphas).fit(X, y).best_score_,
+        {"scikit-learn": lambda: peers.sklearn("RidgeCV")(alphas).fit(X, y).best_score_},
+        data.close_to(fr.RidgeCV(alphas).fit(X, y).best_score_),
+        {"scikit-learn": 30},
+    )
+
+
+FITS = {
+    "one-hot 73,000 x 4,100, about 500 non-zeros": (data.one_hot, 1.5e-3, 1.0, 5),
+    "one-hot 73,000 x 4,100, about 3,200 non-zeros": (data.one_hot, 3e-5, 1.0, 5),
+    "500 x 20,000": (lambda: data.dense(500, 20_000, 0.5, 50, order="F"), 0.05, 1.0, 1),
+    "500 x 20,000, C order": (lambda: data.dense(500, 20_000, 0.5, 50), 0.05, 1.0, 1),
+    "500 x 5,000, dense solution": (lambda: data.dense(500, 5000, 0.5), 0.01, 0.02, 1),
+    "sparse 20,000 x 500,000": (lambda: data.scattered(20_000, 500_000, 5_000_000), 0.05, 1.0, 1),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_one_fit(race, name):
+    make, share, l1_ratio, target = FITS[name]
+    X, y = make()
+    alpha = share * data.alpha_max(X, y) / l1_ratio
+    model = fr.ElasticNet(alpha, l1_ratio=l1_ratio)
+    assert data.relative_gap(X, y, model.fit(X, y).coef_, alpha, l1_ratio) < 1e-10
+    race(
+        f"{'Lasso' if l1_ratio == 1 else 'ElasticNet'}, {name} ({np.count_nonzero(model.coef_)})",
+        lambda: model.fit(X, y).coef_,
+        peers.lasso_fits(X, y, alpha, l1_ratio),
+        lambda coef: data.relative_gap(X, y, coef, alpha, l1_ratio) < PEER_GAP,
+        {"fastest": target},
+    )
+
+
+def test_sparse_ridge(race):
+    X, y = data.one_hot()
+    race(
+        "Ridge, one-hot 73,000 x 4,100",
+        lambda: fr.Ridge().fit(X, y).coef_,
+        {"scikit-learn": lambda: peers.sklearn("Ridge")(tol=1e-10).fit(X, y).coef_},
+        data.close_to(fr.Ridge().fit(X, y).coef_, 5),
+        {"scikit-learn": 2},
+    )

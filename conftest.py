@@ -1,0 +1,23 @@
+"""Adds `pytest --benchmark`, which runs bench/ instead of tests/."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parent
+
+
+def pytest_addoption(parser):
+    """Add the flags, which only a conftest.py at the root can do."""
+    parser.addoption("--benchmark", action="store_true", help="race fastreg against its peers")
+    parser.addoption("--sweep", action="store_true", help="with --benchmark: run the long sweep")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Collect the benchmarks or the tests, never both."""
+    skipped = "tests" if config.getoption("--benchmark") else "bench"
+    return collection_path == ROOT / skipped or None
+
+
+def pytest_configure(config):
+    """Print the table of speed-ups after pytest-benchmark's own."""
+    if config.getoption("--benchmark"):
+        config.pluginmanager.import_plugin("bench.report")

@@ -1,0 +1,51 @@
+"""Exact, fast linear regression."""
+
+import importlib
+from typing import Any
+
+from fastreg import metrics
+from fastreg._backend import backend
+from fastreg._data.encoding import Encoder
+from fastreg._exceptions import shared as _shared
+from fastreg.estimators.elastic_net import ElasticNet, Lasso
+from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
+from fastreg.estimators.files import load
+from fastreg.estimators.gradient_descent import GradientDescentRegressor
+from fastreg.estimators.grouped import GroupedRegressor
+from fastreg.estimators.least_squares import LinearRegression, Ridge
+from fastreg.estimators.paths import enet_path, lasso_path
+from fastreg.estimators.polynomial import PolynomialRegression, PolynomialRegressionCV
+from fastreg.estimators.ridge_cv import RidgeCV
+from fastreg.moments import Moments
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ElasticNet",
+    "ElasticNetCV",
+    "Encoder",
+    "GradientDescentRegressor",
+    "GroupedRegressor",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "Moments",
+    "PolynomialRegression",
+    "PolynomialRegressionCV",
+    "Ridge",
+    "RidgeCV",
+    "backend",
+    "enet_path",
+    "lasso_path",
+    "load",
+    "metrics",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Give the names whose import is slow on first use."""
+    if name in ("ConvergenceWarning", "NotFittedError"):
+        return _shared(name)
+    if name == "plot":
+        return importlib.import_module("fastreg.plot")
+    raise AttributeError(f"module 'fastreg' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Turns what users hold into one checked `Design`."""

@@ -1,0 +1,254 @@
+"""The one form in which solvers see data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._checks import check_memory
+from fastreg._data.arrays import check_finite, unusable_values
+from fastreg._data.sparse import Compressed
+from fastreg._parallel import TASK_VALUES, row_spans, run, spans
+from fastreg._typing import Array, Floats, Indices
+
+# Sums of squares must lie between these, which leaves room for double-double arithmetic.
+SMALLEST_SQUARES, LARGEST_SQUARES = 1e-250, 1e290
+
+_EPS, _EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
+_TERM_RESOLUTION = 64 * _EPS
+
+
+@dataclass(slots=True)
+class Design:
+    """Features, targets and weights, left where and how the caller stores them."""
+
+    n_rows: int
+    n_features: int
+    parts: tuple[tuple[int, Array], ...]  # dense matrices, each with its first column's position
+    sparse: Compressed | None = None  # of full width, empty where a part lies
+    y: Array | None = None
+    weights: Floats | None = None
+    rows: Indices | None = None  # a selection of the stored rows
+    expansion: tuple[Floats, Floats, Indices] | None = None  # polynomial terms; see `Table`
+    names: Sequence[str] | None = None  # of the features
+    n_jobs: int | None = None
+
+    @classmethod
+    def of(cls, matrix: Array | Compressed, n_jobs: int | None = None) -> "Design":
+        """Wrap one checked matrix."""
+        if isinstance(matrix, np.ndarray):
+            n_rows, n_features = matrix.shape
+            return cls(n_rows, n_features, ((0, matrix),), n_jobs=n_jobs)
+        shape = len(matrix.indptr) - 1, matrix.length
+        n_rows, n_features = shape if matrix.by_rows else shape[::-1]
+        return cls(n_rows, n_features, (), matrix, n_jobs=n_jobs)
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """The shape of one row of y."""
+        return () if self.y is None else self.y.shape[1:]
+
+    @property
+    def n_targets(self) -> int:
+        """The number of columns of y."""
+        return 0 if self.y is None else self.y.shape[1] if self.y.ndim == 2 else 1
+
+    @property
+    def is_one_matrix(self) -> bool:
+        """Whether the features are all the rows of one dense or sparse matrix."""
+        whole = self.rows is None and self.expansion is None
+        return whole and len(self.parts) + (self.sparse is not None) == 1
+
+    @property
+    def row_values(self) -> float:
+        """The number of values in an average row."""
+        if self.sparse is None or self.expansion is not None:
+            return self.n_features
+        stored_rows = len(self.sparse.indptr) - 1 if self.sparse.by_rows else self.sparse.length
+        dense = sum(part.shape[1] for _, part in self.parts)
+        return 1 + dense + 3 * self.sparse.n_entries / max(stored_rows, 1)
+
+    @property
+    def resolution(self) -> float | Floats:
+        """The relative precision that each feature was stored in."""
+        if self.expansion is not None:  # terms are computed exactly from the stored values
+            return _TERM_RESOLUTION
+        if len(self.parts) == 1 and self.sparse is None:
+            return _EPS32 if self.parts[0][1].dtype.char == "f" else _EPS
+        coarse = [(at, part.shape[1]) for at, part in self.parts if part.dtype.char == "f"]
+        resolution = np.full(self.n_features, max(_EPS, self.sparse.resolution if self.sparse else 0))
+        for at, width in coarse:
+            resolution[at : at + width] = _EPS32
+        return resolution
+
+    def table(self) -> "kernels.Table":
+        """Return the kernels' view."""
+        sparse = self.sparse and self.sparse.oriented(by_rows=True).arrays
+        return kernels.Table(
+            self.n_rows,
+            self.n_features,
+            self.parts,
+            sparse,
+            self.y,
+            self.weights,
+            self.rows,
+            self.expansion,
+        )
+
+    def by_rows(self) -> "Design":
+        """Return the design that is quickest to read row by row, again and again."""
+        if self.sparse is None:
+            return self
+        return replace(self, sparse=self.sparse.oriented(by_rows=True))
+
+    def take(self, rows: slice | Indices) -> "Design":
+        """Return some rows, without copying features."""
+        if not isinstance(rows, slice) or self.rows is not None:
+            chosen = np.ascontiguousarray(rows if self.rows is None else self.rows[rows], np.intp)
+            return replace(self, n_rows=len(chosen), rows=chosen)
+        start, stop, _ = rows.indices(self.n_rows)
+        sparse = self.by_rows().sparse
+        return Design(
+            stop - start,
+            self.n_features,
+            tuple((at, part[rows]) for at, part in self.parts),
+            sparse and sparse._replace(indptr=sparse.indptr[start : stop + 1]),
+            None if self.y is None else self.y[rows],
+            None if self.weights is None else self.weights[rows],
+            None,
+            self.expansion,
+            self.names,
+            self.n_jobs,
+        )
+
+    def chosen(self, values: Array) -> Array:
+        """Return the selected rows of something that has one entry per stored row."""
+        return values if self.rows is None else values[self.rows]
+
+    def targets(self) -> Floats:
+        """Return y as a float64 matrix."""
+        assert self.y is not None
+        return self.chosen(self.y).astype(np.float64, copy=False).reshape(self.n_rows, -1)
+
+    def row_weights(self) -> Floats:
+        """Return each row's weight."""
+        return np.ones(self.n_rows) if self.weights is None else self.chosen(self.weights)
+
+    def target_variance(self) -> float:
+        """Return the weighted variance of the last target."""
+        y, weights = self.targets()[:, -1], self.row_weights()
+        y = y - y[weights.argmax()]
+        return float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
+
+    def for_target(self, k: int) -> "Design":
+        """Return the design with one of its targets."""
+        return self if self.y is None or self.y.ndim == 1 else replace(self, y=self.y[:, k])
+
+    def consolidated(self) -> "Design":
+        """Return the rows as one dense matrix or one set of compressed columns."""
+        if self.sparse is not None and self.expansion is None:
+            matrix: Array | Compressed = self._sparse_columns(self.sparse)
+        elif self.is_one_matrix:
+            return self
+        else:
+            check_memory(self.n_rows * self.n_features, "Joining the columns", "Use fewer.")
+            matrix = self.table().read(0, self.n_rows)
+            if np.max(self.resolution) == _EPS32 == np.min(self.resolution) and not self.expansion:
+                matrix = matrix.astype(np.float32)
+        return replace(
+            Design.of(matrix, self.n_jobs),
+            y=None if self.y is None else self.chosen(self.y),
+            weights=None if self.weights is None else self.row_weights(),
+            names=self.names,
+        )
+
+    def _sparse_columns(self, sparse: Compressed) -> Compressed:
+        if not self.parts and self.rows is None:
+            return sparse.oriented(by_rows=False)
+        from scipy.sparse import csc_array, hstack
+
+        stored, blocks, end = sparse.matrix().tocsc(), [], 0
+        for at, part in self.parts:
+            blocks += [stored[:, end:at], csc_array(part, dtype=np.float64)]
+            end = at + part.shape[1]
+        joined: Any = hstack([*blocks, stored[:, end:]], format="csc")
+        if self.rows is not None:
+            joined = joined[self.rows]
+            joined.sort_indices()
+        return Compressed.of(joined, sparse.resolution)
+
+    def predict(self, coef: Floats, intercept: Any, shape: tuple[int, ...] = ()) -> Floats:
+        """Return X @ coef.T + intercept, with rows of the given shape."""
+        if self.sparse and not self.sparse.by_rows and self.is_one_matrix:
+            product = self.sparse.matrix() @ np.asarray(coef).T + intercept  # beats converting
+            out: Floats = product.reshape(self.n_rows, *shape)
+            finite = bool(np.isfinite(out).all())
+        else:
+            table, out = self.table(), np.empty((self.n_rows, *shape))
+            if self.n_rows * self.n_features < 2 * TASK_VALUES:
+                finite = kernels.predict(table, coef, intercept, out, 0, self.n_rows)
+            else:
+                work = self.row_values * (1 + out[0].size // 8)
+                finite = all(
+                    run(
+                        lambda span: kernels.predict(table, coef, intercept, out, *span),
+                        row_spans(self.n_rows, work),
+                        self.n_jobs,
+                    )
+                )
+        if not finite:
+            self.check_finite()
+            raise ValueError("The predictions overflow float64. Check X for huge values.")
+        return out
+
+    def name(self, j: int) -> str:
+        """Refer to a feature or, past the last, a target in a message."""
+        if j >= self.n_features:
+            return "y" if self.n_targets == 1 else f"column {j - self.n_features} of y"
+        if self.expansion is not None and j >= len(self.expansion[0]):
+            return f"polynomial term {j}"
+        return f"column {j if self.names is None else repr(self.names[j])} of X"
+
+    def check_finite(self) -> None:
+        """Raise for a NaN or infinity. Passes call this only once their sums show one."""
+        for at, part in self.parts:
+            for start, stop in spans(len(part), 2**20 / part.shape[1]):
+                if len(bad := np.argwhere(~np.isfinite(part[start:stop]))):
+                    i, j = bad[0]
+                    raise unusable_values(self.name(at + j), part[:, j], start + i)
+        if self.sparse and not np.isfinite(self.sparse.values).all():
+            entries = self.sparse.matrix().tocoo()
+            for e in np.flatnonzero(~np.isfinite(entries.data))[:1]:
+                column = np.zeros(entries.shape[0])
+                held = entries.col == entries.col[e]
+                column[entries.row[held]] = entries.data[held]
+                raise unusable_values(self.name(entries.col[e]), column, entries.row[e])
+        if self.y is not None:
+            check_finite(self.y, "y")
+
+    def check_range(self, weight: float, means: Floats, spreads: Floats) -> None:
+        """Raise if the sum of squares of a feature or target cannot be trusted."""
+        with np.errstate(all="ignore"):
+            raw = spreads + weight * means**2
+            tiny = (spreads < SMALLEST_SQUARES) & (raw * _EPS**2 < SMALLEST_SQUARES)
+        if not (raw <= LARGEST_SQUARES).all():
+            self.check_finite()
+            name = self.name(int(np.argmin(raw <= LARGEST_SQUARES)))
+            raise ValueError(f"The squares of {name} overflow. Divide it by a power of ten.")
+        if weight and tiny.any():  # most likely columns of zeros, which only a second look shows
+            features, targets = np.split(tiny.astype(np.float64), [self.n_features])
+            # Unequal factors, so that values cannot cancel; huge, so that none underflows.
+            factors = np.ldexp(1 + np.sin(np.arange(self.n_features)) ** 2, 500)
+            counted = self.row_weights() > 0
+            if features.any() and (sums := self.predict(features * factors, 0.0)[counted]).any():
+                row = self.take(np.flatnonzero(counted)[np.flatnonzero(sums)[:1]])
+                culprit = int(np.flatnonzero(row.table().read(0, 1)[0] * features)[0])
+            elif targets.any() and (held := self.targets()[counted].any(axis=0) * targets).any():
+                culprit = self.n_features + int(held.argmax())
+            else:
+                return
+            raise ValueError(
+                f"The squares of {self.name(culprit)} underflow. Multiply it by a power of ten."
+            )

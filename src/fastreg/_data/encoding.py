@@ -1,0 +1,263 @@
+"""How a frame's columns become features."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastreg._checks import check_choice, check_integer
+from fastreg._data.arrays import missing_values
+from fastreg._data.census import Census, Tally
+from fastreg._data.design import Design
+from fastreg._data.frames import DATE, TEXT, Column, Frame, Level, as_days, as_level
+from fastreg._data.sparse import Compressed
+from fastreg._parameters import Parameters
+from fastreg._typing import Array
+
+# A feature's identity across encodings: its column, and one of these or a level's tag.
+Key: TypeAlias = tuple[str, str]
+VALUE, MISSING, RARE = "", "(missing)", "(rare)"
+
+_NOWHERE, _UNSEEN = -1, -2  # in place of a feature's position
+
+
+@dataclass(repr=False)
+class Encoder(Parameters):
+    """What to do with missing values, rare levels and levels that training never saw.
+
+    Parameters
+    ----------
+    missing : {"error", "impute"}, default="error"
+        ``"impute"`` fills numbers with their training mean, and adds an indicator feature for
+        each column that had missing values in training.
+    min_count : int, default=1
+        Levels of a text column that have fewer training rows share one feature.
+    unseen : {"error", "ignore"}, default="error"
+        ``"ignore"`` treats a new level as a rare one if any were pooled, and otherwise adds no
+        level's coefficient. Where there is a reference level, that is its prediction.
+    """
+
+    _: KW_ONLY
+    missing: str = "error"
+    min_count: int = 1
+    unseen: str = "error"
+
+
+def check_encoder(encoder: Any) -> Encoder:
+    """Return a valid encoder, the default one for None."""
+    if encoder is None:
+        return Encoder()
+    if not isinstance(encoder, Encoder):
+        raise TypeError(f"encoder must be a fastreg.Encoder or None, not {encoder!r}.")
+    return Encoder(
+        missing=check_choice("missing", encoder.missing, ("error", "impute")),
+        min_count=check_integer("min_count", encoder.min_count),
+        unseen=check_choice("unseen", encoder.unseen, ("error", "ignore")),
+    )
+
+
+def level_key(name: str, level: Level) -> Key:
+    """Return the key of one level's feature."""
+    return name, f"={level!r}"
+
+
+class Code(NamedTuple):
+    """One column's part in an encoding."""
+
+    name: str
+    kind: str
+    levels: tuple[Level, ...] = ()  # sorted
+    counts: tuple[int, ...] = ()
+    min_count: int = 1
+    n_missing: int = 0  # if any, they have an indicator
+    fill: float | None = None  # for a missing number; None makes any missing value an error
+    drops_first: bool = False  # whether the first indicator is the reference, and so no feature
+
+    @classmethod
+    def learn(cls, name: str, tally: Tally, encoder: Encoder) -> "Code":
+        """Return the code that a column's tally calls for."""
+        levels = tuple(sorted(tally.levels, key=lambda level: (isinstance(level, str), level)))
+        counts = tuple(tally.levels[level] for level in levels)
+        fill = tally.mean if encoder.missing == "impute" else None
+        return cls(name, tally.kind, levels, counts, encoder.min_count, tally.n_missing, fill)
+
+    def entries(self) -> list[tuple[Key, str, int | None]]:
+        """Return the key, label and row count of each feature, the reference included."""
+        name = self.name
+        entries: list[tuple[Key, str, int | None]] = [
+            (level_key(name, level), f"{name}={level}", count)
+            for level, count in zip(self.levels, self.counts, strict=True)
+            if count >= self.min_count
+        ]
+        if self.kind != TEXT:
+            entries.append(((name, VALUE), name, None))
+        if rare := sum(count for count in self.counts if count < self.min_count):
+            entries.append(((name, RARE), f"{name}={RARE}", rare))
+        if self.n_missing:
+            entries.append(((name, MISSING), f"{name}={MISSING}", self.n_missing))
+        return entries
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The features of each column, in the columns' order."""
+
+    codes: tuple[Code, ...]
+    named: bool  # whether the names are the user's
+    tolerant: bool  # of unseen levels
+
+    @classmethod
+    def learn(cls, census: Census, encoder: Encoder, references: str, named: bool) -> "Encoding":
+        """Learn from a census. "all", "later" or "no" text columns get a reference level."""
+        codes, drops = [], references == "all"
+        for name, tally in census.items():
+            code = Code.learn(name, tally, encoder)
+            if code.kind == TEXT:
+                code, drops = code._replace(drops_first=drops), references != "no"
+            codes.append(code)
+        return cls(tuple(codes), named, encoder.unseen == "ignore")
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        """Each column's kind, by name."""
+        return {code.name: code.kind for code in self.codes}
+
+    @cached_property
+    def _features(self) -> list[tuple[Key, str, int | None]]:
+        return [entry for code in self.codes for entry in code.entries()[code.drops_first :]]
+
+    @cached_property
+    def positions(self) -> dict[Key, int]:
+        """Each feature's position, by key."""
+        return {key: j for j, (key, _, _) in enumerate(self._features)}
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Each feature's name."""
+        return [label for _, label, _ in self._features]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the features are simply the columns."""
+        return all(code.kind != TEXT and code.fill is None for code in self.codes)
+
+    @property
+    def depends_on_rows(self) -> bool:
+        """Whether other training rows would give a row other feature values."""
+        return any(
+            (code.min_count > 1 and code.kind == TEXT) or (code.n_missing and code.kind != TEXT)
+            for code in self.codes
+        )
+
+    @cached_property
+    def _plan(self) -> list[tuple[Code, int, dict[Level, int], int, int]]:
+        """For each column, the position of its value, levels, missing values and new levels."""
+        plan, find = [], self.positions.get
+        for code in self.codes:
+            rare = find((code.name, RARE), _NOWHERE)
+            levels = {
+                level: find(level_key(code.name, level), _NOWHERE) if n >= code.min_count else rare
+                for level, n in zip(code.levels, code.counts, strict=True)
+            }
+            value, missing = (find((code.name, tag), _NOWHERE) for tag in (VALUE, MISSING))
+            plan.append((code, value, levels, missing, rare))
+        return plan
+
+    def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
+        """Return the features of a frame whose columns are this encoding's, in order."""
+        parts, indicators, tolerant = [], [], tolerant or self.tolerant
+        for column, (code, at, levels, missing, rare) in zip(frame.columns, self._plan, strict=True):
+            if column.kind != code.kind:
+                column = _as_kind(column, code)
+            if code.kind == TEXT:
+                lookup = [levels.get(level, rare if tolerant else _UNSEEN) for level in column.levels]
+                lookup.append(_UNSEEN if code.fill is None else missing)
+                indicators.append(np.array(lookup, dtype=np.int32)[column.values])
+                if (indicators[-1] == _UNSEEN).any():
+                    raise _unseen(column, indicators[-1] == _UNSEEN)
+                continue
+            values = column.values
+            if code.fill is not None and (gaps := column.missing()).any():
+                values = np.where(gaps, np.float64(code.fill), values)
+                indicators.append(np.where(gaps, missing, _NOWHERE).astype(np.int32))
+            elif missing >= 0:
+                indicators.append(np.full(frame.n_rows, _NOWHERE, dtype=np.int32))
+            parts.append((at, values[:, None]))
+        if frame.matrix is not None and not indicators:
+            parts = [(0, frame.matrix)]
+        sparse = _one_hot(indicators, len(self.labels)) if indicators else None
+        return Design(
+            frame.n_rows, len(self.labels), tuple(parts), sparse, names=self.labels, n_jobs=n_jobs
+        )
+
+    def encode_row(self, row: Mapping[str, Any]) -> list[tuple[int, float]]:
+        """Return the position and value of one row's features, leaving out zeros."""
+        entries = []
+        for code, at, levels, missing, rare in self._plan:
+            try:
+                value = row[code.name]
+            except KeyError:
+                raise ValueError(f"The row lacks the column {code.name!r}.") from None
+            if value is None or ((value != value) is not False and _is_missing(value)):
+                if code.fill is None:
+                    raise missing_values(f"column {code.name!r}", np.ones(1, dtype=bool))
+                value, indicator = code.fill, missing
+            elif at >= 0:
+                value, indicator = _as_number(value, code), _NOWHERE
+            elif (indicator := levels.get(value, _UNSEEN)) == _UNSEEN:
+                indicator = levels.get(as_level(value), rare if self.tolerant else _UNSEEN)
+                if indicator == _UNSEEN:
+                    raise _unseen(Column(code.name, TEXT, np.zeros(1, int), (value,)), np.ones(1, bool))
+            if at >= 0:
+                entries.append((at, value))
+            if indicator >= 0:
+                entries.append((indicator, 1.0))
+        return entries
+
+
+def _is_missing(value: Any) -> bool:
+    differs = value != value
+    return not isinstance(differs, bool | np.bool_) or bool(differs)  # pandas' NA answers NA
+
+
+def _as_number(value: Any, code: Code) -> float:
+    try:
+        if not isinstance(value, str | bytes):
+            return as_days(value) if code.kind == DATE else float(value)
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(f"Column {code.name!r} held {code.kind} values in training, not {value!r}.")
+
+
+def _as_kind(column: Column, code: Code) -> Column:
+    """Give a column with no values the expected kind; any other mismatch is an error."""
+    if not column.missing().all():
+        raise TypeError(
+            f"Column {code.name!r} held {code.kind} values in training but now holds {column.kind} "
+            "values. Convert it."
+        )
+    gaps = np.full(len(column.values), -1 if code.kind == TEXT else np.nan)
+    return Column(code.name, code.kind, gaps)
+
+
+def _unseen(column: Column, rows: Array) -> ValueError:
+    name = f"column {column.name!r} of X"
+    if (rows & column.missing()).any():
+        return missing_values(name, column.missing())
+    levels = [column.levels[k] for k in np.unique(column.values[rows])[:5]]
+    return ValueError(
+        f"There are {np.count_nonzero(rows)} row(s) in {name} with levels that training never saw, "
+        f'such as {levels}. Fit with encoder=fastreg.Encoder(unseen="ignore") to allow them.'
+    )
+
+
+def _one_hot(indicators: list[Array], n_features: int) -> Compressed:
+    """Return the sparse rows that have a one at each non-negative position."""
+    positions = np.column_stack(indicators)
+    indptr = np.zeros(len(positions) + 1, dtype=np.intp)
+    for column in indicators:
+        indptr[1:] += column >= 0
+    indices = positions[positions >= 0]
+    return Compressed(np.cumsum(indptr), indices, np.ones(len(indices)), True, n_features)

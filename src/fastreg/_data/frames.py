@@ -1,0 +1,212 @@
+"""Data frames as plain columns: numbers where they lie, text as codes."""
+
+import datetime
+import decimal
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastreg._data.arrays import as_numbers
+from fastreg._typing import Array, Indices
+
+Level: TypeAlias = str | int | float | bool
+
+NUMBER, DATE, TEXT = "number", "date", "text"
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+class Column(NamedTuple):
+    """Numbers with NaN for missing, or codes into `levels` with -1 for missing."""
+
+    name: str
+    kind: str
+    values: Array
+    levels: tuple[Level, ...] = ()
+    declared: bool = False  # whether its owner made it categorical
+
+    def missing(self) -> Array:
+        """Return which rows have no value."""
+        return self.values < 0 if self.kind == TEXT else np.isnan(self.values)
+
+
+class Frame(NamedTuple):
+    """Named columns, and the one matrix that they are views of if there is one."""
+
+    columns: list[Column]
+    n_rows: int
+    matrix: Array | None = None
+    named: bool = True
+
+    @classmethod
+    def of(cls, matrix: Array, names: list[str] | None = None, named: bool = False) -> "Frame":
+        """Wrap a matrix, by default naming its columns x0, x1, ..."""
+        names = default_names(matrix.shape[1]) if names is None else names
+        columns = [Column(name, NUMBER, values) for name, values in zip(names, matrix.T, strict=True)]
+        return cls(columns, len(matrix), matrix, named)
+
+    def take(self, rows: slice | Indices) -> "Frame":
+        """Return some rows."""
+        columns = [column._replace(values=column.values[rows]) for column in self.columns]
+        matrix = self.matrix[rows] if self.matrix is not None and isinstance(rows, slice) else None
+        return Frame(columns, len(columns[0].values), matrix, self.named)
+
+
+def default_names(n: int) -> list[str]:
+    """Return the names of an array's columns."""
+    return [f"x{j}" for j in range(n)]
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X has named columns."""
+    return hasattr(type(X), "columns")
+
+
+def as_level(value: Any) -> Level:
+    """Return a category as a plain value that is equal across frame libraries."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if type(value) in (str, int, float, bool) else str(value)
+
+
+def as_days(value: Any) -> float:
+    """Return one date as days since 1970 in UTC, or one duration as days."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.char}8[us]").item()
+    if value is None or value != value:
+        return np.nan
+    if isinstance(value, datetime.datetime):
+        value = value.replace(tzinfo=None) - (value.utcoffset() or datetime.timedelta()) - _EPOCH
+    elif isinstance(value, datetime.date):
+        value = value - _EPOCH.date()
+    return float(value // datetime.timedelta(microseconds=1) / _MICROSECONDS_A_DAY)
+
+
+def _eager(X: Any) -> Any:
+    import narwhals as nw
+
+    if hasattr(X, "to_struct_array") and not hasattr(X, "combine_chunks"):  # an Arrow batch
+        import pyarrow
+
+        X = pyarrow.Table.from_batches([X])
+    try:
+        frame = nw.from_native(X)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"X has columns of the same name; rename them. {error}") from None
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError("X is a lazy frame. Collect it, or pass its batches to fit_batches.")
+    return frame
+
+
+def split_columns(X: Any, names: list[str]) -> tuple[Any, list[Any]]:
+    """Return a frame without some columns, and those columns."""
+    if not is_frame(X):
+        raise TypeError(f"To name the column {names[0]!r}, X must be a data frame.")
+    frame = _eager(X)
+    _check_present(names, frame.columns)
+    return frame.drop(names).to_native(), [frame.get_column(name).to_native() for name in names]
+
+
+def _check_present(wanted: Any, present: Any) -> None:
+    if absent := [name for name in wanted if name not in present]:
+        raise ValueError(f"X lacks the column(s) {absent[:10]}; it has {list(present)[:20]}.")
+
+
+def read_frame(X: Any, kinds: Mapping[str, str] | None = None) -> Frame:
+    """Read all of a frame's columns, or those named in `kinds`, in that order."""
+    frame = _eager(X)
+    labels = {str(label): label for label in frame.columns}
+    if len(labels) < len(frame.columns):
+        raise ValueError("X has columns whose names differ only in type; rename them.")
+    names, named = list(kinds or labels), all(isinstance(label, str) for label in frame.columns)
+    _check_present(names, labels)
+    if frame.implementation.is_pandas() and names == list(labels) and _is_one_block(X):
+        if kinds is None or TEXT not in kinds.values():
+            return Frame.of(as_numbers(X.to_numpy(), "X"), names, named)
+    columns = [
+        read_column(frame.get_column(labels[name]), name, kinds and kinds[name]) for name in names
+    ]
+    return Frame(columns, len(frame), None, named)
+
+
+def _is_one_block(X: Any) -> bool:
+    """Whether a pandas frame is a view of one numeric matrix."""
+    head = X.iloc[:1]
+    first = head.to_numpy()
+    return first.dtype.kind in "fiub" and np.may_share_memory(first, head.to_numpy())
+
+
+def read_column(series: Any, name: str, wanted: object = None) -> Column:
+    """Read one narwhals series, as text if that is `wanted` or is what it holds."""
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        if wanted == TEXT:
+            return Column(name, TEXT, *_factorise(series), declared=True)
+        if dtype == nw.Boolean and series.null_count():
+            series = series.cast(nw.Float64)
+        values = series.to_numpy()
+        if values.dtype == object:  # decimals, or integers with gaps
+            values = series.cast(nw.Float64).to_numpy()
+        return Column(name, NUMBER, as_numbers(values, f"column {name!r}"))
+    if dtype in (nw.Date, nw.Datetime):
+        micros = series.dt.timestamp("us").cast(nw.Float64).to_numpy()
+        return Column(name, DATE, np.where(series.is_null(), np.nan, micros / _MICROSECONDS_A_DAY))
+    if dtype == nw.Duration:
+        return Column(name, DATE, series.to_numpy() / np.timedelta64(1, "D"))
+    if series.null_count() == len(series):
+        return Column(name, NUMBER, np.full(len(series), np.nan))
+    if dtype in (nw.Categorical, nw.Enum):
+        return Column(name, TEXT, *_factorise(series), declared=True)
+    if dtype == nw.String or (dtype == nw.Object and wanted == TEXT):
+        return Column(name, TEXT, *_factorise(series))
+    if dtype == nw.Object:
+        return _read_objects(series, name)
+    if series.implementation.is_pandas() and hasattr(series.to_native(), "sparse"):
+        return Column(name, NUMBER, as_numbers(series.to_native(), f"column {name!r}"))
+    raise TypeError(f"Column {name!r} of X has type {dtype}. Convert it to numbers, text or dates.")
+
+
+def _read_objects(series: Any, name: str) -> Column:
+    held = ~series.is_null().to_numpy()
+    objects, values = series.to_numpy()[held], np.full(len(held), np.nan)
+    types = set(map(type, objects))
+    if all(issubclass(kind, Real | decimal.Decimal | np.bool_) for kind in types):
+        values[held] = objects
+        return Column(name, NUMBER, values)
+    if all(issubclass(kind, datetime.date | datetime.timedelta) for kind in types):
+        values[held] = list(map(as_days, objects))
+        return Column(name, DATE, values)
+    if all(issubclass(kind, str) for kind in types):
+        return Column(name, TEXT, *_factorise(series))
+    raise TypeError(
+        f"Column {name!r} of X holds {sorted(kind.__name__ for kind in types)}. "
+        "Convert it to all numbers, all text or all dates."
+    )
+
+
+def _factorise(series: Any) -> tuple[Array, tuple[Level, ...]]:
+    """Return codes and levels by each library's own hashing, for which narwhals has no call."""
+    import narwhals as nw
+
+    native = series.to_native()
+    if series.implementation.is_pandas_like():
+        codes, levels = native.factorize()
+        levels = levels.tolist()
+    elif series.implementation.is_pyarrow():
+        encoded = native.combine_chunks().dictionary_encode()
+        codes, levels = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+    else:
+        levels = native.drop_nulls().unique().to_list()
+        if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+            codes = native.replace_strict(levels, range(len(levels)), default=-1).to_numpy()
+        else:
+            codes = series.cast(nw.Enum(levels)).to_native().to_physical()
+            codes = codes.cast(int).fill_null(-1).to_numpy()
+    if gaps := [k for k, level in enumerate(levels) if level is None or level != level]:
+        codes = np.where(np.isin(codes, gaps), -1, codes)
+    return np.asarray(codes, dtype=np.intp), tuple(map(as_level, levels))

@@ -1,0 +1,87 @@
+"""Docstring entries that several public names share."""
+
+import re
+from typing import TypeVar
+
+Documented = TypeVar("Documented")
+
+_ENTRIES = {
+    "metric_arguments": """
+y_true, y_pred : array-like of shape (n,) or (n, n_targets)
+    A vector and a single column are the same thing; nothing else broadcasts.
+sample_weight : array-like of shape (n,), optional
+    Rows of weight zero do not count.
+multioutput : {"uniform_average", "raw_values", "variance_weighted"} or array-like
+    How to combine targets: their mean, each on its own, or a mean weighted by their
+    variances or by the given numbers.""",
+    "X": "X : array-like, sparse matrix or data frame of shape (n, n_features)",
+    "y": """
+y : array-like of shape (n,) or (n, n_targets)
+sample_weight : array-like of shape (n,), optional
+    Non-negative. A weight of 2 counts a row twice.""",
+    "fit_intercept": """
+fit_intercept : bool, default=True
+    Whether to fit an intercept, which is never penalised.""",
+    "positive": """
+positive : bool, default=False
+    Keep every coefficient at zero or above.""",
+    "penalty": """
+standardize : bool, default=False
+    Penalise each coefficient times its feature's standard deviation in the training rows.
+    Coefficients are still given in the data's own units.
+penalty_factor : array-like or dict, optional
+    Multiplies the penalty of each column, or of the columns named; 0 leaves one unpenalised.
+bounds : tuple or dict, optional
+    ``(lower, upper)``, each None, a number or one number per column; or a dict from column
+    names to such pairs.""",
+    "stopping": """
+tol : float, default=1e-10
+    Stop once the duality gap is at most ``tol * var(y)``.
+max_iter : int, default=1000
+    The most sweeps of coordinate descent for one alpha.""",
+    "grid": """
+alphas : int or array-like, default=100
+    The size of a geometric grid, or the strengths themselves.
+eps : float, default=1e-3
+    The grid's smallest alpha, as a share of the least that zeroes every coefficient.""",
+    "path": """
+alpha_ : float
+alphas_ : ndarray of shape (n_alphas,)
+mse_path_ : ndarray of shape (n_alphas, n_folds)
+coef_path_ : ndarray of shape (n_features, n_alphas)
+    The fit to all rows at every alpha.
+intercept_path_ : ndarray of shape (n_alphas,)
+dual_gap_ : float
+n_iter_ : int""",
+    "cv": """
+cv : int, splitter or list of (train, test) indices, default=5 folds
+    A number cuts the rows into that many consecutive folds, unshuffled.""",
+    "rule": """
+rule : {"min", "1se"}, default="min"
+    Choose the least error, or the simplest model within one standard error of it.""",
+    "verbose": """
+verbose : bool, default=False
+    Show a progress bar.""",
+    "common": """
+encoder : Encoder, optional
+    What to do with missing values and with rare or unseen levels.
+n_jobs : int, optional
+    Threads; by default, all the cores that the process may use. It never changes a result.""",
+    "fitted": """
+coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+    A text column of a frame has one feature per level; see `coef_table`.
+intercept_ : float or ndarray of shape (n_targets,)
+n_features_in_ : int
+feature_names_in_ : ndarray of str
+    Only after a fit to a frame with text column names.""",
+}
+
+
+def documented(thing: Documented) -> Documented:
+    """Replace each docstring line of the form ``{name}`` with that entry."""
+
+    def entry(match: re.Match[str]) -> str:
+        return "\n".join(match[1] + line for line in _ENTRIES[match[2]].strip().splitlines())
+
+    thing.__doc__ = re.sub(r"^( *)\{(\w+)\}$", entry, thing.__doc__ or "", flags=re.MULTILINE)
+    return thing

@@ -1,0 +1,1 @@
+"""The compiled kernels: one build of `kernels.pyx` per instruction set."""

@@ -1,0 +1,264 @@
+# The rank-revealing Cholesky factor of a scatter matrix, in that matrix's precision.
+
+cdef enum:
+    PANEL = 32  # rows factored singly before the rest is updated in tiles
+    POWER_STEPS = 3
+
+# A column that keeps this share of its variance, given the others, is never dependent.
+cdef double INDEPENDENT_SHARE = 1e-4
+
+
+cdef void solve_transposed(Planes upper, Index pitch, Index size, Planes x) noexcept nogil:
+    """Overwrite x with the solution of U' z = x."""
+    cdef Index i
+    cdef Wide z
+    for i in range(size):
+        z = divided(x, i, upper, i * pitch + i)
+        if narrow(z) != 0:
+            add_scaled_wide(
+                negated(z), advanced(upper, i * pitch + i + 1), advanced(x, i + 1), size - i - 1
+            )
+
+
+cdef void solve_upper(Planes upper, Index pitch, Index size, Planes x) noexcept nogil:
+    """Overwrite x with the solution of U z = x."""
+    cdef Index i
+    cdef Wide known
+    for i in reversed(range(size)):
+        known = dot_wide(advanced(upper, i * pitch + i + 1), advanced(x, i + 1), size - i - 1)
+        if x.low:
+            set_entry(x, i, minus(entry(x, i), known))
+        else:
+            x.high[i] -= narrow(known)
+        divided(x, i, upper, i * pitch + i)
+
+
+cdef inline Wide divided(Planes x, Index i, Planes divisors, Index j) noexcept nogil:
+    """Divide x[i] by divisors[j] in place, and return the quotient."""
+    if x.low:
+        set_entry(x, i, over(entry(x, i), entry(divisors, j)))
+    else:
+        x.high[i] /= divisors.high[j]
+    return entry(x, i)
+
+
+cdef inline void swap(Planes x, Index i, Index j) noexcept nogil:
+    x.high[i], x.high[j] = x.high[j], x.high[i]
+    if x.low:
+        x.low[i], x.low[j] = x.low[j], x.low[i]
+
+
+@cython.final
+cdef class Factor:
+    """U'U = the features' scatter plus a ridge, with scaling and diagonal pivoting.
+
+    Each step takes the column that stands furthest above the rounding noise of its own
+    values, and the factor ends when none does. So units have no say in the rank.
+    """
+
+    cdef readonly Index rank
+    cdef readonly Index n_constant
+    cdef Index n, size, pitch
+    cdef object sources
+    cdef list memory
+    cdef Planes mean, scatter, upper, remaining, vector
+    cdef const double* ridge
+    cdef const double* resolution
+    cdef Index ridge_step, resolution_step  # 0 where one value serves every column
+    cdef double* scale  # powers of two, so that scaling is exact
+    cdef double* noise
+    cdef double* norms
+    cdef Index* pivots
+
+    def __init__(self, cnp.ndarray mean, cnp.ndarray scatter, Index n, ridge, resolution):
+        cdef cnp.ndarray ridges = as_doubles(ridge), resolutions = as_doubles(resolution)
+        self.sources, self.memory = (mean, scatter, ridges, resolutions), []
+        self.mean, self.scatter = planes_of(mean), planes_of(scatter)
+        self.n, self.size, self.pitch = n, scatter.shape[1], pitch_for(n)
+        self.ridge, self.ridge_step = values_of(ridges), ridges.ndim
+        self.resolution, self.resolution_step = values_of(resolutions), resolutions.ndim
+        self.upper = scratch_planes(self.memory, (n + 2) * self.pitch, self.scatter.low != NULL)
+        self.remaining = advanced(self.upper, n * self.pitch)
+        self.vector = advanced(self.remaining, self.pitch)
+        self.scale = scratch(self.memory, 5 * self.pitch)
+        self.noise, self.norms = self.scale + self.pitch, self.scale + 2 * self.pitch
+        self.pivots = <Index*>(self.scale + 4 * self.pitch)
+        with nogil:
+            self.decompose()
+
+    @property
+    def order(self):
+        """The features in pivot order: the first `rank` are a basis."""
+        return np.array([self.pivots[j] for j in range(self.n)], dtype=np.intp)
+
+    def root(self):
+        """Return R, of `rank` rows and in the features' order, with R'R the factored matrix."""
+        cdef Index i, j
+        cdef double[:, ::1] out = np.zeros((self.rank, self.n))
+        for i in range(self.rank):
+            for j in range(i, self.n):
+                out[i, self.pivots[j]] = (
+                    self.upper.high[i * self.pitch + j] / self.scale[self.pivots[j]]
+                )
+        return out.base
+
+    def regress(self, Index first, Index stop):
+        """Regress some columns of the moments on the basis.
+
+        Returns high and low parts of one row per column: the coefficients, the intercept,
+        and the sum of squares that they leave.
+        """
+        cdef cnp.npy_intp[3] shape = [2, stop - first, self.n + 2]
+        result = cnp.PyArray_ZEROS(3, shape, cnp.NPY_FLOAT64, 0)
+        cdef Planes out = planes_of(result)
+        cdef Index column, work = 0
+        with nogil:
+            for column in range(first, stop):
+                self.regress_column(column, advanced(out, (column - first) * (self.n + 2)))
+                spend(&work, self.n * self.n)
+        return result
+
+    def solve(self, const double[:, ::1] vectors):
+        """Return the inverse of the basis's block times each row; zero off the basis."""
+        result = np.zeros((vectors.shape[0], self.n))
+        cdef double[:, ::1] out = result
+        cdef Index i, work = 0
+        with nogil:
+            for i in range(vectors.shape[0]):
+                self.solve_into(planes(<double*>&vectors[i, 0], NULL), planes(&out[i, 0], NULL))
+                spend(&work, self.n * self.n)
+        return result
+
+    def condition(self):
+        """Estimate the norm of the inverse correlation matrix, by inverse iteration."""
+        cdef Planes upper = planes(self.upper.high, NULL), x = planes(self.vector.high, NULL)
+        cdef Index i, step
+        cdef double norm = 1
+        if self.rank + self.n_constant < self.n:
+            return INFINITY
+        with nogil:
+            for i in range(self.rank):  # signs and sizes with no pattern, most on the last pivot
+                x.high[i] = ((i * 40503 % 65536) / 32768.0 - 0.9) / upper.high[i * self.pitch + i]
+            for step in range(POWER_STEPS + 1 if self.rank else 0):
+                if step:
+                    solve_transposed(upper, self.pitch, self.rank, x)
+                    solve_upper(upper, self.pitch, self.rank, x)
+                norm = sqrt(dot(x.high, x.high, self.rank))
+                scale_wide(widen(1 / norm), x, x, self.rank)
+        return norm
+
+    cdef void solve_into(self, Planes vector, Planes out) noexcept nogil:
+        cdef Index i, j
+        for i in range(self.rank):
+            j = self.pivots[i]
+            set_entry(self.vector, i, times(entry(vector, j), widen(self.scale[j])))
+        solve_transposed(self.upper, self.pitch, self.rank, self.vector)
+        solve_upper(self.upper, self.pitch, self.rank, self.vector)
+        for i in range(self.rank):
+            j = self.pivots[i]
+            set_entry(out, j, times(entry(self.vector, i), widen(self.scale[j])))
+
+    cdef void regress_column(self, Index column, Planes out) noexcept nogil:
+        cdef Planes products = advanced(self.scatter, column * self.size)
+        cdef Index n = self.n
+        self.solve_into(products, out)
+        set_entry(out, n, minus(entry(self.mean, column), dot_wide(self.mean, out, n)))
+        set_entry(out, n + 1, minus(entry(products, column), dot_wide(products, out, n)))
+
+    cdef void prepare(self) noexcept nogil:
+        """Scale the matrix to a diagonal near one, and find each column's noise."""
+        cdef Index i, j, n = self.n
+        cdef int exponent
+        cdef double spread, raw, resolution, ridge
+        cdef Planes row, source
+        cdef Wide x
+        cdef vec scale
+        self.n_constant = 0
+        for j in range(n):
+            self.pivots[j] = j
+            spread = self.scatter.high[j * self.size + j]
+            raw = spread + self.mean.high[self.size] * self.mean.high[j] * self.mean.high[j]
+            resolution = self.resolution[j * self.resolution_step]
+            if spread <= resolution * resolution * raw:
+                self.scale[j], self.noise[j] = 0, 1
+                self.n_constant += 1
+                continue
+            frexp(spread + self.ridge[j * self.ridge_step], &exponent)
+            self.scale[j] = ldexp(1, -(exponent >> 1))
+            resolution *= 1 + sqrt(<double>n)  # the columns it is made of bring their noise
+            self.noise[j] = self.scale[j] * self.scale[j] * min(
+                max(resolution * resolution, WIDE_NOISE) * raw, INDEPENDENT_SHARE * spread
+            )
+            self.noise[j] = max(self.noise[j], WIDE_NOISE)
+        for i in range(n):
+            row, source = advanced(self.upper, i * self.pitch), advanced(self.scatter, i * self.size)
+            for j from i // LANES * LANES <= j < n by LANES:
+                x, scale = load_wide(source, j, n), splat(self.scale[i]) * load(self.scale + j)
+                store_wide(row, j, j + LANES, wide(x.high * scale, x.low * scale))
+            ridge = self.ridge[i * self.ridge_step] * self.scale[i] * self.scale[i]
+            set_entry(row, i, plus(entry(row, i), widen(ridge)))
+            copy_entry(row, i, self.remaining, i)
+
+    cdef void exchange(self, Index k, Index j) noexcept nogil:
+        """Swap columns k < j of the factor so far, and of the symmetric rest."""
+        cdef Index i, pitch = self.pitch
+        for i in range(k):
+            swap(self.upper, i * pitch + k, i * pitch + j)
+        swap(self.upper, k * pitch + k, j * pitch + j)
+        for i in range(k + 1, j):
+            swap(self.upper, k * pitch + i, i * pitch + j)
+        for i in range(j + 1, self.n):
+            swap(self.upper, k * pitch + i, j * pitch + i)
+        swap(self.remaining, k, j)
+        swap(planes(self.noise, NULL), k, j)
+        self.pivots[k], self.pivots[j] = self.pivots[j], self.pivots[k]
+
+    cdef Index next_pivot(self, Index k) noexcept nogil:
+        """Return the column to take next, or -1. Column k stays if it is nearly as good."""
+        cdef Index j, best = k
+        cdef const double* remaining = self.remaining.high
+        for j in range(k + 1, self.n):
+            if remaining[j] * self.noise[best] > remaining[best] * self.noise[j]:
+                best = j
+        if not remaining[best] > self.noise[best]:
+            return -1
+        if remaining[k] > self.noise[k] and (
+            4 * remaining[k] * self.noise[best] > remaining[best] * self.noise[k]
+        ):
+            return k
+        return best
+
+    cdef int decompose(self) except -1 nogil:
+        cdef Index first, i, j, k, rest, work = 0, n = self.n, pitch = self.pitch
+        cdef Planes row, panel
+        cdef Wide x
+        cdef Product update = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, PANEL)
+        update.sign = -1
+        self.prepare()
+        self.rank = 0
+        for first from 0 <= first < n by PANEL:
+            rest = min(first + PANEL, n)
+            for k in range(first, rest):
+                j = self.next_pivot(k)
+                if j < 0:
+                    return 0
+                if j != k:
+                    self.exchange(k, j)
+                row = advanced(self.upper, k * pitch + k)
+                for i in range(first, k):
+                    panel = advanced(self.upper, i * pitch + k)
+                    add_scaled_wide(negated(entry(panel, 0)), panel, row, n - k)
+                copy_entry(self.remaining, k, row, 0)
+                scale_wide(over(widen(1), square_root(entry(row, 0))), row, row, n - k)
+                for j from k <= j < n by LANES:
+                    x = load_wide(row, j - k, n - k)
+                    store_wide(
+                        self.remaining, j, n, minus(load_wide(self.remaining, j, n), times(x, x))
+                    )
+                self.rank += 1
+            if rest < n:
+                panel = advanced(self.upper, first * pitch + rest)
+                update.out = advanced(self.upper, rest * pitch + rest)
+                add_cross_products(&update, panel, panel, n - rest, self.norms, 0, 1)
+                spend(&work, PANEL * (n - rest) * (n - rest) // 8)
+        return 0

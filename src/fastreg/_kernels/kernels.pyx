@@ -1,0 +1,20 @@
+# cython: wraparound=False, cdivision=True, initializedcheck=False
+# cython: auto_pickle=False, binding=False
+"""Every kernel, compiled once per instruction set. `kernels.pyi` is the interface."""
+
+include "vectors.pxi"
+include "double_double.pxi"
+include "tiles.pxi"
+include "table.pxi"
+include "moments.pxi"
+include "moment_algebra.pxi"
+include "cholesky.pxi"
+include "support_factor.pxi"
+include "quadratics.pxi"
+include "coordinate_descent.pxi"
+include "gradient_descent.pxi"
+include "stochastic_descent.pxi"
+include "products.pxi"
+include "leverage.pxi"
+include "groups.pxi"
+include "errors.pxi"

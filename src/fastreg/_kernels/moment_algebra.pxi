@@ -1,0 +1,81 @@
+# Arithmetic on moments, in double-double.
+
+cdef void add_outer(Wide factor, Planes x, Planes matrix, Index size) noexcept nogil:
+    cdef Index i
+    for i in range(size):
+        add_scaled_wide(times(factor, entry(x, i)), x, advanced(matrix, i * size), size)
+
+
+cdef void move_to_origin(Planes mean, Planes scatter, Index size) noexcept nogil:
+    add_outer(entry(mean, size), mean, scatter, size)
+    clear_planes(mean, size)
+
+
+cdef cnp.ndarray widened_copy(cnp.ndarray array):
+    if array.shape[0] == 2:
+        return cnp.PyArray_Copy(array)
+    return np.concatenate([array, np.zeros_like(array)])
+
+
+def merge(list parts):
+    """Return the moments of the union of some sets of rows (Chan, Golub and LeVeque 1979)."""
+    cdef cnp.ndarray mean = widened_copy(parts[0][0]), scatter = widened_copy(parts[0][1])
+    cdef Index j, size = scatter.shape[1]
+    cdef list memory = []
+    cdef Planes gap = scratch_planes(memory, size, True)
+    cdef Planes ours = planes_of(mean), products = planes_of(scatter), theirs, more
+    cdef Wide total, share
+    for part in parts[1:]:
+        theirs, more = planes_of(part[0]), planes_of(part[1])
+        if theirs.high[size] == 0:
+            continue
+        with nogil:
+            total = plus(entry(ours, size), entry(theirs, size))
+            share = over(entry(theirs, size), total)
+            for j from 0 <= j < size by LANES:
+                store_wide(
+                    gap, j, size, minus(load_wide(theirs, j, size), load_wide(ours, j, size))
+                )
+            add_scaled_wide(widen(1), more, products, size * size)
+            add_outer(times(entry(ours, size), share), gap, products, size)
+            add_scaled_wide(share, gap, ours, size)
+            set_entry(ours, size, total)
+    return mean, scatter
+
+
+def uncentre(cnp.ndarray mean, cnp.ndarray scatter):
+    """Return moments about the origin: zero means, and the raw products."""
+    mean, scatter = cnp.PyArray_Copy(mean), cnp.PyArray_Copy(scatter)
+    move_to_origin(planes_of(mean), planes_of(scatter), scatter.shape[1])
+    return mean, scatter
+
+
+def in_range(cnp.ndarray mean, cnp.ndarray scatter, double smallest, double largest):
+    """Whether no column's squares are NaN, over `largest`, or may have underflowed."""
+    cdef Index j, size = scatter.shape[1]
+    cdef const double* centre = planes_of(mean).high
+    cdef const double* products = planes_of(scatter).high
+    cdef double spread, raw
+    for j in range(size):
+        spread = products[j * size + j]
+        raw = spread + centre[size] * centre[j] * centre[j]
+        if not raw <= largest:
+            return False
+        if spread < smallest and raw * DBL_EPSILON * DBL_EPSILON < smallest:
+            return False
+    return True
+
+
+def add_rows(
+    cnp.ndarray matrix, const Index[::1] targets, const Index[::1] sources,
+    const double[::1] factors,
+):
+    """In order, add a multiple of each source row to its target row, in place."""
+    cdef Planes rows = planes_of(matrix)
+    cdef Index k, width = matrix.shape[2]
+    with nogil:
+        for k in range(targets.shape[0]):
+            add_scaled_wide(
+                widen(factors[k]), advanced(rows, sources[k] * width),
+                advanced(rows, targets[k] * width), width,
+            )

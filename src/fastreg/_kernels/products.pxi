@@ -1,0 +1,304 @@
+# Products of a table with vectors: predictions, gradients and column moments.
+
+cdef enum:
+    # Values in a block that is converted, or read twice: half of a second-level cache.
+    BLOCK_VALUES = 32768
+    STREAMS = 4  # rows or columns read together, which share each load of the vector
+
+
+cdef void add_product(
+    View x, Index count, Index width, const double* vector, double* out
+) noexcept nogil:
+    """out += x @ vector, reading x along whichever axis is contiguous."""
+    cdef Index i, j, k, n
+    cdef const double* at
+    cdef vec[STREAMS] sums
+    cdef vec v
+    cdef double total
+    if x.row_stride == 1:
+        for j from 0 <= j < width - STREAMS + 1 by STREAMS:
+            at = x.data + j * x.column_stride
+            for k in range(STREAMS):
+                sums[k] = splat(vector[j + k])
+            for i from 0 <= i < count by LANES:
+                n = count - i
+                v = load_some(out + i, n)
+                for k in range(STREAMS):
+                    v = multiply_add(sums[k], load_some(at + k * x.column_stride + i, n), v)
+                store_some(out + i, v, n)
+        for j in range(width - width % STREAMS, width):
+            add_scaled(vector[j], x.data + j * x.column_stride, out, count)
+    elif x.column_stride == 1 and width > 3:
+        for i from 0 <= i < count - STREAMS + 1 by STREAMS:
+            at = x.data + i * x.row_stride
+            for k in range(STREAMS):
+                sums[k] = splat(0)
+            for j from 0 <= j < width by LANES:
+                n = width - j
+                v = load_some(vector + j, n)
+                for k in range(STREAMS):
+                    prefetch(at + k * x.row_stride + j + 64 * LINE)
+                    sums[k] = multiply_add(v, load_some(at + k * x.row_stride + j, n), sums[k])
+            for k in range(STREAMS):
+                out[i + k] += lane_sum(sums[k])
+        for i in range(count - count % STREAMS, count):
+            v = splat(0)  # summed as above, so that a row's result is the same in any batch
+            for j from 0 <= j < width by LANES:
+                n = width - j
+                v = multiply_add(
+                    load_some(vector + j, n), load_some(x.data + i * x.row_stride + j, n), v
+                )
+            out[i] += lane_sum(v)
+    else:
+        for i in range(count):
+            total = 0
+            for j in range(width):
+                total += x.data[i * x.row_stride + j * x.column_stride] * vector[j]
+            out[i] += total
+
+
+cdef inline View transposed(View x) noexcept nogil:
+    return View(x.data, x.column_stride, x.row_stride)
+
+
+@cython.final
+cdef class Reader:
+    """One thread's way through a table's dense columns, in blocks that stay in cache."""
+
+    cdef Table table
+    cdef list memory
+    cdef Index depth, span  # the most rows and columns in a block
+    cdef double* spare
+
+    def __cinit__(self, Table table, Index n_rows, bint whole_rows):
+        cdef const Part* part = table.parts
+        cdef Index width = max(table.n_features if table.centre else table.n_stored, 1)
+        cdef bint by_columns = table.n_parts and not table.centre and part.row_stride == 1
+        self.table, self.memory, self.span = table, [], width
+        if not (whole_rows or table.centre):
+            self.span = min(width, 16 if by_columns else 2048)
+        self.depth = min(max(BLOCK_VALUES // self.span // LINE, 1) * LINE, 2048, n_rows)
+        if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
+            self.spare = scratch(self.memory, self.depth * self.span)
+
+    cdef inline Index n_pieces(self) noexcept nogil:
+        return 1 if self.table.centre else self.table.n_parts
+
+    cdef inline Index width(self, Index piece) noexcept nogil:
+        return self.table.n_features if self.table.centre else self.table.parts[piece].width
+
+    cdef inline Index position(self, Index piece) noexcept nogil:
+        return 0 if self.table.centre else self.table.parts[piece].position
+
+    cdef inline View view(
+        self, Index piece, Index start, Index count, Index first, Index width
+    ) noexcept nogil:
+        if self.table.centre:
+            self.table.load_features(start, count, NULL, planes(self.spare, NULL), width)
+            return View(self.spare, width, 1)
+        return view_part(
+            &self.table.parts[piece], self.table.rows, start, count, first, width, self.spare
+        )
+
+    cdef View add_predictions(
+        self, Index start, Index count, const double* coef, Index pitch, double* out
+    ) noexcept nogil:
+        """out += X @ coef, for rows of `coef` and `out` of length `pitch`: 1, or padded.
+
+        Returns the last block read.
+        """
+        cdef Index piece, first, width, i, e, row
+        cdef const double* vector
+        cdef View x = View(NULL, 0, 0)
+        cdef Product product
+        for piece in range(self.n_pieces()):
+            for first from 0 <= first < self.width(piece) by self.span:
+                width = min(self.span, self.width(piece) - first)
+                x = self.view(piece, start, count, first, width)
+                vector = coef + (self.position(piece) + first) * pitch
+                if pitch == 1:
+                    add_product(x, count, width, vector, out)
+                else:
+                    product = product_of(
+                        x.data, x.row_stride, x.column_stride, vector, pitch, out, pitch, width
+                    )
+                    multiply(&product, count, pitch)
+        if self.table.indptr and not self.table.centre:
+            for i in range(count):
+                row = self.table.row(start + i)
+                first = self.table.indptr[row]
+                width = self.table.indptr[row + 1] - first
+                if pitch == 1:
+                    out[i] += sparse_dot(
+                        self.table.values + first, self.table.indices + first, width, coef
+                    )
+                    continue
+                for e in range(first, first + width):
+                    add_scaled(
+                        self.table.values[e], coef + self.table.indices[e] * pitch,
+                        out + i * pitch, pitch,
+                    )
+        return x
+
+    cdef void add_correlations(
+        self, Index start, Index count, const double* vector, double* out, View last
+    ) noexcept nogil:
+        """out += X' vector, for whole rows whose last piece is already in view."""
+        cdef Index piece, i, row, first
+        for piece in reversed(range(self.n_pieces())):
+            if piece < self.n_pieces() - 1:
+                last = self.view(piece, start, count, 0, self.width(piece))
+            add_product(
+                transposed(last), self.width(piece), count, vector,
+                out + self.position(piece),
+            )
+        if self.table.indptr and not self.table.centre:
+            for i in range(count):
+                row = self.table.row(start + i)
+                first = self.table.indptr[row]
+                sparse_add_scaled(
+                    vector[i], self.table.values + first, self.table.indices + first,
+                    self.table.indptr[row + 1] - first, out,
+                )
+
+
+cdef inline bint all_finite(const double* x, Index n) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef Index i
+    for i from 0 <= i < n by LANES:
+        total = multiply_add(load_some(x + i, n - i), splat(0), total)
+    return lane_sum(total) == 0
+
+
+def predict(Table table, coef, intercept, cnp.ndarray out, Index start, Index stop):
+    """Fill rows of `out` with X @ coef.T + intercept, and return whether all are finite."""
+    cdef cnp.ndarray coefs = as_doubles(coef), intercepts = as_doubles(intercept)
+    cdef Index i, j, first, count, n = table.n_features
+    cdef Index k = out.shape[1] if out.ndim == 2 else 1, pitch = 1
+    cdef Index step = cnp.PyArray_SIZE(intercepts) > 1
+    if cnp.PyArray_SIZE(coefs) != k * n or cnp.PyArray_SIZE(intercepts) not in (1, k):
+        raise ValueError(f"coef_ and intercept_ do not describe {k} fit(s) on {n} features.")
+    cdef Reader reader = Reader.__new__(Reader, table, stop - start, False)
+    cdef const double* w = values_of(coefs)
+    cdef const double* b = values_of(intercepts)
+    cdef double* result = values_of(out)
+    cdef double* block = NULL
+    cdef double* turned
+    cdef bint finite = True
+    if k > 1:
+        pitch = round_up(k, LANES)
+        reader.depth = min(reader.depth, 512)
+        block = scratch(reader.memory, reader.depth * pitch)
+        turned = scratch(reader.memory, n * pitch)
+        for j in range(n):
+            for i in range(k):
+                turned[j * pitch + i] = w[i * n + j]
+        w = turned
+    with nogil:
+        for first from start <= first < stop by reader.depth:
+            count = min(reader.depth, stop - first)
+            if k == 1:
+                for i in range(count):
+                    result[first + i] = b[0]
+                reader.add_predictions(first, count, w, 1, result + first)
+            else:
+                clear(block, count * pitch)
+                reader.add_predictions(first, count, w, pitch, block)
+                for i in range(count):
+                    for j in range(k):
+                        result[(first + i) * k + j] = block[i * pitch + j] + b[j * step]
+            finite &= all_finite(result + first * k, count * k)
+    return finite
+
+
+def correlate_residuals(
+    Table table, const double[::1] coef, double intercept, bint with_target, Index start,
+    Index stop,
+):
+    """Return X'(s r), sum(s r) and sum(s r^2), reading each row from memory once.
+
+    The residual r is the first target, or zero, less the prediction; s are the weights.
+    """
+    cdef Reader reader = Reader.__new__(Reader, table, stop - start, True)
+    cdef double[::1] out = np.zeros(table.n_features)
+    cdef double* fitted = scratch(reader.memory, 2 * reader.depth)
+    cdef double* residual = fitted + reader.depth
+    cdef double r, total = 0, squares = 0
+    cdef Index i, first, count
+    cdef View last
+    with nogil:
+        for first from start <= first < stop by reader.depth:
+            count = min(reader.depth, stop - first)
+            clear(fitted, 2 * reader.depth)
+            last = reader.add_predictions(first, count, &coef[0], 1, fitted)
+            if with_target:
+                copy_part(&table.target, table.rows, first, count, 0, 1, NULL, residual, 1)
+            for i in range(count):
+                r = (residual[i] - intercept) - fitted[i]
+                residual[i] = r * table.weight(first + i)
+                total += residual[i]
+                squares += residual[i] * r
+            reader.add_correlations(first, count, residual, &out[0], last)
+    return out.base, total, squares
+
+
+def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] out):
+    """Fill `out` with each column's weighted mean and centred sum of squares."""
+    cdef Part part = part_of(matrix, 0)
+    cdef Index i, j, first, width, start, count, n = weights.shape[0]
+    cdef Index span = min(16 if part.row_stride == 1 else 512, part.width)
+    cdef Index pitch = round_up(span, LANES), depth = min(2048 // pitch, n)
+    cdef Index heaviest = np.argmax(weights)
+    cdef list memory = []
+    cdef double* block = scratch(memory, (depth + 3) * pitch)
+    cdef double* shift = block + depth * pitch
+    cdef double* sums = shift + pitch
+    cdef double* squares = sums + pitch
+    cdef double total = np.sum(weights)
+    cdef vec x, weighted, a, b
+    with nogil:
+        for first from 0 <= first < part.width by span:
+            width = min(span, part.width - first)
+            copy_part(&part, NULL, heaviest, 1, first, width, NULL, shift, pitch)
+            clear(sums, 2 * pitch)
+            for start from 0 <= start < n by depth:
+                count = min(depth, n - start)
+                copy_part(&part, NULL, start, count, first, width, shift, block, pitch)
+                for j from 0 <= j < width by LANES:
+                    a = b = splat(0)
+                    for i in range(count):
+                        x = load(block + i * pitch + j)
+                        weighted = x * splat(weights[start + i])
+                        a, b = a + weighted, multiply_add(weighted, x, b)
+                    store(sums + j, load(sums + j) + a)
+                    store(squares + j, load(squares + j) + b)
+            for j in range(width):
+                out[0, first + j] = shift[j] + sums[j] / total
+                out[1, first + j] = squares[j] - sums[j] * (sums[j] / total)
+
+
+def sparse_column_moments(tuple compressed, const double[::1] weights, double[:, :] out):
+    """As `column_moments`, for compressed sparse columns."""
+    cdef const Index[::1] indptr = compressed[0]
+    cdef const int32_t[::1] indices = compressed[1]
+    cdef const double[::1] values = compressed[2]
+    cdef Index j, e, held, n_weighted = np.count_nonzero(weights)
+    cdef double s, mean, stored, squares, total = np.sum(weights)
+    with nogil:
+        for j in range(indptr.shape[0] - 1):
+            mean = stored = squares = 0
+            held = 0
+            for e in range(indptr[j], indptr[j + 1]):
+                s = weights[indices[e]]
+                mean += s * values[e]
+                stored += s
+                held += s > 0
+            mean /= total
+            if held == n_weighted:  # no implicit zero; correct the mean, so a constant is exact
+                s = 0
+                for e in range(indptr[j], indptr[j + 1]):
+                    s += weights[indices[e]] * (values[e] - mean)
+                mean, stored = mean + s / total, total
+            for e in range(indptr[j], indptr[j + 1]):
+                squares += weights[indices[e]] * (values[e] - mean) * (values[e] - mean)
+            out[0, j], out[1, j] = mean, squares + max(total - stored, 0.0) * mean * mean

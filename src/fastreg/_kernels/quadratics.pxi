@@ -1,0 +1,209 @@
+# The sum of squares |y - X w|^2 of centred data, held as a Gram matrix or as columns.
+# Solvers see only `Quadratic`. A correlation is X'(y - X w), the negative half gradient.
+
+cdef class Quadratic:
+    cdef readonly Index size
+    cdef object sources
+    cdef list memory
+    cdef double total  # y'y
+    cdef double* diagonal  # of X'X
+    cdef double* correlations  # all current after `refresh`
+
+    cdef int allocate(self, Index size) except -1:
+        self.size, self.memory = size, []
+        self.diagonal = scratch(self.memory, size)
+        self.correlations = scratch(self.memory, size)
+        return 0
+
+    def evaluate(self, const double[::1] coef):
+        """Return the correlations and the sum of squares at `coef`."""
+        cdef double squares
+        with nogil:
+            squares = self.refresh(&coef[0])
+        return self.current_correlations(), squares
+
+    def current_correlations(self):
+        """Return the correlations of the last evaluation, a solver's included."""
+        return vector_of(self.correlations, self.size)
+
+    cdef double refresh(self, const double* coef) except? -1 nogil:
+        """Recompute the state from `coef`, and return the sum of squares."""
+        return 0
+
+    cdef double correlation(self, Index j) noexcept nogil:
+        return self.correlations[j]
+
+    cdef void move(self, Index j, double step) noexcept nogil:
+        """Account for coef[j] += step."""
+
+    cdef Index sweep_cost(self) noexcept nogil:
+        return self.size * self.size
+
+
+@cython.final
+cdef class Gram(Quadratic):
+    """The first `size` columns of a scatter matrix against its column `target`."""
+
+    cdef Planes matrix, products, state
+    cdef Index pitch, target
+
+    def __init__(self, cnp.ndarray scatter, Index size, Index target):
+        cdef Index j
+        self.allocate(size)
+        self.sources, self.pitch, self.target = scatter, scatter.shape[2], target
+        self.matrix = planes_of(scatter)
+        self.products = advanced(self.matrix, target * self.pitch)
+        self.total = self.products.high[target]
+        self.state = planes(
+            self.correlations, scratch(self.memory, size) if self.matrix.low else NULL
+        )
+        for j in range(size):
+            self.diagonal[j] = self.matrix.high[j * self.pitch + j]
+
+    def sums_of_squares(self, const double[:, ::1] coefs):
+        """Return the sum of squares at each row of `coefs`."""
+        cdef double[::1] out = np.empty(coefs.shape[0])
+        cdef Index i, work = 0
+        with nogil:
+            for i in range(coefs.shape[0]):
+                out[i] = self.refresh(&coefs[i, 0])
+                spend(&work, self.size * self.size)
+        return out.base
+
+    cdef double refresh(self, const double* coef) except? -1 nogil:
+        cdef Index j, n = self.size
+        cdef Planes w = planes(<double*>coef, NULL)
+        copy(self.products.high, self.state.high, n)
+        if self.state.low:
+            copy(self.products.low, self.state.low, n)
+        for j in range(n):
+            if coef[j] != 0:
+                add_scaled_wide(
+                    widen(-coef[j]), advanced(self.matrix, j * self.pitch), self.state, n
+                )
+        cdef Wide explained = plus(dot_wide(self.products, w, n), dot_wide(self.state, w, n))
+        cdef double squares = narrow(minus(entry(self.products, self.target), explained))
+        return 0 if squares < 0 else squares
+
+    cdef void move(self, Index j, double step) noexcept nogil:
+        add_scaled(-step, self.matrix.high + j * self.pitch, self.correlations, self.size)
+
+
+cdef class Columns(Quadratic):
+    """Columns themselves, and a residual that follows the coefficients."""
+
+    cdef Index n_rows
+    cdef const double* target
+    cdef double* residual
+
+    cdef int hold(self, const double[::1] target, const double[::1] diagonal) except -1:
+        self.allocate(diagonal.shape[0])
+        copy(&diagonal[0], self.diagonal, self.size)
+        self.n_rows, self.target = target.shape[0], &target[0]
+        self.total = dot(self.target, self.target, self.n_rows)
+        self.residual = scratch(self.memory, self.n_rows)
+        return 0
+
+    def curvature(self, const Index[::1] support, const double[::1] direction):
+        """Return X'X times a direction, both restricted to `support`."""
+        cdef double[::1] out = np.empty(support.shape[0])
+        cdef Index i
+        with nogil:
+            clear(self.residual, self.n_rows)
+            for i in range(support.shape[0]):
+                self.move(support[i], -direction[i])
+            self.settle()
+            for i in range(support.shape[0]):
+                out[i] = self.correlation(support[i])
+        return out.base
+
+    cdef void settle(self) noexcept nogil:
+        """Bring `residual` up to date with all moves."""
+
+    cdef double refresh(self, const double* coef) except? -1 nogil:
+        cdef Index j
+        self.settle()
+        copy(self.target, self.residual, self.n_rows)
+        for j in range(self.size):
+            if coef[j] != 0:
+                self.move(j, coef[j])
+        self.settle()
+        for j in range(self.size):
+            self.correlations[j] = self.correlation(j)
+        return dot(self.residual, self.residual, self.n_rows)
+
+
+@cython.final
+cdef class DenseColumns(Columns):
+    """Centred columns, one in each row of `columns`."""
+
+    cdef const double[:, ::1] columns
+
+    def __init__(self, const double[:, ::1] columns, target, diagonal):
+        self.sources, self.columns = target, columns
+        self.hold(target, diagonal)
+
+    cdef double correlation(self, Index j) noexcept nogil:
+        return dot(&self.columns[j, 0], self.residual, self.n_rows)
+
+    cdef void move(self, Index j, double step) noexcept nogil:
+        add_scaled(-step, &self.columns[j, 0], self.residual, self.n_rows)
+
+    cdef Index sweep_cost(self) noexcept nogil:
+        return self.size * self.n_rows
+
+
+@cython.final
+cdef class SparseColumns(Columns):
+    """Compressed columns x_j, standing for x_j - mean_j * ones without touching every row.
+
+    `ones` holds the roots of the row weights. The true residual is `residual` plus
+    `offset` times `ones`, and is orthogonal to `ones` unless every mean is zero.
+    """
+
+    cdef const Index[::1] indptr
+    cdef const int32_t[::1] indices
+    cdef const double[::1] values, means, ones
+    cdef double offset, weight
+
+    def __init__(self, tuple compressed, means, ones, target, diagonal):
+        self.indptr, self.indices, self.values = compressed
+        self.sources, self.means, self.ones = target, means, ones
+        self.hold(target, diagonal)
+        self.weight = dot(&self.ones[0], &self.ones[0], self.n_rows)
+
+    cdef double correlation(self, Index j) noexcept nogil:
+        cdef Index first = self.indptr[j], n = self.indptr[j + 1] - first
+        cdef double stored = 0
+        if n:
+            stored = sparse_dot(&self.values[first], &self.indices[first], n, self.residual)
+        return stored + self.offset * self.means[j] * self.weight
+
+    cdef void move(self, Index j, double step) noexcept nogil:
+        cdef Index first = self.indptr[j], n = self.indptr[j + 1] - first
+        if n:
+            sparse_add_scaled(-step, &self.values[first], &self.indices[first], n, self.residual)
+        self.offset += step * self.means[j]
+
+    cdef void settle(self) noexcept nogil:
+        add_scaled(self.offset, &self.ones[0], self.residual, self.n_rows)
+        self.offset = 0
+
+    cdef Index sweep_cost(self) noexcept nogil:
+        return 8 * self.values.shape[0]
+
+
+@cython.final
+cdef class Evaluated(Quadratic):
+    """A quadratic that a Python function evaluates, such as a threaded pass over rows."""
+
+    def __init__(self, function, Index size):
+        self.allocate(size)
+        self.sources = function
+
+    cdef double refresh(self, const double* coef) except? -1 nogil:
+        cdef const double[::1] correlations
+        with gil:
+            correlations, squares = self.sources(vector_of(coef, self.size))
+            copy(&correlations[0], self.correlations, self.size)
+            return squares

@@ -1,0 +1,167 @@
+# One epoch of stochastic or mini-batch descent, over a table's rows in the table's order.
+#
+# The average of the iterates, weighted so that the first t have mass t^3, is w - lag / t^3
+# where lag sums each change times the mass before it. So it costs nothing where w rests.
+
+cdef enum:
+    EPOCH_BLOCK_VALUES = 8192  # rows are gathered ahead of the steps, this many values at a time
+
+
+@cython.final
+cdef class Epoch:
+    """Steps on the stored columns and the intercept, and lazy steps on the sparse columns.
+
+    `dense` has rows of parameters, velocities, lags, step scalings and centres, with the
+    intercept last. `sparse` has rows of coefficients, lags and step scalings.
+    """
+
+    cdef Table table
+    cdef list memory
+    cdef double[:, ::1] dense, sparse
+    cdef double rate, power, decay_steps, l1, l2, momentum, weight_scale
+    cdef bint cautious  # no row's step may overshoot that row's own fit
+    cdef bint held_back
+    cdef Index batch_size, width, pitch, depth
+    cdef double* block
+    cdef double* gradient
+    cdef double* penalised  # the scalings, but zero for the intercept
+    cdef double* errors  # of the batch's rows
+    # A sparse coefficient takes the penalty steps that it missed when it is next read.
+    cdef double clock, mass  # the sum of the rates so far, and the mass of the average
+    cdef double* last_seen  # the clock and mass, for each sparse column
+
+    def __init__(
+        self, Table table, double[:, ::1] dense, double[:, ::1] sparse, Index batch_size,
+        double rate, double power, double decay_steps, double momentum, double l1, double l2,
+        double weight_scale, bint cautious,
+    ):
+        self.table, self.dense, self.sparse, self.memory = table, dense, sparse, []
+        self.rate, self.power, self.decay_steps = rate, power, decay_steps
+        self.momentum, self.l1, self.l2 = momentum, l1, l2
+        self.weight_scale, self.cautious = weight_scale, cautious
+        self.batch_size, self.width = min(batch_size, table.n_rows), dense.shape[1]
+        self.pitch = round_up(self.width + 1, LANES)  # the target follows the ones
+        self.depth = max(EPOCH_BLOCK_VALUES // self.pitch, 2 * ROWS_AHEAD)
+        self.block = scratch(self.memory, (self.depth + 2) * self.pitch)
+        self.gradient = self.block + self.depth * self.pitch
+        self.penalised = self.gradient + self.pitch
+        copy(&dense[3, 0], self.penalised, self.width - 1)
+        if table.indptr:
+            self.errors = scratch(self.memory, self.batch_size)
+            if l1 or l2:
+                self.last_seen = scratch(self.memory, 2 * sparse.shape[1])
+
+    def run(self, Index step):
+        """Take the steps that follow `step` earlier ones.
+
+        Returns the new count, and whether caution held any row back.
+        """
+        cdef Index i, j, first = 0, last, loaded = 0, held = 0, work = 0, n = self.table.n_rows
+        cdef double rate, decay, error, share
+        cdef double* x
+        with nogil:
+            self.mass = cube(step)
+            for j in range(self.sparse.shape[1] if self.last_seen else 0):
+                self.last_seen[2 * j + 1] = self.mass
+            while first < n:
+                last, decay = min(first + self.batch_size, n), 1 + step / self.decay_steps
+                rate = self.rate
+                if self.power:
+                    rate /= decay if self.power == 1 else sqrt(decay)
+                share = self.weight_scale / (last - first)
+                for i in range(first, last):
+                    if i == loaded + held:
+                        loaded, held = i, min(self.depth, n - i)
+                        self.load(loaded, held)
+                        spend(&work, 16 * held * self.pitch)
+                    x = self.block + (i - loaded) * self.pitch
+                    error = self.scaled_error(i, x, share * self.table.weight(i), rate)
+                    if self.errors:
+                        self.errors[i - first] = error
+                    if i + 1 < last:
+                        add_scaled(error, x, self.gradient, self.pitch)
+                    else:
+                        self.step_dense(rate, error, x)
+                if self.errors:
+                    for i in range(first, last):
+                        self.step_sparse(i, rate * self.errors[i - first] / (1 - self.momentum))
+                step, first = step + 1, last
+                self.clock, self.mass = self.clock + rate, cube(step)
+            for j in range(self.sparse.shape[1] if self.last_seen else 0):
+                self.catch_up(j)
+        return step, self.held_back
+
+    cdef void load(self, Index start, Index count) noexcept nogil:
+        cdef Index i
+        self.table.load_stored(start, count, &self.dense[4, 0], self.block, self.pitch, True)
+        self.table.load_targets(start, count, NULL, self.block + self.width, self.pitch)
+        for i in range(count):
+            self.block[i * self.pitch + self.width - 1] = 1
+
+    cdef inline double scaled_error(
+        self, Index i, const double* x, double share, double rate
+    ) noexcept nogil:
+        """Return row i's prediction error times its share of the step."""
+        cdef Index e, j, n = self.width, row
+        cdef vec fitted = splat(0), squares = fitted, values
+        for j from 0 <= j < n by LANES:
+            values = load(x + j)
+            fitted = multiply_add(values, load_some(&self.dense[0, j], n - j), fitted)
+            squares = multiply_add(values * values, load_some(&self.dense[3, j], n - j), squares)
+        cdef double error = lane_sum(fitted) - x[n], curvature = lane_sum(squares), value
+        if self.errors:
+            row = self.table.row(i)
+            for e in range(self.table.indptr[row], self.table.indptr[row + 1]):
+                j, value = self.table.indices[e], self.table.values[e]
+                if self.last_seen:
+                    self.catch_up(j)
+                error += value * self.sparse[0, j]
+                curvature += value * value * self.sparse[2, j]
+        if self.cautious and rate * share * curvature > 1 - self.momentum:
+            share, self.held_back = (1 - self.momentum) / (rate * curvature), True
+        return error * share
+
+    cdef inline void step_dense(self, double rate, double error, const double* x) noexcept nogil:
+        """Step along the batch's gradient, which lacks only its last row."""
+        cdef Index j, n
+        cdef vec slope, old, new, change, bound
+        for j from 0 <= j < self.width by LANES:
+            n = self.width - j
+            slope = multiply_add(splat(error), load(x + j), load(self.gradient + j))
+            store(self.gradient + j, splat(0))
+            old = load_some(&self.dense[0, j], n)
+            new = multiply_add(splat(-rate) * load_some(&self.dense[3, j], n), slope, old)
+            if self.momentum:
+                new = multiply_add(splat(self.momentum), load_some(&self.dense[1, j], n), new)
+            if self.l1 or self.l2:
+                change = splat(rate) * load(self.penalised + j)
+                bound = change * splat(self.l1)
+                new = new - smaller(larger(new, -bound), bound)
+                new = new / multiply_add(change, splat(self.l2), splat(1))
+            change = new - old
+            store_some(&self.dense[0, j], new, n)
+            store_some(&self.dense[1, j], change, n)
+            change = multiply_add(splat(self.mass), change, load_some(&self.dense[2, j], n))
+            store_some(&self.dense[2, j], change, n)
+
+    cdef inline void step_sparse(self, Index i, double amount) noexcept nogil:
+        """Step on row i's entries, by all that momentum would add up to."""
+        cdef Index e, j, row = self.table.row(i)
+        cdef double change
+        for e in range(self.table.indptr[row], self.table.indptr[row + 1]):
+            j = self.table.indices[e]
+            change = -amount * self.table.values[e] * self.sparse[2, j]
+            self.sparse[0, j] += change
+            self.sparse[1, j] += self.mass * change
+
+    cdef inline void catch_up(self, Index j) noexcept nogil:
+        cdef double* seen = self.last_seen + 2 * j
+        cdef double old = self.sparse[0, j]
+        cdef double missed = (self.clock - seen[0]) * self.sparse[2, j] / (1 - self.momentum)
+        self.sparse[0, j] = soft_threshold(old, missed * self.l1) / (1 + missed * self.l2)
+        self.sparse[1, j] += (self.sparse[0, j] - old) * (self.mass + seen[1]) / 2
+        seen[0], seen[1] = self.clock, self.mass
+
+
+cdef inline double cube(double x) noexcept nogil:
+    return x * x * x

@@ -1,0 +1,185 @@
+# The register-tiled matrix product behind moments, factorisations and predictions.
+
+cdef enum:
+    TILE_WIDTH = 3  # vectors; with the height below, the sums fill three quarters of the registers
+
+cdef struct Product:
+    # out[i, j] += sign * sum over k < depth of left(i, k) * right[k, j]. Rows of `right` and
+    # `out` are read and written in whole vectors, so they need padding.
+    const double* left
+    Index left_i, left_k  # strides
+    const double* right
+    Index right_pitch
+    Planes out
+    Index out_pitch
+    Index depth
+    double sign
+    # Where `out` has low parts: the norm of each row of `left` and column of `right`.
+    const double* left_norms
+    const double* right_norms
+    # Memory that the caller reads next, fetched a line at a time behind the arithmetic.
+    const char* upcoming
+    const char* upcoming_end
+
+
+cdef inline Product product_of(
+    const double* left, Index left_i, Index left_k, const double* right, Index right_pitch,
+    double* out, Index out_pitch, Index depth,
+) noexcept nogil:
+    return Product(
+        left, left_i, left_k, right, right_pitch, planes(out, NULL), out_pitch, depth, 1.0,
+        NULL, NULL, NULL, NULL,
+    )
+
+
+cdef inline void tile(
+    Product* p, Index i, Index j, int height, int width, bint precise
+) noexcept nogil:
+    """Compute one tile. Its shape is a constant once inlined, so the sums are registers.
+
+    A precise sum starts from an anchor four times its Cauchy-Schwarz bound. Consecutive
+    partial sums are then within a factor of two, their difference is exact, and one more
+    multiply-add recovers what the first rounded off: twice the digits for four operations.
+    """
+    cdef vec[8][TILE_WIDTH] sums, lost
+    cdef vec[TILE_WIDTH] b
+    cdef vec a, before
+    cdef Wide total
+    cdef int r, c
+    cdef Index k, at
+    cdef const double* left = p.left + i * p.left_i
+    cdef const double* right = p.right + j
+    cdef const char* upcoming = p.upcoming
+    cdef Index step = 64 if upcoming < p.upcoming_end else 0
+    for r in range(height):
+        for c in range(width):
+            lost[r][c] = splat(0)
+            sums[r][c] = anchor(p, i + r, j + c * LANES) if precise else splat(0)
+    for k in range(p.depth):
+        prefetch(upcoming if step else <const char*>right)
+        upcoming += step
+        for c in range(width):
+            b[c] = load(right + k * p.right_pitch + c * LANES)
+        for r in range(height):
+            a = splat(left[r * p.left_i + k * p.left_k])
+            for c in range(width):
+                before = sums[r][c]
+                sums[r][c] = multiply_add(a, b[c], before)
+                if precise:
+                    lost[r][c] = lost[r][c] + product_excess(a, b[c], before - sums[r][c])
+    p.upcoming = upcoming
+    a = splat(p.sign)
+    cdef Planes out = p.out
+    cdef Index pitch = p.out_pitch
+    for r in range(height):
+        for c in range(width):
+            at = (i + r) * pitch + j + c * LANES
+            if precise:
+                total = plus(
+                    wide(load(out.high + at), load(out.low + at)),
+                    wide(a * (sums[r][c] - anchor(p, i + r, j + c * LANES)), a * lost[r][c]),
+                )
+                store(out.high + at, total.high)
+                store(out.low + at, total.low)
+            else:
+                store(out.high + at, multiply_add(a, sums[r][c], load(out.high + at)))
+
+
+cdef inline vec anchor(Product* p, Index i, Index j) noexcept nogil:
+    return splat(4 * p.left_norms[i]) * load(p.right_norms + j)
+
+
+cdef inline int tile_of_width(
+    Product* p, Index i, Index j, int height, Index columns, bint precise
+) noexcept nogil:
+    if columns > 2 * LANES:
+        tile(p, i, j, height, 3, precise)
+    elif columns > LANES:
+        tile(p, i, j, height, 2, precise)
+    else:
+        tile(p, i, j, height, 1, precise)
+    return height
+
+
+cdef int tallest_tile(Product* p, Index i, Index j, Index rows, Index columns) noexcept nogil:
+    """Compute the tallest tile that fits `rows` and the registers, and return its height."""
+    if p.out.low:
+        if rows >= 4 and LANES == 8:
+            return tile_of_width(p, i, j, 4, columns, True)
+        if rows >= 2:
+            return tile_of_width(p, i, j, 2, columns, True)
+        return tile_of_width(p, i, j, 1, columns, True)
+    if rows >= 8 and LANES == 8:
+        return tile_of_width(p, i, j, 8, columns, False)
+    if rows >= 6 and LANES == 8:
+        return tile_of_width(p, i, j, 6, columns, False)
+    if rows >= 4:
+        return tile_of_width(p, i, j, 4, columns, False)
+    if rows == 3:
+        return tile_of_width(p, i, j, 3, columns, False)
+    if rows == 2:
+        return tile_of_width(p, i, j, 2, columns, False)
+    return tile_of_width(p, i, j, 1, columns, False)
+
+
+cdef void multiply(Product* p, Index rows, Index columns) noexcept nogil:
+    cdef Index i, j
+    for j from 0 <= j < columns by TILE_WIDTH * LANES:
+        i = 0
+        while i < rows:
+            i += tallest_tile(p, i, j, rows - i, columns - j)
+
+
+cdef void multiply_upper(Product* p, Index size, Index stripe, Index n_stripes) noexcept nogil:
+    """Compute the tiles that touch the upper triangle, in every `n_stripes`-th panel."""
+    cdef Index i, j, end, first, panel = TILE_WIDTH * LANES
+    for j from stripe * panel <= j < size by n_stripes * panel:
+        end = min(j + panel, size)
+        i = 0
+        while i < end:
+            first = max(j, i // LANES * LANES)
+            i += tallest_tile(p, i, first, end - i, end - first)
+
+
+cdef void column_norms(
+    const double* block, Index pitch, Index count, Index width, double* norms
+) noexcept nogil:
+    cdef Index j, k
+    cdef vec x, total
+    for j from 0 <= j < width by LANES:
+        total = splat(0)
+        for k in range(count):
+            x = load(block + k * pitch + j)
+            total = multiply_add(x, x, total)
+        store(norms + j, total)
+    for j in range(width):
+        norms[j] = sqrt(norms[j])
+
+
+cdef void add_cross_products(
+    Product* p, Planes left, Planes right, Index size, double* norms,
+    Index stripe, Index n_stripes,
+) noexcept nogil:
+    """Add left' right to the upper triangle of `p.out`, in its precision.
+
+    `p` gives the output, sign, depth and the blocks' pitch; `norms` is two rows of scratch.
+    """
+    cdef Index pitch = p.right_pitch
+    cdef Product correction = product_of(
+        NULL, 1, pitch, NULL, pitch, p.out.low, p.out_pitch, p.depth
+    )
+    correction.sign = p.sign
+    if p.out.low:
+        p.left_norms = p.right_norms = norms
+        column_norms(right.high, pitch, p.depth, size, norms)
+        if left.high != right.high:
+            p.left_norms = norms + pitch
+            column_norms(left.high, pitch, p.depth, size, norms + pitch)
+        if left.low:
+            correction.left, correction.right = left.low, right.high
+            multiply_upper(&correction, size, stripe, n_stripes)
+        if right.low:
+            correction.left, correction.right = left.high, right.low
+            multiply_upper(&correction, size, stripe, n_stripes)
+    p.left, p.right = left.high, right.high
+    multiply_upper(p, size, stripe, n_stripes)

@@ -1,0 +1,84 @@
+/* The vector type of the instruction set being compiled for, and CPU detection. */
+#include <math.h>
+#include <stddef.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define LANES 8
+#elif defined(__AVX2__)
+#define LANES 4
+#elif defined(__GNUC__)
+#define LANES 2
+#else
+#define LANES 1
+#endif
+
+#if defined(__GNUC__)
+typedef double vec __attribute__((vector_size(8 * LANES)));
+#define prefetch(address) __builtin_prefetch(address, 0, 2)
+#else
+typedef double vec;
+#define prefetch(address) ((void)0)
+#endif
+
+#if defined(__FMA__) || defined(__aarch64__)
+#define HAS_FMA 1
+#else
+#define HAS_FMA 0
+#endif
+
+static inline vec load(const double *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+static inline void store(double *p, vec v) { memcpy(p, &v, sizeof v); }
+static inline double lane(vec v, int i) { double x[LANES]; store(x, v); return x[i]; }
+
+/* load_some and store_some touch the first min(n, LANES) values; other lanes read as 0. */
+#if LANES == 8
+#include <immintrin.h>
+#define FIRST(n) ((__mmask8)((n) >= 8 ? 255 : (1u << (n)) - 1))
+#define splat _mm512_set1_pd
+#define multiply_add _mm512_fmadd_pd
+#define larger _mm512_max_pd
+#define smaller _mm512_min_pd
+#define lane_sum _mm512_reduce_add_pd
+#define load_some(p, n) _mm512_maskz_loadu_pd(FIRST(n), p)
+#define store_some(p, v, n) _mm512_mask_storeu_pd(p, FIRST(n), v)
+#else
+#define EACH_LANE(value) double x[LANES]; for (int i = 0; i < LANES; i++) x[i] = (value); return load(x)
+#if LANES == 4
+#include <immintrin.h>
+#define splat _mm256_set1_pd
+#define multiply_add _mm256_fmadd_pd
+#define larger _mm256_max_pd
+#define smaller _mm256_min_pd
+#else
+static inline vec splat(double a) { EACH_LANE(a); }
+static inline vec larger(vec a, vec b) { EACH_LANE(lane(a, i) > lane(b, i) ? lane(a, i) : lane(b, i)); }
+static inline vec smaller(vec a, vec b) { return -larger(-a, -b); }
+static inline vec multiply_add(vec a, vec b, vec c) {
+    if (!HAS_FMA) return a * b + c;
+    EACH_LANE(fma(lane(a, i), lane(b, i), lane(c, i)));
+}
+#endif
+static inline double lane_sum(vec v) { double s = lane(v, 0); for (int i = 1; i < LANES; i++) s += lane(v, i); return s; }
+static inline vec load_some(const double *p, ptrdiff_t n) {
+    if (n >= LANES) return load(p);
+    vec v = splat(0);
+#if LANES > 1
+    for (int i = 0; i < LANES - 1; i++) if (i < n) v[i] = p[i];
+#endif
+    return v;
+}
+static inline void store_some(double *p, vec v, ptrdiff_t n) {
+    if (n >= LANES) store(p, v);
+    else for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = lane(v, i);
+}
+#endif
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define RUNS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define RUNS_AVX512 (RUNS_AVX2 && __builtin_cpu_supports("avx512f") \
+    && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+#else
+#define RUNS_AVX2 0
+#define RUNS_AVX512 0
+#endif

@@ -1,0 +1,154 @@
+# Vector primitives, scratch memory and interruption: what every kernel stands on.
+#
+# Strided loops are written `for i from a <= i < b by step`, because `range` compiles to C
+# only with a literal step.
+
+cimport cython
+cimport numpy as cnp
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, NAN, copysign, fabs, frexp, isfinite, ldexp, log, sqrt
+from libc.stdint cimport (
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+)
+from libc.string cimport memcpy, memmove, memset
+
+import numpy as np
+
+from fastreg._interrupt import checkpoint
+
+cnp.import_array()
+
+ctypedef Py_ssize_t Index
+
+cdef extern from "vector.h" nogil:
+    # Told that it is a double, Cython writes + and * as they are, and the C compiler
+    # turns them into vector instructions.
+    ctypedef double vec
+    enum: LANES
+    bint HAS_FMA
+    vec splat(double)
+    vec load(const double*)
+    vec load_some(const double*, Index)
+    void store(double*, vec)
+    void store_some(double*, vec, Index)
+    vec multiply_add(vec, vec, vec)
+    vec larger(vec, vec)
+    vec smaller(vec, vec)
+    double lane(vec, int)
+    double lane_sum(vec)
+    void prefetch(const void*)
+
+cdef enum:
+    LINE = 8  # doubles in a cache line
+    # Multiply-adds between checkpoints: at most a tenth of a second without the GIL.
+    WORK_BETWEEN_CHECKPOINTS = 50_000_000
+
+
+cdef inline Index round_up(Index n, Index step) noexcept nogil:
+    return (n + step - 1) // step * step
+
+
+cdef inline Index pitch_for(Index width) noexcept nogil:
+    """Return a row length of an odd number of lines, so that columns spread over the cache."""
+    return round_up(width, LINE) | LINE
+
+
+cdef inline void clear(double* x, Index n) noexcept nogil:
+    memset(x, 0, n * sizeof(double))
+
+
+cdef inline void copy(const double* source, double* target, Index n) noexcept nogil:
+    memcpy(target, source, n * sizeof(double))
+
+
+cdef double* scratch(list owner, Index n) except NULL:
+    """Return `n` zeros that start on a cache line and live as long as `owner`."""
+    cdef cnp.npy_intp size = n + 2 * LINE
+    cdef cnp.ndarray array = cnp.PyArray_ZEROS(1, &size, cnp.NPY_FLOAT64, 0)
+    owner.append(array)
+    return <double*>((<size_t>cnp.PyArray_DATA(array) + 63) & ~<size_t>63)
+
+
+cdef inline Index* index_scratch(list owner, Index n) except NULL:
+    return <Index*>scratch(owner, n)
+
+
+cdef inline double* values_of(cnp.ndarray array) noexcept:
+    return <double*>cnp.PyArray_DATA(array)
+
+
+cdef cnp.ndarray vector_of(const double* values, cnp.npy_intp n):
+    cdef cnp.ndarray array = cnp.PyArray_EMPTY(1, &n, cnp.NPY_FLOAT64, 0)
+    copy(values, values_of(array), n)
+    return array
+
+
+cdef inline cnp.ndarray as_doubles(object values):
+    """Return `values` as a C-contiguous float64 array, at less cost than a memoryview."""
+    return cnp.PyArray_FROM_OTF(values, cnp.NPY_FLOAT64, cnp.NPY_ARRAY_IN_ARRAY)
+
+
+cdef int spend(Index* work, Index amount) except -1 nogil:
+    """Count work done, and every so often let Ctrl-C or a cancellation through."""
+    work[0] += amount
+    if work[0] > WORK_BETWEEN_CHECKPOINTS:
+        work[0] = 0
+        with gil:
+            checkpoint()
+    return 0
+
+
+cdef inline double dot(const double* x, const double* y, Index n) noexcept nogil:
+    cdef vec a = splat(0), b = a, c = a, d = a
+    cdef Index j = 0
+    while j + 4 * LANES <= n:
+        a = multiply_add(load(x + j), load(y + j), a)
+        b = multiply_add(load(x + j + LANES), load(y + j + LANES), b)
+        c = multiply_add(load(x + j + 2 * LANES), load(y + j + 2 * LANES), c)
+        d = multiply_add(load(x + j + 3 * LANES), load(y + j + 3 * LANES), d)
+        j += 4 * LANES
+    if j:
+        a = (a + b) + (c + d)
+    while j + LANES <= n:
+        a = multiply_add(load(x + j), load(y + j), a)
+        j += LANES
+    if j < n:
+        a = multiply_add(load_some(x + j, n - j), load_some(y + j, n - j), a)
+    return lane_sum(a)
+
+
+cdef inline void add_scaled(double factor, const double* x, double* y, Index n) noexcept nogil:
+    """y += factor * x."""
+    cdef vec a = splat(factor)
+    cdef Index j = 0
+    while j + LANES <= n:
+        store(y + j, multiply_add(a, load(x + j), load(y + j)))
+        j += LANES
+    if j < n:
+        n -= j
+        store_some(y + j, multiply_add(a, load_some(x + j, n), load_some(y + j, n)), n)
+
+
+cdef inline double sparse_dot(
+    const double* values, const int32_t* indices, Index n, const double* x
+) noexcept nogil:
+    cdef double even = 0, odd = 0
+    cdef Index e
+    for e in range(0, n - 1, 2):
+        even += values[e] * x[indices[e]]
+        odd += values[e + 1] * x[indices[e + 1]]
+    if n % 2:
+        even += values[n - 1] * x[indices[n - 1]]
+    return even + odd
+
+
+cdef inline void sparse_add_scaled(
+    double factor, const double* values, const int32_t* indices, Index n, double* y
+) noexcept nogil:
+    cdef Index e
+    for e in range(n):
+        y[indices[e]] += factor * values[e]
+
+
+cdef inline double soft_threshold(double x, double threshold) noexcept nogil:
+    return x - min(max(x, -threshold), threshold)

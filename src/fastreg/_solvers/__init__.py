@@ -1,0 +1,1 @@
+"""Solvers: checked data in, a result record out."""

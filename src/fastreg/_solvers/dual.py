@@ -1,0 +1,155 @@
+"""Least squares and ridge for wide data, through the n x n products of the rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._checks import check_memory
+from fastreg._data.design import Design
+from fastreg._parallel import spans
+from fastreg._solvers.columns import Columns, SparseBlock
+from fastreg._solvers.normal_equations import solve_normal_equations
+from fastreg._solvers.penalty import Penalty
+from fastreg._solvers.solution import Solution
+from fastreg._sums import CONDITION_LIMIT, solve_on_moments
+from fastreg._typing import Floats
+
+_BLOCK_VALUES = 2**19  # columns are centred this many values at a time
+# Up to this condition number, each refinement gains at least six digits.
+REFINABLE_CONDITION = 1e10
+_REFINEMENTS = 2
+_EPS = float(np.finfo(np.float64).eps)
+
+
+class DualProblem:
+    """Ridge with one penalty on every column of Z = (I - QQ') X diag(scale).
+
+    Q spans what is not penalised: the intercept and any columns with a penalty factor of zero.
+    """
+
+    def __init__(self, design: Design, penalty: Penalty, *, centre: bool) -> None:
+        self.columns = columns = Columns(design, centre=centre)
+        self.n_rows = len(columns.roots)
+        check_memory(4 * self.n_rows**2, "The products of all pairs of rows", "Use fewer rows.")
+        _, weights, lower, upper = columns.penalty_table(penalty)
+        usable = lower < upper
+        self.scale = np.divide(usable, np.sqrt(weights), out=np.zeros_like(weights), where=weights > 0)
+        self.unpenalised = np.flatnonzero(usable & (weights == 0))
+        self.free = columns.dense(self.unpenalised)
+        self.basis = np.zeros((0, self.n_rows))
+        if len(self.free):
+            normalised = self.free / np.sqrt(columns.squares[self.unpenalised, None])
+            _, values, vectors = np.linalg.svd(normalised, full_matrices=False)
+            self.basis = vectors[values > self.noise()]
+        ones = columns.roots[None] / np.sqrt(columns.weight)
+        self.fitted_exactly = np.vstack([ones, self.basis]) if centre else self.basis  # Q'
+        self.targets = self.project(columns.targets)
+
+    def noise(self) -> float:
+        """Return the rounding error in a singular value of the normalised columns."""
+        columns, used = self.columns, self.columns.squares > 0
+        offsets = columns.weight * columns.means[used] ** 2 / columns.squares[used]
+        resolution = np.broadcast_to(columns.design.resolution, used.shape)[used]
+        errors = np.minimum(resolution**2 * (1 + offsets), 1e-6)
+        return float(np.sqrt(errors.sum()) + 16 * _EPS * np.sqrt(used.sum()))
+
+    def project(self, vectors: Floats) -> Floats:
+        """Remove from each row what the unpenalised columns explain."""
+        return vectors - (vectors @ self.basis.T) @ self.basis if len(self.basis) else vectors
+
+    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+        """Yield the columns of Z as rows, some at a time."""
+        size = max(_BLOCK_VALUES / self.n_rows, 2 * self.n_rows)
+        for first, last in spans(len(self.scale), size):
+            block, scale = self.columns.dense(slice(first, last)), self.scale[first:last, None]
+            if (scale != 1).any():
+                block *= scale
+            yield slice(first, last), self.project(block)
+
+    @cached_property
+    def row_products(self) -> Floats:
+        """ZZ'."""
+        if self.columns.design.sparse is None:
+            products: Floats = sum(block.T @ block for _, block in self.blocks())  # type: ignore[assignment]
+        else:
+            block = self.columns.block(np.arange(len(self.scale)))
+            assert isinstance(block, SparseBlock)
+            scaled = block.matrix.multiply(self.scale[:, None]).tocsr()
+            products = (scaled.T @ scaled).todense()
+            for _ in range(2):
+                products = (products - products @ self.fitted_exactly.T @ self.fitted_exactly).T
+        return products
+
+    @cached_property
+    def system(self) -> Floats:
+        """ZZ', with a typical eigenvalue in place of the zeros along Q."""
+        products = self.row_products
+        typical = np.trace(products) / self.n_rows or 1.0
+        return np.ascontiguousarray(products + typical * self.fitted_exactly.T @ self.fitted_exactly)
+
+    def correlate(self, vectors: Floats) -> Floats:
+        """Return Z' times each row."""
+        columns = self.columns
+        if (columns.weight * columns.means**2 <= CONDITION_LIMIT * columns.squares).all():
+            return columns.correlate(self.project(vectors)).T * self.scale
+        return np.hstack([vectors @ block.T for _, block in self.blocks()])
+
+    def combine(self, coef: Floats) -> Floats:
+        """Return Z times each row."""
+        return sum((coef[:, span] @ block for span, block in self.blocks()), np.zeros(1))
+
+    def solution(self, scaled_coef: Floats, rank: int | None = None) -> Solution:
+        """Return the fit in the data's units, given the coefficients of Z."""
+        columns, coef = self.columns, scaled_coef * self.scale
+        if len(self.free):
+            fitted = columns.design.predict(coef, 0.0, (len(coef),))
+            fitted = (fitted[columns.rows] - coef @ columns.means).T * columns.roots
+            rest = np.resize(columns.targets, fitted.shape) - fitted
+            coef[:, self.unpenalised] = _fit_rows(self.free.T, rest.T, 0.0).coef
+        return Solution(coef, columns.intercepts(coef), rank=rank, row_products=self.row_products)
+
+
+def _fit_rows(features: Floats, targets: Floats, alpha: float) -> Solution:
+    design = Design.of(features)
+    design.y = targets
+    return solve_on_moments(design, lambda sums: solve_normal_equations(sums, alpha, centre=False))
+
+
+def solve_dual(problem: DualProblem, alpha: float) -> Solution:
+    """Solve (ZZ' + alpha I) a = y, and return the coefficients Z'a."""
+    n = problem.n_rows
+    factor = kernels.Factor(np.zeros((2, n + 1)), problem.system[None], n, alpha, _EPS)
+    condition = factor.condition()
+    if condition > REFINABLE_CONDITION or (factor.rank < n):
+        return _solve_in_row_space(problem, alpha)
+    dual = factor.solve(problem.targets)
+    coef = problem.correlate(dual)
+    for _ in range(_REFINEMENTS if condition > CONDITION_LIMIT else 0):
+        step = factor.solve(problem.targets - problem.combine(coef) - alpha * dual)
+        dual += step
+        coef += problem.correlate(step)
+    return problem.solution(coef, n - problem.columns.centre)
+
+
+def _solve_in_row_space(problem: DualProblem, alpha: float) -> Solution:
+    """Reduce to a tall problem on an orthonormal basis of the rows, where the answer lies.
+
+    Householder QR with sorted rows and pivoting is accurate column by column of Z, whatever
+    the units (Cox and Higham 1998). The rank comes from the normalised columns.
+    """
+    from scipy.linalg import qr, svdvals
+
+    n, p = problem.n_rows, len(problem.scale)
+    check_memory(4 * n * p, "Factoring these ill-conditioned rows", "Use a larger alpha.")
+    columns = np.vstack([block for _, block in problem.blocks()])
+    norms = np.sqrt(problem.columns.squares) * problem.scale
+    order = np.argsort(-norms, kind="stable")[: np.count_nonzero(norms)]
+    columns, coef = columns[order], np.zeros((len(problem.targets), p))
+    rank = np.count_nonzero(svdvals(columns / norms[order, None]) > problem.noise())
+    if rank:
+        basis, upper, pivots = qr(columns, mode="economic", pivoting=True, overwrite_a=True)
+        reduced = _fit_rows(upper[:rank].T, problem.targets.T[pivots], alpha)
+        coef[:, order] = reduced.coef @ basis[:, :rank].T
+    return problem.solution(coef, int(rank))

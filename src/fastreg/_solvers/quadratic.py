@@ -1,0 +1,117 @@
+"""One target's centred sum of squares, as descent sees it: from moments or from the rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._data.design import Design
+from fastreg._parallel import row_spans, run, spans
+from fastreg._solvers.columns import ColumnMoments
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.normal_equations import weights_for
+from fastreg._solvers.penalty import Penalty
+from fastreg._sums import Sums
+from fastreg._typing import Floats
+
+_CACHED_COLUMNS = 256  # wider, only row-major data can be read twice from cache
+
+
+class GramProblem:
+    """The sum of squares from moments: each evaluation costs p^2, whatever the rows."""
+
+    def __init__(self, sums: Sums, *, centre: bool) -> None:
+        p, moments = sums.n_features, sums.about(centre=centre)
+        self.sums, self.moments, self.centre, self.weight = sums, moments, centre, sums.weight
+        self.means, self.target_means = np.split(moments.means, [p])
+        self.squares, self.target_squares = np.split(moments.spreads, [p])
+        self.quadratic = kernels.Gram(moments.scatter, p, p)
+        self.evaluate = self.quadratic.evaluate
+
+    def penalty_table(self, penalty: Penalty) -> Floats:
+        """Return the penalty's weights and bounds for these features."""
+        return weights_for(penalty, self.sums, centre=self.centre)
+
+    def curvature(self, direction: Floats) -> Floats:
+        """Return X'X times a direction."""
+        bent: Floats = np.einsum("ij,j->i", self.moments.scatter[0, :-1, :-1], direction)
+        return bent
+
+
+class RowProblem(ColumnMoments):
+    """The sum of squares from one fused pass over the rows."""
+
+    def __init__(self, design: Design, *, centre: bool) -> None:
+        if design.rows is not None or design.expansion is not None:
+            design = design.consolidated()
+        if design.n_features > _CACHED_COLUMNS and design.sparse is None:
+            matrix = design.consolidated().parts[0][1]
+            design = replace(design, parts=((0, np.ascontiguousarray(matrix)),))
+        super().__init__(design, centre=centre)
+        self.design = design.by_rows()
+        self._table = self.design.table()
+        # Each task returns a vector of all features, so it must read much more than that.
+        self._spans = min(
+            row_spans(design.n_rows, design.row_values),
+            spans(design.n_rows, 4 * design.n_features / design.row_values),
+            key=len,
+        )
+
+    @property
+    def quadratic(self) -> "kernels.Quadratic":
+        """The form that kernels take."""
+        return kernels.Evaluated(self.evaluate, self.design.n_features)
+
+    def _pass(self, coef: Floats, target_mean: float, with_target: bool) -> tuple[Floats, float]:
+        offset = target_mean - dot(self.means, coef)
+        (products, total, squares), *parts = run(
+            lambda span: kernels.correlate_residuals(self._table, coef, offset, with_target, *span),
+            self._spans,
+            self.design.n_jobs,
+        )
+        for part in parts:
+            products += part[0]
+            total, squares = total + part[1], squares + part[2]
+        products -= total * self.means
+        return products, squares
+
+    def evaluate(self, coef: Floats) -> tuple[Floats, float]:
+        """Return the columns' products with the residual, and its sum of squares."""
+        return self._pass(coef, self.target_means[0], True)
+
+    def curvature(self, direction: Floats) -> Floats:
+        """Return X'X times a direction."""
+        return self._pass(-direction, 0.0, False)[0]
+
+
+Problem = GramProblem | RowProblem
+
+
+def minimise(
+    problem: Problem, ridge: Floats, usable: Floats, coef: Floats, tol: float, max_iter: int
+) -> Iterator[tuple[Floats, float, bool]]:
+    """Yield conjugate-gradient iterates, their penalised squares, and whether they converged.
+
+    They have when no column's slope exceeds `tol`, in units of that column and the target.
+    """
+    diagonal = np.where(usable, problem.squares + ridge, np.inf)
+    limits = tol * np.sqrt(diagonal) * np.sqrt(problem.target_squares[0] or 1)
+    # Scaled steps are quick whatever the units. Unscaled ones stay in the row space, and so
+    # lead to the minimum norm where no ridge or factor says what that is.
+    stages = [(1 / diagonal, max_iter)]
+    if isinstance(problem, RowProblem) and not ridge.any():
+        stages = [(usable * 1.0, max_iter // 2), (1 / diagonal, max_iter - max_iter // 2)]
+    for scaling, budget in stages:
+        start, (first_pull, squares) = coef, problem.evaluate(coef)
+        first_pull, squares = first_pull - ridge * coef, squares + dot(ridge * coef, coef)
+        if (np.abs(first_pull) <= limits).all():
+            yield coef, squares, True
+            return
+        steps = conjugate_gradient(lambda d: problem.curvature(d) + ridge * d, first_pull, scaling)
+        for step, pull in islice(steps, budget):
+            coef, converged = start + step, bool((np.abs(pull) <= limits).all())
+            yield coef, max(squares - dot(step, first_pull + pull), 0.0), converged
+            if converged:
+                return

@@ -1,0 +1,54 @@
+"""What solvers return."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._sums import Sums
+from fastreg._typing import Floats, Indices
+
+
+class Solution(NamedTuple):
+    """One fit per row: for each target, or for each penalty strength along a path."""
+
+    coef: Floats
+    intercept: Floats
+    sums: Sums | None = None  # the moments that it came from
+    needs_precision: bool = False
+    rank: int | None = None
+    n_iter: Indices | None = None
+    gap: Floats | None = None  # the duality gap per unit of weight
+    converged: bool = True
+    columns: Indices | None = None  # the features that `coef` covers, if not all
+    row_products: Floats | None = None  # of the centred rows, if the dual form was used
+    low_parts: Floats | None = None  # of the coefficients and then the intercept
+
+    def full_coef(self, n_features: int) -> Floats:
+        """Return `coef` with a column for every feature."""
+        if self.columns is None:
+            return self.coef
+        coef = np.zeros((len(self.coef), n_features))
+        coef[:, self.columns] = self.coef
+        return coef
+
+
+def stack(solutions: list[Solution], n_features: int) -> Solution:
+    """Join the rows of several solutions."""
+    first = solutions[0]
+    if len(solutions) == 1 and first.columns is None:
+        return first
+
+    def joined(name: str) -> Floats | None:
+        values = [getattr(solution, name) for solution in solutions]
+        return None if any(value is None for value in values) else np.concatenate(values)
+
+    return first._replace(
+        coef=np.concatenate([solution.full_coef(n_features) for solution in solutions]),
+        intercept=np.concatenate([solution.intercept for solution in solutions]),
+        needs_precision=any(solution.needs_precision for solution in solutions),
+        n_iter=joined("n_iter"),  # type: ignore[arg-type]
+        gap=joined("gap"),
+        converged=all(solution.converged for solution in solutions),
+        columns=None,
+        low_parts=None,
+    )

@@ -1,0 +1,155 @@
+"""Stochastic and mini-batch descent, an epoch at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._data.design import Design
+from fastreg._data.sparse import Compressed
+from fastreg._solvers.conjugate_gradient import dot
+from fastreg._solvers.descent import (
+    Plan,
+    Stretch,
+    largest_curvature,
+    rounded_down,
+    slope_limits,
+)
+from fastreg._solvers.penalty import varies
+from fastreg._solvers.quadratic import Problem
+from fastreg._typing import Floats, Indices
+
+# A sparse column this full is stepped as a dense one, which can be centred. The emptier ones
+# have means under their deviations, so they cannot stand in for the intercept.
+_FREQUENT = 0.3
+_RATE_SHARE = 0.5  # of the rate at which a typical batch would be fitted in one step
+# Holding back the steps of outlying rows reweights them, so the rate eases until none needs it.
+_EASING = 0.85
+_DIVERGED = 1e3  # times the cost of predicting zero
+
+
+class Sampling(NamedTuple):
+    """How rows are drawn, and whether the iterates are averaged."""
+
+    batch_size: int
+    shuffle: bool
+    average: bool
+
+
+@dataclass
+class Walk:
+    """All that stochastic descent carries from one epoch, or one `partial_fit`, to the next."""
+
+    state: Floats  # rows of parameters, velocities and lags; the intercept is last
+    random: np.random.Generator
+    step: int = 0
+    # Of all the data so far, features and then the target.
+    weight: float = 0.0
+    n_rows: int = 0
+    means: Floats | float = 0.0
+    squares: Floats | float = 0.0
+
+    def observe(self, problem: Problem, n_rows: int) -> tuple[Floats, Floats]:
+        """Pool a batch's means and variances with the earlier ones, and return them."""
+        gap = np.append(problem.means, problem.target_means) - self.means
+        share = problem.weight / (self.weight + problem.weight)
+        squares = np.append(problem.squares, problem.target_squares)
+        self.squares = squares = self.squares + squares + gap**2 * self.weight * share
+        self.means = means = self.means + gap * share
+        self.weight, self.n_rows = self.weight + problem.weight, self.n_rows + n_rows
+        return means, squares / self.weight
+
+
+def _split_columns(design: Design) -> tuple[Design, Indices]:
+    """Return the design that the kernel reads, and the positions of its dense columns."""
+    if design.rows is not None or design.expansion is not None:
+        design = design.consolidated()
+    design = design.by_rows()
+    positions = [np.arange(at, at + part.shape[1]) for at, part in design.parts]
+    if design.sparse is not None:
+        matrix = design.sparse.matrix()
+        frequent = np.bincount(matrix.indices, minlength=design.n_features) > _FREQUENT * design.n_rows
+        if frequent.any():
+            positions.append(np.flatnonzero(frequent))
+            dense = Design.of(Compressed.of(matrix[:, positions[-1]])).table().read(0, design.n_rows)
+            rest = matrix.copy()
+            rest.data[frequent[rest.indices]] = 0
+            rest.eliminate_zeros()
+            design = replace(design, parts=(*design.parts, (0, dense)), sparse=Compressed.of(rest))
+    return design, np.concatenate([*positions, [design.n_features]]).astype(np.intp)
+
+
+def epochs(
+    design: Design, problem: Problem, plan: Plan, sampling: Sampling, walk: Walk
+) -> Iterator[Stretch]:
+    """Yield the model after each epoch, advancing `walk`."""
+    design, dense = _split_columns(design)
+    p, batch_size = design.n_features, min(sampling.batch_size, design.n_rows)
+    rows = np.arange(design.n_rows) if design.weights is None else np.flatnonzero(design.weights)
+    means, variances = walk.observe(problem, len(rows))
+    scaling, centres = np.append(np.ones(p), float(problem.centre)), np.zeros(p + 1)
+    rate = plan.rate
+    if rate is None:
+        centres[dense[:-1]] = means[dense[:-1]]
+        usable = varies(1.0, means[:p], variances[:p], design.resolution)
+        spreads = variances[:p] + (means[:p] - centres[:p]) ** 2
+        scaling[:p] = np.divide(1, spreads, out=np.zeros(p), where=usable)
+        typical = 1 + np.count_nonzero(usable)  # a scaled row's squared norm
+        shared = 0.0 if batch_size == 1 else 1 + largest_curvature(problem, scaling[:p], 0.05)
+        curvature = shared * (1 - 1 / batch_size) + typical / batch_size
+        rate = _RATE_SHARE * (1 - plan.momentum) / curvature
+        if not walk.step and not walk.state.any():
+            walk.state[0, p] = means[p]
+    limits, start_cost = slope_limits(problem, plan), _assess(problem, plan, walk.state[0])[0]
+    wild = max(start_cost, (variances[p] + means[p] ** 2) / 2)
+    for epoch in range(plan.max_iter):
+        order = walk.random.permutation(rows) if sampling.shuffle else rows
+        stored = np.vstack([walk.state, scaling, centres]).take(dense, axis=1)
+        stored[:3, -1] += np.einsum("kj,j->k", walk.state, centres)  # the intercept at the centre
+        lazy = np.vstack([walk.state[0], walk.state[2], scaling])[:, : (p + 1) * bool(design.sparse)]
+        lazy = np.ascontiguousarray(lazy)
+        walk.step, held_back = kernels.Epoch(
+            design.take(order).table(), stored, lazy, batch_size, rate, plan.power,
+            plan.decay_steps, plan.momentum, plan.l1, plan.l2, walk.n_rows / walk.weight,
+            plan.rate is None,
+        ).run(walk.step)  # fmt: skip
+        rate *= _EASING if held_back else 1
+        with np.errstate(all="ignore"):
+            if design.sparse:
+                walk.state[[0, 2]] = lazy[:2]
+            walk.state[:, dense] = stored[:3]
+            walk.state[:, p] -= np.einsum("kj,j->k", walk.state, centres)
+            parameters = walk.state[0] - sampling.average * walk.state[2] / float(walk.step) ** 3
+            cost, slopes = _assess(problem, plan, parameters)
+        is_whole_fit = epoch + 1 == plan.max_iter and walk.n_rows == len(rows) > p + batch_size
+        if plan.rate is not None and not cost <= wild * (2 if is_whole_fit else _DIVERGED):
+            raise ValueError(_divergence(problem, plan, batch_size))
+        converged = bool((np.abs(slopes) < limits).all())
+        yield Stretch(parameters[None], np.array([cost]), converged)
+        if converged:
+            return
+
+
+def _assess(problem: Problem, plan: Plan, parameters: Floats) -> tuple[float, Floats]:
+    """Return the cost, and the least slopes that the penalty allows."""
+    coef = np.ascontiguousarray(parameters[:-1])
+    correlations, squares = problem.evaluate(coef)
+    miss = parameters[-1] + dot(problem.means, coef) - problem.target_means[0]
+    penalty = plan.l1 * np.abs(coef).sum() + plan.l2 * dot(coef, coef) / 2
+    slopes = plan.l2 * coef - correlations / problem.weight
+    if plan.l1:  # the move of one proximal step, since noisy coefficients are never exactly zero
+        variances = problem.squares / problem.weight + plan.l2
+        slopes += np.clip(variances * coef - slopes, -plan.l1, plan.l1)
+    return (squares / problem.weight + miss**2) / 2 + penalty, np.append(slopes, miss)
+
+
+def _divergence(problem: Problem, plan: Plan, batch_size: int) -> str:
+    row = problem.squares.sum() / problem.weight + dot(problem.means, problem.means) + problem.centre
+    curvature = largest_curvature(problem, None) * (1 - 1 / batch_size) + row / batch_size
+    return (
+        f"learning_rate={plan.rate:g} diverges on this data: with batches of {batch_size} the "
+        f"largest stable rate is about {rounded_down((1 - plan.momentum) / curvature)}. Use less "
+        'than that, or learning_rate="auto".'
+    )

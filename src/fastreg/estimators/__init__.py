@@ -1,0 +1,1 @@
+"""The estimators: parameters in, one solver call, fitted attributes out."""

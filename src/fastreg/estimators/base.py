@@ -1,0 +1,277 @@
+"""What every estimator shares: reading input, predicting, and scikit-learn's protocol."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fastreg._checks import check_jobs
+from fastreg._data.design import Design
+from fastreg._data.encoding import Encoder, check_encoder
+from fastreg._data.frames import Frame, default_names
+from fastreg._data.reading import Batch, read_features, read_outcome, read_row
+from fastreg._docs import documented
+from fastreg._exceptions import shared
+from fastreg._parameters import Parameters
+from fastreg._recoding import Layout, Shape, learn_layout
+from fastreg._sums import Sums
+from fastreg._typing import Features, Floats, Target, Weights
+from fastreg.estimators import dask_collections, files
+from fastreg.metrics import r2_score
+
+_ROUTED = ("fit", "partial_fit", "score")
+_PLAIN = Layout()
+
+
+class Training(NamedTuple):
+    """Data that is ready for a solver, and where it came from."""
+
+    data: Design | Sums
+    layout: Layout
+    target_shape: tuple[int, ...]
+    source: Any = None  # the batch in memory, or the moments of a stream
+
+
+class Estimator(Parameters):
+    """A regressor, following scikit-learn's protocol without importing it until it asks."""
+
+    _multi_output: ClassVar[bool] = True
+
+    n_features_in_: int
+    _layout: Layout
+    _target_shape: tuple[int, ...]
+
+    def predict(self, X: Features) -> Floats:
+        raise NotImplementedError
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a JSON file that `fastreg.load` reads.
+
+        The file holds no training rows, and replaces an existing one only once it is complete.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        self._check_fitted()
+        files.save(self, path)
+
+    def _stored(self) -> dict[str, Any]:
+        """Return the fitted attributes that go into a model file."""
+        return {name: vars(self)[name] for name in vars(self)["_fitted_names"]}
+
+    def _check_loaded(self) -> None:
+        """Raise if attributes read from a file contradict each other."""
+        raise NotImplementedError
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise shared("NotFittedError")(
+                f"This {type(self).__name__} is not fitted yet. Call fit first."
+            )
+
+    def _become(self, fitted: dict[str, Any]) -> Self:
+        """Replace all that an earlier fit left. Nothing before this step changes the model."""
+        state = self.__dict__
+        for name in state.get("_fitted_names", ()):
+            state.pop(name, None)
+        state.update(fitted)
+        state["_fitted_names"] = tuple(fitted)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags
+
+        return Tags(
+            estimator_type="regressor",
+            target_tags=TargetTags(required=True, multi_output=self._multi_output),
+            regressor_tags=RegressorTags(),
+            input_tags=InputTags(sparse=True),
+        )
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if "_requests" in self.__dict__:
+            twin.__dict__["_requests"] = self.__dict__["_requests"]
+        return twin
+
+    def get_metadata_routing(self) -> Any:
+        """Tell scikit-learn's routers which methods want `sample_weight`.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRequest
+        """
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request, asked = MetadataRequest(owner=type(self).__name__), vars(self).get("_requests", {})
+        for method in _ROUTED:
+            if hasattr(self, method):
+                getattr(request, method).add_request(param="sample_weight", alias=asked.get(method))
+        return request
+
+    def _request(self, method: str, alias: bool | str | None) -> Self:
+        vars(self)["_requests"] = vars(self).get("_requests", {}) | {method: alias}
+        return self
+
+    def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether, or under what name, routers pass `sample_weight` to `fit`."""
+        return self._request("fit", sample_weight)
+
+    def set_partial_fit_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether, or under what name, routers pass `sample_weight` to `partial_fit`."""
+        return self._request("partial_fit", sample_weight)
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether, or under what name, routers pass `sample_weight` to `score`."""
+        return self._request("score", sample_weight)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Regressor(Estimator):
+    """An estimator that predicts from the features of each row alone."""
+
+    encoder: Encoder | None = None
+    n_jobs: int | None = None
+
+    @documented
+    def predict(self, X: Features) -> Floats:
+        """Predict the target for each row.
+
+        Parameters
+        ----------
+        {X}
+            A frame's columns are matched by name. A Dask collection gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of float64
+            One row per row of X, shaped as y was in `fit`.
+        """
+        if type(X) is not np.ndarray and dask_collections.is_dask(X):
+            self._check_fitted()
+            return dask_collections.predict(self, X, self._target_shape)  # type: ignore[no-any-return]
+        return self._predict(self._read_features(X))
+
+    def predict_one(self, row: Mapping[str, Any]) -> Any:
+        """Predict the target for one row, in microseconds.
+
+        Parameters
+        ----------
+        row : dict
+            Values by column name; an array's columns are ``"x0"``, ``"x1"`` and so on.
+
+        Returns
+        -------
+        float, or ndarray with one value per target
+        """
+        self._check_fitted()
+        encoding = self._layout.encoding
+        features = np.zeros((1, len(encoding.labels) if encoding else self.n_features_in_))
+        for j, value in read_row(row, encoding, self.n_features_in_):
+            features[0, j] = value
+        design = Design.of(features)
+        design.names = encoding and encoding.labels
+        prediction = self._predict(design)[0]
+        return prediction if self._target_shape else float(prediction)
+
+    @documented
+    def score(self, X: Features, y: Target, sample_weight: Weights = None) -> float:
+        """Return the R2 of the predictions.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+
+        Returns
+        -------
+        float
+        """
+        predictions = np.asarray(self.predict(X))
+        targets, weights = read_outcome(X, y, sample_weight, len(predictions))
+        return float(r2_score(targets, predictions, sample_weight=weights))
+
+    def _predict(self, design: Design) -> Floats:
+        raise NotImplementedError
+
+    def _references(self) -> str:
+        """Return which text columns get a reference level; see `Encoding.learn`."""
+        return "no"
+
+    def _shape(self) -> Shape | None:
+        """Return the polynomial that the features are expanded into, if any."""
+        return None
+
+    def _read(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
+        if type(X) is not np.ndarray and dask_collections.is_dask(X):
+            raise TypeError(f"{type(self).__name__} needs the rows in memory. Pass X.compute().")
+        encoder = self.encoder and check_encoder(self.encoder)
+        return self._prepare(Batch.read(X, y, sample_weight, encoder))
+
+    def _prepare(self, batch: Batch, *, check_text: bool = True) -> Training:
+        """Learn a layout from some rows, and return them under it."""
+        encoding, shape = None, self._shape()
+        if isinstance(batch.source, Frame):
+            encoding = batch.learn(check_encoder(self.encoder), self._references(), check=check_text)
+        design = batch.design(encoding, check_jobs(self.n_jobs))
+        if not self._multi_output:
+            self._check_one_target(design.n_targets)
+        if encoding is None and shape is None:
+            return Training(design, _PLAIN, batch.y.shape[1:], batch)
+        layout = learn_layout(design, encoding, shape)
+        return Training(layout.expand(design), layout, batch.y.shape[1:], batch)
+
+    def _check_one_target(self, n_targets: int) -> None:
+        if n_targets > 1:
+            raise ValueError(
+                f"{type(self).__name__} fits one target, but y has {n_targets} columns. "
+                "Fit one model per column."
+            )
+
+    def _read_features(self, X: Features) -> Design:
+        if "n_features_in_" not in self.__dict__:
+            self._check_fitted()
+        encoding = self._layout.encoding
+        design = read_features(X, encoding, self.n_jobs)
+        if design.n_features != (len(encoding.labels) if encoding else self.n_features_in_):
+            raise ValueError(
+                f"X has {design.n_features} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return design
+
+    def _describe(self, training: Training) -> dict[str, Any]:
+        """Return the fitted attributes that describe the input."""
+        data, layout = training.data, training.layout
+        width = len(layout.basis.centre) if layout.basis else data.n_features
+        fitted = {"n_features_in_": width, "_layout": layout, "_target_shape": training.target_shape}
+        if layout.encoding is not None:
+            fitted["n_features_in_"] = len(layout.encoding.codes)
+            if layout.encoding.named:
+                fitted["feature_names_in_"] = np.array(list(layout.encoding.kinds), dtype=object)
+        return fitted
+
+    def _feature_labels(self) -> list[str]:
+        """Return the name of each feature that the solver saw."""
+        encoding, basis = self._layout
+        labels = encoding.labels if encoding else default_names(self.n_features_in_)
+        return basis.powers.labels(labels) if basis else labels
+
+    def _check_loaded(self) -> None:
+        encoding, basis = self._layout
+        check_jobs(self.n_jobs)
+        files.require(type(self.n_features_in_) is int and self.n_features_in_ > 0, "n_features_in_")
+        files.require(all(type(k) is int and k > 0 for k in self._target_shape), "target_shape")
+        files.require(len(self._target_shape) <= 1, "target_shape")
+        if encoding is not None:
+            files.require(len(encoding.kinds) == len(encoding.codes) == self.n_features_in_, "encoding")
+            files.require(len(encoding.positions) == len(encoding.labels), "encoding")
+            names = list(getattr(self, "feature_names_in_", encoding.kinds))
+            files.require(names == list(encoding.kinds), "feature_names_in_")
+        files.require((basis is None) == (self._shape() is None), "basis")

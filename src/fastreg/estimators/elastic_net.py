@@ -1,0 +1,162 @@
+"""The lasso and the elastic net, at one strength."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastreg._checks import check_flag, check_integer, check_number
+from fastreg._data.encoding import Encoding
+from fastreg._docs import documented
+from fastreg._exceptions import warn_unconverged
+from fastreg._progress import progress
+from fastreg._solvers.elastic_net import Settings, solve_elastic_net
+from fastreg._solvers.penalty import NO_PENALTY
+from fastreg._solvers.ridge import solve_ridge
+from fastreg._solvers.solution import Solution
+from fastreg.estimators.base import Training
+from fastreg.estimators.linear import IncrementalModel
+from fastreg.estimators.penalties import PenaltyOptions
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DescentOptions(PenaltyOptions):
+    """Parameters of everything that runs coordinate descent."""
+
+    tol: float = 1e-10
+    max_iter: int = 1000
+    verbose: bool | int = False
+    precompute: Any = False
+    copy_X: bool = True
+    selection: str = "cyclic"
+    random_state: Any = None
+
+    def _settings(self, l1_ratio: float, n_features: int, encoding: Encoding | None) -> Settings:
+        return Settings(
+            check_number("l1_ratio", l1_ratio, 0, 1),
+            self._penalty(n_features, encoding),
+            self.fit_intercept,
+            check_number("tol", self.tol),
+            check_integer("max_iter", self.max_iter),
+        )
+
+
+def check_gap(solution: Solution, settings: Settings) -> Solution:
+    """Warn if coordinate descent stopped above the duality gap that was asked for."""
+    if not solution.converged and solution.gap is not None:
+        warn_unconverged(
+            f"Coordinate descent stopped after max_iter={settings.max_iter} sweeps with a duality "
+            f"gap of {solution.gap.max():.2g}, above tol={settings.tol:g} times the variance of y. "
+            "Raise max_iter, or use a larger alpha or tol."
+        )
+    return solution
+
+
+def iteration_facts(solution: Solution) -> dict[str, Any]:
+    """Return `n_iter_` and `dual_gap_`, as numbers for one target."""
+    n = len(solution.coef)
+    n_iter = np.ones(n, dtype=np.intp) if solution.n_iter is None else solution.n_iter
+    gap = np.zeros(n) if solution.gap is None else solution.gap
+    if n == 1:
+        return {"n_iter_": int(n_iter[0]), "dual_gap_": float(gap[0])}
+    return {"n_iter_": n_iter.tolist(), "dual_gap_": gap}
+
+
+@dataclass(eq=False, repr=False)
+class _OneStrength(DescentOptions, IncrementalModel):
+    alpha: float = 1.0
+    _: KW_ONLY
+    warm_start: bool = False
+
+    def _references(self) -> str:
+        return "no" if self.alpha else "all" if self.fit_intercept else "later"
+
+    def _solve(self, training: Training) -> dict[str, Any]:
+        data, alpha = training.data, check_number("alpha", self.alpha)
+        settings = self._settings(self.l1_ratio, data.n_features, training.layout.encoding)  # type: ignore[attr-defined]
+        start = None
+        if check_flag("warm_start", self.warm_start) and "coef_" in vars(self):
+            start = np.array(self.coef_, dtype=np.float64, ndmin=2)
+            start = start if start.shape == (data.n_targets, data.n_features) else None
+        if not alpha and settings.penalty.bounds is None:
+            solution = solve_ridge(data, 0.0, NO_PENALTY, centre=settings.centre)
+        else:
+            with progress(self.verbose, None, "alpha") as advance:
+                alphas = np.full(data.n_targets, alpha)
+                solution = solve_elastic_net(data, alphas, settings, start, advance)
+        return self._fitted(check_gap(solution, settings), training) | iteration_facts(solution)
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """The coefficients as a SciPy sparse matrix, with one row per target."""
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix(np.atleast_2d(self.coef_))
+
+
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class ElasticNet(_OneStrength):
+    """The elastic net, solved to a certified duality gap.
+
+    It minimises half the weighted mean of the squared residuals, plus
+    ``alpha * (l1_ratio * sum(abs(coef)) + (1 - l1_ratio) * sum(coef**2) / 2)``.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+    l1_ratio : float from 0 to 1, default=0.5
+    {fit_intercept}
+    {positive}
+    {penalty}
+    {stopping}
+    warm_start : bool, default=False
+        Start from the last fit's coefficients.
+    {verbose}
+    {common}
+    precompute, copy_X, selection, random_state
+        Accepted for scikit-learn's sake. They cannot change an exact answer.
+
+    Attributes
+    ----------
+    {fitted}
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        How far above its minimum the objective can be.
+    n_iter_ : int or list of int
+        Sweeps of coordinate descent.
+    """
+
+    l1_ratio: float = 0.5
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class Lasso(_OneStrength):
+    """The lasso, solved to a certified duality gap.
+
+    It minimises half the weighted mean of the squared residuals, plus ``alpha * sum(abs(coef))``.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+    {fit_intercept}
+    {positive}
+    {penalty}
+    {stopping}
+    warm_start : bool, default=False
+        Start from the last fit's coefficients.
+    {verbose}
+    {common}
+    precompute, copy_X, selection, random_state
+        Accepted for scikit-learn's sake. They cannot change an exact answer.
+
+    Attributes
+    ----------
+    {fitted}
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        How far above its minimum the objective can be.
+    n_iter_ : int or list of int
+        Sweeps of coordinate descent.
+    """
+
+    l1_ratio: ClassVar[float] = 1.0

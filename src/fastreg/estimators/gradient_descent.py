@@ -1,0 +1,254 @@
+"""Gradient descent: full batch, mini-batch or stochastic."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastreg._checks import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_memory,
+    check_number,
+    random_generator,
+)
+from fastreg._data.design import Design
+from fastreg._data.reading import read_outcome
+from fastreg._docs import documented
+from fastreg._exceptions import warn_unconverged
+from fastreg._progress import progress
+from fastreg._solvers.descent import Plan, Stretch, descend, make_problem
+from fastreg._solvers.early_stopping import hold_out, stop_early
+from fastreg._solvers.solution import Solution
+from fastreg._solvers.stochastic import Sampling, Walk, epochs
+from fastreg._typing import Features, Floats, Target, Weights
+from fastreg.estimators.base import Training
+from fastreg.estimators.linear import LinearModel
+
+_POWERS = {"constant": 0.0, "inverse_sqrt": 0.5, "inverse": 1.0}
+_OR_AUTO = ' or use learning_rate="auto"'
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class GradientDescentRegressor(LinearModel):
+    """Linear regression by gradient descent on the cost ``sum(residual**2) / (2 * n)``.
+
+    With a number as `learning_rate` it is the textbook algorithm: it starts at zero, works on
+    the raw columns, and updates all parameters at once. With ``"auto"`` it scales the columns,
+    chooses its own steps and accelerates, and so needs no tuning whatever the units.
+
+    Parameters
+    ----------
+    learning_rate : float or "auto", default="auto"
+        A rate that diverges raises an error that names the largest stable one.
+    batch_size : int, optional
+        Rows per step: all by default, 1 for stochastic descent.
+    max_iter : int, optional
+        Steps, or with `batch_size` epochs. By default 1,000, or 100,000 steps for ``"auto"``.
+    tol : float, optional
+        Stop once no slope of the cost exceeds this, in standard deviations of its column and
+        of y. By default 1e-10, or 1e-3 with `batch_size`. With 0, run all of `max_iter`.
+    alpha : float, default=0.0
+    l1_ratio : float from 0 to 1, default=0.5
+        These add the penalty of `ElasticNet`, by proximal steps.
+    momentum : float from 0 to under 1, default=0.0
+        The share of each step that is added to the next. Full-batch ``"auto"`` sets its own.
+    schedule : {"auto", "constant", "inverse_sqrt", "inverse"}, default="auto"
+        Divide the rate at step t by 1, by ``sqrt(1 + t / decay_steps)`` or by
+        ``1 + t / decay_steps``. ``"auto"`` is the second for an automatic rate, else the first.
+    decay_steps : float, default=1000
+    average : bool or "auto", default="auto"
+        With `batch_size`, return an average of the iterates that favours later ones.
+        ``"auto"`` does so for an automatic rate.
+    shuffle : bool, default=True
+        Take the rows in a new order each epoch.
+    random_state : int or numpy.random.Generator, optional
+    early_stopping : bool, default=False
+        Hold out `validation_fraction` of the rows, stop after `n_iter_no_change` iterations
+        without a lower cost on them, and keep the best iterate.
+    validation_fraction : float, default=0.1
+    n_iter_no_change : int, default=5
+    warm_start : bool, default=False
+        Start from the last fit's parameters.
+    store_history : bool, default=False
+        Keep the parameters after every iteration.
+    {fit_intercept}
+    {verbose}
+    {common}
+
+    Attributes
+    ----------
+    {fitted}
+    n_iter_ : int
+    cost_history_ : ndarray of shape (n_iter_,)
+        The cost, with the penalty, after each step or epoch.
+    coef_history_ : ndarray of shape (n_iter_, n_features)
+    intercept_history_ : ndarray of shape (n_iter_,)
+        Both only with `store_history`.
+    validation_history_ : ndarray of shape (n_iter_,)
+        Only with `early_stopping`.
+    """
+
+    _multi_output: ClassVar[bool] = False
+
+    learning_rate: float | str = "auto"
+    _: KW_ONLY
+    batch_size: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    alpha: float = 0.0
+    l1_ratio: float = 0.5
+    momentum: float = 0.0
+    schedule: str = "auto"
+    decay_steps: float = 1000
+    average: bool | str = "auto"
+    shuffle: bool = True
+    random_state: Any = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    store_history: bool = False
+    fit_intercept: bool = True
+    verbose: bool | int = False
+
+    def _references(self) -> str:
+        return "no" if self.alpha else "all" if self.fit_intercept else "later"
+
+    @documented
+    def fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+        """Descend until convergence or `max_iter`.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+
+        Returns
+        -------
+        self
+        """
+        plan, training = self._plan(), self._read(X, y, sample_weight)
+        design, test = training.data, None
+        assert isinstance(design, Design)
+        walk = self._new_walk(design.n_features, resume=check_flag("warm_start", self.warm_start))
+        if check_flag("early_stopping", self.early_stopping):
+            share = check_number("validation_fraction", self.validation_fraction, 0, 1, strict=True)
+            design, test = hold_out(design, share, walk.random)
+        stretches = self._descend(design, plan, walk, self.batch_size)
+        extras: dict[str, Any] = {}
+        if test is not None:
+            patience = check_integer("n_iter_no_change", self.n_iter_no_change)
+            stretches = stop_early(stretches, test, patience, extras)
+        taken = []
+        with progress(self.verbose, plan.max_iter, "epoch" if self.batch_size else "step") as advance:
+            for stretch in stretches:
+                if taken and not self.store_history:
+                    taken[-1] = taken[-1]._replace(parameters=np.empty(0))
+                taken.append(stretch)
+                advance(len(stretch.costs))
+        if plan.tol and not taken[-1].converged:
+            warn_unconverged(
+                f"Gradient descent stopped short of the optimum after max_iter={plan.max_iter}. "
+                f"Raise max_iter{'' if plan.rate is None else _OR_AUTO}, or set tol=0 if that many "
+                "iterations is what you want."
+            )
+        return self._become(self._record(taken, training, walk, extras))
+
+    @documented
+    def partial_fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+        """Run one epoch on these rows, going on from the current parameters.
+
+        Without `batch_size` that is one step. A frame's encoding is learnt from the first batch.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+
+        Returns
+        -------
+        self
+        """
+        plan, before = self._plan()._replace(max_iter=1), dict(vars(self))
+        if self.__sklearn_is_fitted__():
+            design = self._read_features(X)
+            design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
+            self._check_one_target(design.n_targets)
+            training = Training(design, self._layout, self._target_shape)
+        else:
+            training = self._read(X, y, sample_weight)
+        assert isinstance(training.data, Design)
+        if not training.data.n_rows:
+            return self
+        walk = copy.deepcopy(before.get("_walk")) or self._new_walk(training.data.n_features, resume=True)
+        stretches = self._descend(training.data, plan, walk, self.batch_size or training.data.n_rows)
+        fitted = self._record(list(stretches), training, walk, {})
+        for name in ("cost_history_", "coef_history_", "intercept_history_"):
+            if name in before and name in fitted:
+                fitted[name] = np.concatenate([before[name], fitted[name]])
+        return self._become(fitted | {"n_iter_": len(fitted["cost_history_"])})
+
+    def _plan(self) -> Plan:
+        if isinstance(self.learning_rate, str):
+            check_choice("learning_rate", self.learning_rate, ["auto"])
+            rate = None
+        else:
+            rate = check_number("learning_rate", self.learning_rate, strict=True)
+        stochastic = self.batch_size is not None and check_integer("batch_size", self.batch_size) > 0
+        schedule = check_choice("schedule", self.schedule, ["auto", *_POWERS])
+        alpha, ratio = check_number("alpha", self.alpha), check_number("l1_ratio", self.l1_ratio, 0, 1)
+        max_iter = 1000 if stochastic or rate else 100_000
+        if check_number("momentum", self.momentum, 0, 1) == 1:
+            raise ValueError("momentum must be under 1.")
+        check_flag("fit_intercept", self.fit_intercept)
+        return Plan(
+            rate=rate,
+            max_iter=max_iter if self.max_iter is None else check_integer("max_iter", self.max_iter),
+            tol=(1e-3 if stochastic else 1e-10) if self.tol is None else check_number("tol", self.tol),
+            l1=alpha * ratio,
+            l2=alpha * (1 - ratio),
+            momentum=float(self.momentum),
+            power=_POWERS.get(schedule, 0.0 if rate else 0.5),
+            decay_steps=check_number("decay_steps", self.decay_steps, strict=True),
+            keep_all=check_flag("store_history", self.store_history),
+        )
+
+    def _new_walk(self, n_features: int, *, resume: bool) -> Walk:
+        state = np.zeros((3, n_features + 1))
+        if resume and np.shape(vars(self).get("coef_")) == (n_features,):
+            state[0] = np.append(self.coef_, self.intercept_ * self.fit_intercept)
+        return Walk(state, random_generator(self.random_state))
+
+    def _descend(
+        self, design: Design, plan: Plan, walk: Walk, batch_size: int | None
+    ) -> Iterator[Stretch]:
+        if plan.keep_all and self.max_iter:
+            check_memory(2 * plan.max_iter * design.n_features, "The history", "Lower max_iter.")
+        n_passes = plan.max_iter if batch_size is None else min(plan.max_iter, 8)
+        problem, exact = make_problem(design, plan, n_passes, centre=self.fit_intercept)
+        if batch_size is None:
+            return descend(problem, plan, walk.state[0], exact, singly=self.early_stopping)
+        average = plan.rate is None if self.average == "auto" else check_flag("average", self.average)
+        sampling = Sampling(batch_size, check_flag("shuffle", self.shuffle), average)
+        return epochs(design, problem, plan, sampling, walk)
+
+    def _record(
+        self, taken: list[Stretch], training: Training, walk: Walk, extras: dict[str, Any]
+    ) -> dict[str, Any]:
+        costs = np.concatenate([stretch.costs for stretch in taken])
+        parameters: Floats = extras.get("best", taken[-1].parameters[-1])
+        if not (np.isfinite(costs[-1]) and np.isfinite(parameters).all()):
+            raise ValueError(f"Gradient descent diverged. Lower learning_rate{_OR_AUTO}.")
+        fitted = self._fitted(Solution(parameters[None, :-1].copy(), parameters[-1:]), training)
+        fitted |= {"cost_history_": costs, "n_iter_": len(costs), "_walk": walk if walk.step else None}
+        if "costs" in extras:
+            fitted["validation_history_"] = np.array(extras["costs"])
+        if self.store_history:
+            history = np.concatenate([stretch.parameters for stretch in taken])
+            fitted |= {"coef_history_": history[:, :-1], "intercept_history_": history[:, -1]}
+        return fitted

@@ -1,0 +1,236 @@
+"""One linear model for each group of rows."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._checks import check_integer, check_memory
+from fastreg._data.arrays import check_aligned
+from fastreg._data.design import Design
+from fastreg._data.frames import as_level, split_columns
+from fastreg._data.groups import find_groups, read_groups
+from fastreg._data.reading import read_outcome, read_row
+from fastreg._docs import documented
+from fastreg._parallel import run, spans
+from fastreg._parameters import clone
+from fastreg._solvers.penalty import NO_PENALTY
+from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
+from fastreg.estimators import files
+from fastreg.estimators.base import Estimator, Training
+from fastreg.estimators.elastic_net import ElasticNet, Lasso
+from fastreg.estimators.least_squares import LinearRegression, Ridge
+from fastreg.metrics import r2_score
+
+_TASK_ROWS = 2**15
+_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
+
+
+@dataclass(eq=False, repr=False)
+class GroupedRegressor(Estimator):
+    """Fits a linear model to each group of rows, and a pooled one to all of them.
+
+    Parameters
+    ----------
+    estimator : LinearRegression, Ridge, Lasso or ElasticNet, default=LinearRegression()
+    by : str, optional
+        The column of a frame that holds the groups. Otherwise pass `groups` to each method.
+    min_rows : int, optional
+        A group with fewer rows of positive weight uses the pooled model. By default, one more
+        than the number of coefficients and intercept.
+
+    Attributes
+    ----------
+    groups_ : ndarray of shape (n_groups,)
+        Sorted.
+    coef_ : ndarray of shape (n_groups, n_features) or (n_groups, n_targets, n_features)
+    intercept_ : ndarray of shape (n_groups,) or (n_groups, n_targets)
+    n_rows_ : ndarray of shape (n_groups,)
+    is_pooled_ : ndarray of bool of shape (n_groups,)
+        Which groups were too small, and so have the pooled model's coefficients.
+    pooled_ : estimator
+        Fitted to all the rows. It also serves groups that training never saw.
+    """
+
+    estimator: Any = None
+    by: str | None = None
+    _: KW_ONLY
+    min_rows: int | None = None
+
+    @documented
+    def fit(self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None) -> Self:
+        """Fit every group.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        groups : array-like of shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
+        pooled = LinearRegression() if self.estimator is None else clone(self.estimator)
+        if not isinstance(pooled, LinearRegression | Ridge | Lasso | ElasticNet):
+            raise TypeError(
+                f"estimator must be fastreg's LinearRegression, Ridge, Lasso or ElasticNet, not {pooled!r}."
+            )
+        features, labels = self._separate(X, groups)
+        training = pooled._read(features, y, sample_weight)
+        design = training.data
+        assert isinstance(design, Design)
+        names, codes = read_groups(labels, design.n_rows)
+        p, shape = design.n_features, training.target_shape
+        check_memory(2 * len(names) * design.n_targets * (p + 1), "The coefficients", "Use fewer groups.")
+        counted = codes if design.weights is None else codes[design.weights > 0]
+        n_rows = np.bincount(counted, minlength=len(names))
+        least = p + 1 + pooled.fit_intercept if self.min_rows is None else self.min_rows
+        small = n_rows < check_integer("min_rows", least)
+        fitted = pooled._solve(training)
+        fits = _fit_groups(pooled, training, codes, small)
+        pooled._become(fitted)
+        fits[small] = np.column_stack([np.atleast_2d(pooled.coef_), np.ravel(pooled.intercept_)])
+        fitted = {
+            "groups_": names,
+            "coef_": np.ascontiguousarray(fits[..., :p]).reshape(-1, *shape, p),
+            "intercept_": np.ascontiguousarray(fits[..., p]).reshape(-1, *shape),
+            "n_rows_": n_rows,
+            "is_pooled_": small,
+            "pooled_": pooled,
+            "n_features_in_": pooled.n_features_in_ + (self.by is not None),
+        }
+        if hasattr(pooled, "feature_names_in_"):
+            columns = getattr(X, "column_names", None) or X.columns
+            fitted["feature_names_in_"] = np.array(list(columns), dtype=object)
+        return self._become(fitted)
+
+    @documented
+    def predict(self, X: Features, groups: Any = None, *, return_pooled: bool = False) -> Any:
+        """Predict each row with its group's model.
+
+        Parameters
+        ----------
+        {X}
+        groups : array-like of shape (n,), optional
+        return_pooled : bool, default=False
+            Also say which rows used the pooled model, their group being too small or unseen.
+
+        Returns
+        -------
+        predictions : ndarray of float64
+        pooled : ndarray of bool
+            Only with `return_pooled`.
+        """
+        self._check_fitted()
+        state, (features, labels) = vars(self), self._separate(X, groups)
+        design = state["pooled_"]._read_features(features)
+        out = state["pooled_"]._predict(design)
+        at = find_groups(state["groups_"], labels, design.n_rows)
+        own = np.flatnonzero(at >= 0)
+        table = design.by_rows().take(own).table()
+        for start, stop in spans(len(own), 2**16 / design.n_features) if len(own) else []:
+            rows = own[start:stop]
+            slopes = np.einsum("i...j,ij->i...", state["coef_"][at[rows]], table.read(start, stop))
+            out[rows] = slopes + state["intercept_"][at[rows]]
+        return (out, (at < 0) | state["is_pooled_"][at]) if return_pooled else out
+
+    def predict_one(self, row: Mapping[str, Any], group: Any = None) -> Any:
+        """Predict the target for one row.
+
+        Parameters
+        ----------
+        row : dict
+            Values by column name, with the `by` column if there is one.
+        group : optional
+            The row's group, if there is no `by` column.
+
+        Returns
+        -------
+        float, or ndarray with one value per target
+        """
+        self._check_fitted()
+        state = vars(self)
+        pooled, group = state["pooled_"], group if self.by is None else row.get(self.by)
+        prediction = pooled.predict_one(row)
+        if group is None or group != group:
+            raise ValueError(f"The row lacks its group, {self.by or 'passed as group'!r}.")
+        at = find_groups(state["groups_"], [as_level(group)], 1)[0]
+        if at < 0:
+            return prediction
+        entries = read_row(row, pooled._layout.encoding, pooled.n_features_in_)
+        total = state["intercept_"][at] + sum(state["coef_"][at, ..., j] * x for j, x in entries)
+        return total if pooled._target_shape else float(total)
+
+    @documented
+    def score(self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None) -> float:
+        """Return the R2 of the predictions.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        groups : array-like of shape (n,), optional
+
+        Returns
+        -------
+        float
+        """
+        predictions = self.predict(X, groups)
+        targets, weights = read_outcome(X, y, sample_weight, len(predictions))
+        return float(r2_score(targets, predictions, sample_weight=weights))
+
+    def _separate(self, X: Features, groups: Any) -> tuple[Features, Any]:
+        if (self.by is None) == (groups is None):
+            raise ValueError("Give the groups one way: as by='a column of X', or as groups=labels.")
+        if self.by is None:
+            check_aligned(X, "X", groups, "groups")
+            return X, groups
+        features, (labels,) = split_columns(X, [self.by])
+        return features, labels
+
+    def _check_loaded(self) -> None:
+        state = vars(self)
+        pooled, names = state["pooled_"], state["groups_"]
+        files.require(isinstance(pooled, LinearRegression | Ridge | Lasso | ElasticNet), "pooled_")
+        shape = (len(names), *pooled._target_shape)
+        files.require(names.ndim == 1 and len(names) and (names[1:] > names[:-1]).all(), "groups_")
+        files.require_floats(state["coef_"], (*shape, pooled.coef_.shape[-1]), "coef_")
+        files.require_floats(state["intercept_"], shape, "intercept_")
+        files.require(state["is_pooled_"].shape == state["n_rows_"].shape == shape[:1], "is_pooled_")
+        files.require(state["is_pooled_"].dtype == bool and "n_features_in_" in state, "is_pooled_")
+
+
+def _plain_ridge(model: Any, training: Training) -> float | None:
+    """Return the alpha of a model that the group kernel can fit."""
+    if isinstance(model, LinearRegression):
+        return None if model.positive else 0.0
+    if isinstance(model, Ridge) and np.ndim(model.alpha) == 0:
+        plain = model._penalty(training.data.n_features, training.layout.encoding) is NO_PENALTY
+        return float(model.alpha) if plain else None
+    return None
+
+
+def _fit_groups(model: Any, training: Training, codes: Indices, skipped: Array) -> Floats:
+    """Return coefficients and then the intercept, by group and target."""
+    design, alpha = training.data, _plain_ridge(model, training)
+    assert isinstance(design, Design)
+    order, starts = kernels.sort_by_group(codes, len(skipped))
+    rows, p = design.by_rows().take(order), design.n_features
+    fits = np.full((len(skipped), design.n_targets, p + 1), np.nan)
+    if alpha is not None and (len(order) // len(skipped) + 8 * p) * p**2 < _KERNEL_WORK:
+        table = rows.table()
+        run(
+            lambda span: kernels.regress_groups(
+                table, starts[span[0] : span[1] + 1], alpha, design.resolution, model.fit_intercept,
+                fits[span[0] : span[1]],
+            ),
+            spans(len(skipped), _TASK_ROWS * len(skipped) / len(order)),
+            design.n_jobs,
+        )  # fmt: skip
+    for g in np.flatnonzero(np.isnan(fits[:, 0, p]) & ~skipped):
+        own = model._solve(training._replace(data=rows.take(slice(starts[g], starts[g + 1]))))
+        fits[g, :, :p], fits[g, :, p] = own["coef_"], own["intercept_"]
+    return fits

@@ -1,0 +1,229 @@
+"""What linear models share: coefficients, and fitting from rows, moments or streams."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastreg._data.design import Design
+from fastreg._data.frames import split_columns
+from fastreg._data.reading import LEAST_IDS, read_row
+from fastreg._docs import documented
+from fastreg._recoding import Shape
+from fastreg._report import CoefTable
+from fastreg._solvers.solution import Solution
+from fastreg._sums import Sums
+from fastreg._typing import Features, Floats, Target, Weights
+from fastreg.estimators import dask_collections, files
+from fastreg.estimators.base import Regressor, Training
+from fastreg.moments import LEAST_IDS_SO_FAR, Moments
+
+_NOT_STORED = ("_stream", "_sums", "_row_products", "_walk", "cv_results_")
+
+
+class LinearModel(Regressor):
+    """A regressor that predicts ``X @ coef_.T + intercept_``."""
+
+    _keeps_target_axis: ClassVar[bool] = False  # of `coef_`, when y is a single column
+
+    coef_: Floats
+    intercept_: Any
+    _centred: bool
+    _fitted_shape: Shape
+
+    def _has_intercept(self) -> bool:
+        return bool(getattr(self, "fit_intercept", True))
+
+    def _fitted(self, solution: Solution, training: Training) -> dict[str, Any]:
+        """Return the attributes of a solution with one row per target."""
+        fitted, shape = self._describe(training), training.target_shape
+        coef = solution.full_coef(training.data.n_features)
+        flat = not shape or (shape == (1,) and not self._keeps_target_axis)
+        fitted["coef_"] = coef[0] if flat else np.ascontiguousarray(coef)
+        fitted["intercept_"] = solution.intercept.copy() if shape else float(solution.intercept[0])
+        fitted["_centred"], fitted["_sums"] = self._has_intercept(), solution.sums
+        return fitted
+
+    def _predict(self, design: Design) -> Floats:
+        return design.predict(self.coef_, self.intercept_, self._target_shape)
+
+    def predict_one(self, row: Mapping[str, Any]) -> Any:
+        """See `Regressor`."""
+        if "coef_" in self.__dict__ and not self._target_shape and self._layout.basis is None:
+            total, coef = self.intercept_, self.coef_.item
+            for j, value in read_row(row, self._layout.encoding, self.n_features_in_):
+                total += coef(j) * value
+            if math.isfinite(total):
+                return total
+        return super().predict_one(row)
+
+    predict_one.__doc__ = Regressor.predict_one.__doc__
+
+    def coef_table(self) -> CoefTable:
+        """Return the intercept and coefficients by name, in the data's units.
+
+        A reference level is listed too, with coefficient zero.
+
+        Returns
+        -------
+        CoefTable
+        """
+        self._check_fitted()
+        (encoding, basis), terms = self._layout, self._feature_labels()
+        coef, rows = np.atleast_2d(self.coef_).T, None
+        if encoding is not None and basis is None:
+            entries = [entry for code in encoding.codes for entry in code.entries()]
+            at = [encoding.positions.get(key, -1) for key, _, _ in entries]
+            coef = np.vstack([coef, np.zeros(coef.shape[1])])[at]
+            terms, rows = [label for _, label, _ in entries], [count for _, _, count in entries]
+        if self._centred:
+            terms, coef = ["intercept", *terms], np.vstack([self.intercept_, coef])
+            rows = rows and [None, *rows]
+        return CoefTable(terms, coef if coef.shape[1] > 1 else coef[:, 0], rows if rows and any(rows) else None)
+
+    def _stored(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._stored().items() if name not in _NOT_STORED}
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        self._check_coefficients(self.coef_, self.intercept_, "coef_")
+        files.require(isinstance(self._centred, bool), "centred")
+
+    def _check_coefficients(self, coef: Any, intercept: Any, name: str) -> None:
+        (encoding, basis), shape = self._layout, self._target_shape
+        width = len(encoding.labels) if encoding else self.n_features_in_
+        width = basis.powers.counts()[-1] if basis else width
+        flat = shape == (1,) and not self._keeps_target_axis
+        files.require_floats(coef, (width,) if flat else (*shape, width), name)
+        files.require_floats(np.asarray(intercept), shape, "intercept_")
+
+
+class MomentModel(LinearModel):
+    """A linear model that the moments of its rows determine."""
+
+    def _solve(self, training: Training) -> dict[str, Any]:
+        """Return the fitted attributes."""
+        raise NotImplementedError
+
+    @documented
+    def fit(self, X: Features, y: Target | None = None, sample_weight: Weights = None) -> Self:
+        """Fit the model. If the data is refused, the model stays as it was.
+
+        Parameters
+        ----------
+        {X}
+            Or a Dask array or frame; or `Moments`, without y.
+        {y}
+
+        Returns
+        -------
+        self
+        """
+        if type(X) is not np.ndarray and (stream := self._as_stream(X, y, sample_weight)):
+            return self._fit_stream(stream)
+        return self._become(self._solve(self._read(X, y, sample_weight)))
+
+    def fit_batches(
+        self,
+        batches: Iterable[Any],
+        target: str | list[str] | None = None,
+        sample_weight: str | None = None,
+    ) -> Self:
+        """Fit to a stream in one pass, in memory that does not grow with its length.
+
+        Parameters
+        ----------
+        batches : iterable
+            Of ``(X, y)`` or ``(X, y, sample_weight)`` tuples, or of frames.
+        target : str or list of str, optional
+            For frames, the column or columns to predict.
+        sample_weight : str, optional
+            For frames, the column of weights.
+
+        Returns
+        -------
+        self
+        """
+        stream = self._new_stream(self.n_jobs)
+        for k, batch in enumerate(batches):
+            try:
+                stream.update(*_unpack(batch, target, sample_weight))
+            except (ValueError, TypeError) as error:
+                kind = ValueError if isinstance(error, ValueError) else TypeError
+                raise kind(f"In batch {k} (counting from 0): {error}") from None
+        return self._fit_stream(stream)
+
+    def _new_stream(self, n_jobs: int | None) -> Any:
+        moments = Moments(self.encoder, n_jobs)
+        moments._shape = self._shape()
+        return moments
+
+    def _as_stream(self, X: Features, y: Target | None, sample_weight: Weights) -> Any:
+        if dask_collections.is_dask(X):
+            return dask_collections.summarise(self._new_stream(1), X, y, sample_weight)
+        if not isinstance(X, Moments):
+            return None
+        if y is not None or sample_weight is not None:
+            raise TypeError("Moments already hold y and the weights; call fit(moments).")
+        if self._shape() is not None or not isinstance(self._new_stream(1), Moments):
+            raise TypeError(f"Moments are not enough for {type(self).__name__}. Use fit_batches.")
+        return copy.copy(X)
+
+    def _stream_training(self, moments: Moments, least_ids: int) -> Training:
+        layout = moments._resolve(self.encoder, self._references(), least_ids)
+        sums = moments._under(layout)
+        if not self._multi_output:
+            self._check_one_target(sums.n_targets)
+        if not sums.n_features:
+            raise ValueError("X has no features yet: its text columns each have a single level.")
+        return Training(sums, layout, moments._filled().target_shape, moments)
+
+    def _fit_stream(self, stream: Any, least_ids: int = LEAST_IDS) -> Self:
+        return self._become(self._solve(self._stream_training(stream, least_ids)) | {"_stream": stream})
+
+
+class IncrementalModel(MomentModel):
+    """A model that can take more rows after a fit."""
+
+    @documented
+    def partial_fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+        """Add rows, and become the exact fit to all the rows so far.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+
+        Returns
+        -------
+        self
+        """
+        stream, earlier = self._new_stream(self.n_jobs), vars(self).get("_stream")
+        if earlier is not None:
+            stream._state, stream.encoder = earlier._state, self.encoder or earlier.encoder
+        elif self.__sklearn_is_fitted__():
+            sums: Sums | None = vars(self).get("_sums")
+            if sums is None:
+                raise ValueError(
+                    "This model keeps no moments, as it was fitted to wide or sparse data or loaded "
+                    "from a file, so rows cannot be added. Start a new one with partial_fit."
+                )
+            stream._resume(sums, self._layout, self._target_shape)
+        if stream._state and stream._state.layout.basis and self._shape() != self._fitted_shape:
+            raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
+        if not stream.update(X, y, sample_weight).n_rows:
+            return self
+        return self._fit_stream(stream, LEAST_IDS_SO_FAR)
+
+
+def _unpack(batch: Any, target: str | list[str] | None, weight: str | None) -> tuple[Any, ...]:
+    if target is None:
+        if weight is not None or not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+            raise TypeError("Give (X, y) pairs, or frames and target='the column to predict'.")
+        return tuple(batch)
+    targets = [target] if isinstance(target, str) else list(target)
+    X, columns = split_columns(batch, targets + ([weight] if weight else []))
+    y = columns[0] if isinstance(target, str) else np.column_stack(columns[: len(targets)])
+    return X, y, columns[-1] if weight else None

@@ -1,0 +1,87 @@
+"""The parameters that shape a penalty, as users give them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg._checks import check_flag, check_non_negative
+from fastreg._data.encoding import Encoding
+from fastreg._data.frames import default_names
+from fastreg._solvers.penalty import NO_PENALTY, Penalty
+from fastreg._typing import Floats
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PenaltyOptions:
+    """Parameters of ridge, the lasso, the elastic net and their CV forms."""
+
+    fit_intercept: bool = True
+    positive: bool = False
+    standardize: bool = False
+    penalty_factor: Any = None
+    bounds: Any = None
+
+    def _penalty(self, n_features: int, encoding: Encoding | None) -> Penalty:
+        check_flag("fit_intercept", self.fit_intercept)
+        positive = check_flag("positive", self.positive)
+        standardize = check_flag("standardize", self.standardize)
+        if self.penalty_factor is None and self.bounds is None and not (positive or standardize):
+            return NO_PENALTY
+        factor, bounds = None, None
+        if self.penalty_factor is not None:
+            factor = _per_feature("penalty_factor", self.penalty_factor, 1.0, n_features, encoding)
+            check_non_negative("penalty_factor", factor)
+        if self.bounds is not None or positive:
+            bounds = _read_bounds(self.bounds, n_features, encoding)
+            if positive:
+                bounds[0] = np.maximum(bounds[0], 0)
+            if not ((bounds[0] <= bounds[1]) & (bounds[0] < np.inf) & (bounds[1] > -np.inf)).all():
+                raise ValueError(
+                    "bounds leave no room for some coefficient: each lower bound"
+                    f"{', raised to 0 by positive=True,' * positive} must be at most its upper bound."
+                )
+        return Penalty(factor, bounds, standardize)
+
+
+def _read_bounds(bounds: Any, n_features: int, encoding: Encoding | None) -> Floats:
+    usage = "bounds must be a tuple (lower, upper), or a dict from column names to such pairs"
+    try:
+        if isinstance(bounds, Mapping):
+            lower = {name: low for name, (low, _) in bounds.items()}
+            upper = {name: high for name, (_, high) in bounds.items()}
+        else:
+            lower, upper = (None, None) if bounds is None else bounds
+    except (TypeError, ValueError):
+        raise ValueError(f"{usage}, not {bounds!r}.") from None
+    if not isinstance(bounds, tuple | Mapping) and np.shape(lower) == np.shape(upper) == (2,):
+        raise ValueError(f"{usage}. A 2 x 2 list could also mean one pair per column.")
+    return np.array(
+        [
+            _per_feature("bounds", lower, -np.inf, n_features, encoding),
+            _per_feature("bounds", upper, np.inf, n_features, encoding),
+        ]
+    )
+
+
+def _per_feature(
+    name: str, values: Any, default: float, n_features: int, encoding: Encoding | None
+) -> Floats:
+    """Spread one value, or values by column position or name, over each column's features."""
+    width = len(encoding.codes) if encoding else n_features
+    if hasattr(values, "keys") and (encoding or isinstance(values, Mapping)):
+        columns = list(encoding.kinds) if encoding else default_names(width)
+        by_name = {str(key): value for key, value in values.items()}
+        if unknown := by_name.keys() - set(columns):
+            raise ValueError(f"{name} names {sorted(unknown)}, which are not columns of X.")
+        values = [by_name.get(column) for column in columns]
+    try:
+        given = np.asarray(values)
+        array = np.where(np.equal(given, None), default, given).astype(np.float64)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must hold numbers, not {values!r}.") from None
+    if array.shape not in ((), (width,)):
+        raise ValueError(f"{name} needs one value for each of {width} columns, not {array.shape}.")
+    repeats = [len(code.entries()) - code.drops_first for code in encoding.codes] if encoding else 1
+    return np.repeat(np.broadcast_to(array, width), repeats)

@@ -1,0 +1,260 @@
+"""Polynomial regression, without the matrix of terms."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._checks import check_flag, check_integer, check_number
+from fastreg._data.design import Design
+from fastreg._data.powers import Basis, Powers
+from fastreg._docs import documented
+from fastreg._recoding import Layout, Shape, describe_features, numeric_features, recode
+from fastreg._solvers.elastic_net import Settings, solve_elastic_net
+from fastreg._solvers.folds import Folds, held_out_errors
+from fastreg._solvers.penalty import Penalty
+from fastreg._solvers.ridge import solve_ridge
+from fastreg._solvers.solution import Solution
+from fastreg._sums import Sums
+from fastreg._typing import Floats
+from fastreg.estimators import files
+from fastreg.estimators.base import Training
+from fastreg.estimators.elastic_net import check_gap
+from fastreg.estimators.linear import IncrementalModel, MomentModel
+from fastreg.estimators.validated import Search, ValidatedModel
+
+_SETTINGS = Settings(0.0, Penalty(), True, 1e-10, 1000)
+_ROUNDING = 1e-24  # errors closer than this share of the variance of y are equal
+
+
+class _Polynomial(MomentModel):
+    interaction_only: bool
+    alpha: float
+    l1_ratio: float
+    _term_coef: Floats
+    _term_intercept: Any
+
+    def _references(self) -> str:
+        return "no" if self.alpha else "all"
+
+    def _solve_terms(self, data: Design | Sums, layout: Layout) -> Solution:
+        """Fit the terms, with the penalty on those of standardised columns."""
+        alpha = check_number("alpha", self.alpha)
+        ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
+        if not alpha:
+            return solve_ridge(data, 0.0, centre=True)
+        assert layout.basis is not None
+        powers, centre, _ = layout.basis
+        deviations = describe_features(_up_to(1, data, layout)[0])[1]
+        scaled = numeric_features(layout.encoding, len(centre)) & (deviations > 0)
+        penalty = Penalty(scale=powers.products(np.where(scaled, deviations, 1)))
+        if ratio:
+            settings = _SETTINGS._replace(l1_ratio=ratio, penalty=penalty)
+            return solve_elastic_net(data, np.full(data.n_targets, alpha), settings)
+        weight = data.weight if isinstance(data, Sums) else data.row_weights().sum()
+        return solve_ridge(data, alpha * weight, penalty, centre=True)
+
+    def _fitted(self, solution: Solution, training: Training) -> dict[str, Any]:
+        fitted, basis = super()._fitted(solution, training), training.layout.basis
+        assert basis is not None
+        raw = super()._fitted(in_raw_powers(solution, basis), training)
+        terms = {"_term_coef": fitted["coef_"], "_term_intercept": fitted["intercept_"]}
+        return raw | terms | {"_fitted_shape": (basis.powers.degree, self.interaction_only)}
+
+    def _predict(self, design: Design) -> Floats:
+        coef, intercept = self._term_coef, self._term_intercept
+        return self._layout.expand(design).predict(coef, intercept, self._target_shape)
+
+    def get_feature_names_out(self) -> list[str]:
+        """Return the name of each coefficient's term, such as ``age^2`` or ``age*hours``.
+
+        Returns
+        -------
+        list of str
+        """
+        self._check_fitted()
+        return self._feature_labels()
+
+    def _check_loaded(self) -> None:
+        (encoding, basis), (degree, interaction_only) = self._layout, self._fitted_shape
+        files.require(isinstance(basis, Basis), "basis")
+        assert basis is not None
+        n = len(encoding.labels) if encoding else self.n_features_in_
+        files.require_floats(basis.centre, (n,), "centre")
+        files.require_floats(basis.scale, (n,), "scale")
+        expected = Powers.of(check_integer("degree", degree), check_flag("powers", interaction_only), n, encoding)
+        files.require(basis.powers == expected, "powers")
+        self._check_coefficients(self._term_coef, self._term_intercept, "term_coef")
+        super()._check_loaded()
+
+
+def to_raw_powers(rows: Floats, basis: Basis) -> Floats:
+    """Turn coefficients of the terms of z, then the intercept, into those of the terms of x.
+
+    `rows` has high and low parts, one row per term, and a column for each set of coefficients.
+    """
+    targets, sources, factors = basis.powers.shift(-basis.centre * basis.scale)
+    rows = np.array(rows, order="C")
+    kernels.add_rows(rows, sources[::-1].copy(), targets[::-1].copy(), factors[::-1].copy())
+    raw: Floats = rows[0] * np.append(basis.powers.products(basis.scale), 1)[:, None]
+    if not np.isfinite(raw).all():
+        raise ValueError("The coefficients of the raw powers overflow. Rescale X or lower the degree.")
+    return raw
+
+
+def in_raw_powers(solution: Solution, basis: Basis) -> Solution:
+    """Return a solution in terms of the raw columns."""
+    high = np.column_stack([solution.full_coef(len(basis.powers.terms())), solution.intercept])
+    low = np.zeros_like(high) if solution.low_parts is None else solution.low_parts
+    raw = to_raw_powers(np.array([high.T, low.T]), basis).T
+    return solution._replace(coef=np.ascontiguousarray(raw[:, :-1]), intercept=raw[:, -1], columns=None)
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class PolynomialRegression(_Polynomial, IncrementalModel):
+    """Least squares on all products of the columns up to a degree.
+
+    It fits and predicts with centred, scaled columns, so that calendar years or large
+    integers lose nothing, and reports the coefficients of the raw powers.
+
+    Parameters
+    ----------
+    degree : int, default=2
+    interaction_only : bool, default=False
+        Leave out terms that use a column twice.
+    alpha : float, default=0.0
+    l1_ratio : float from 0 to 1, default=0.0
+        The penalty of `ElasticNet`. It acts on the coefficients of the products of the
+        standardised columns, as after `StandardScaler` and then `PolynomialFeatures`.
+    {common}
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_terms,) or (n_targets, n_terms)
+        For the raw powers, in the order of `PolynomialFeatures` without its constant.
+    intercept_ : float or ndarray of shape (n_targets,)
+    rank_ : int or None
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+    """
+
+    degree: int = 2
+    interaction_only: bool = False
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+
+    def _shape(self) -> Shape:
+        degree = check_integer("degree", self.degree)
+        return degree, check_flag("interaction_only", self.interaction_only)
+
+    def _solve(self, training: Training) -> dict[str, Any]:
+        solution = check_gap(self._solve_terms(training.data, training.layout), _SETTINGS)
+        return self._fitted(solution, training) | {"rank_": solution.rank}
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class PolynomialRegressionCV(_Polynomial, ValidatedModel):
+    """`PolynomialRegression` with the degree chosen by cross-validation, from one pass.
+
+    Parameters
+    ----------
+    degrees : list of int, default=(1, 2, 3, 4, 5)
+    {cv}
+        If the rows are sorted by x, such folds test extrapolation; shuffle them first.
+    rule : {"min", "1se"}, default="min"
+        Choose the least error, or the lowest degree whose excess over it, fold by fold, is
+        within one standard error.
+    interaction_only, alpha, l1_ratio
+        As for `PolynomialRegression`.
+    {common}
+
+    Attributes
+    ----------
+    degree_ : int
+    degrees_ : ndarray of shape (n_degrees,)
+        In increasing order.
+    mse_path_, train_mse_path_ : ndarray of shape (n_degrees, n_folds)
+        Held-out and training errors.
+    coef_, intercept_, n_features_in_, feature_names_in_
+        As for `PolynomialRegression`.
+    """
+
+    _multi_output: ClassVar[bool] = False
+
+    degrees: Any = (1, 2, 3, 4, 5)
+    _: KW_ONLY
+    cv: Any = None
+    rule: str = "min"
+    interaction_only: bool = False
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+
+    def _degrees(self) -> list[int]:
+        if not np.iterable(self.degrees) or not len(self.degrees):
+            raise ValueError(f"degrees must be a list, such as range(1, 6), not {self.degrees!r}.")
+        return sorted({check_integer("Each of degrees", degree) for degree in self.degrees})
+
+    def _shape(self) -> Shape:
+        return self._degrees()[-1], check_flag("interaction_only", self.interaction_only)
+
+    def _suits_moments(self, design: Design) -> bool:
+        return design.n_features <= max(design.n_rows, 256)
+
+    def _search(self, folds: Folds, training: Training) -> Search:
+        degrees, fits = self._degrees(), []
+        errors, coarse = np.empty((2, len(degrees), folds.count)), False
+        for k in range(folds.count):
+            train, test, layout = _about_training_means(*folds.get(k)[:3])
+            for d, degree in enumerate(degrees):
+                fits.append(self._solve_terms(*_up_to(degree, train, layout)))
+                for kind, data in enumerate((train, test)):
+                    mse, lacking = held_out_errors(_up_to(degree, data, layout)[0], fits[-1])
+                    errors[kind, d, k], coarse = mse[0], coarse or lacking
+                fits[-1] = fits[-1]._replace(sums=None)
+        excess = errors[1] - errors[1, errors[1].mean(axis=1).argmin()]
+        margin = _ROUNDING * folds.whole.target_variance()
+        if self.rule == "1se":  # folds differ far more from each other than degrees do
+            if folds.count < 2:
+                raise ValueError('rule="1se" needs at least two folds.')
+            margin += excess.std(axis=1, ddof=1) / np.sqrt(folds.count)
+        degree = degrees[int((excess.mean(axis=1) <= margin).argmax())]
+        data, layout = _up_to(degree, folds.whole, training.layout)
+        fits.append(self._solve_terms(data, layout))
+        fitted = self._fitted(fits[-1], training._replace(data=data, layout=layout)) | {
+            "degree_": degree,
+            "degrees_": np.array(degrees),
+            "train_mse_path_": errors[0],
+            "mse_path_": errors[1],
+        }
+        worst = next((fit for fit in fits if not fit.converged), fits[-1])
+        coarse |= any(fit.needs_precision for fit in fits)
+        return Search(fitted, coarse, [partial(check_gap, worst, _SETTINGS)])
+
+
+def _up_to(degree: int, data: Design | Sums, layout: Layout) -> tuple[Design | Sums, Layout]:
+    """Keep the terms up to a degree, which come first."""
+    assert layout.basis is not None
+    basis = layout.basis._replace(powers=layout.basis.powers._replace(degree=degree))
+    if isinstance(data, Design):
+        return basis.expand(data), layout._replace(basis=basis)
+    return data.select(np.arange(basis.powers.counts()[-1])), layout._replace(basis=basis)
+
+
+def _about_training_means(
+    train: Design | Sums, test: Design | Sums, layout: Layout
+) -> tuple[Design | Sums, Design | Sums, Layout]:
+    """Centre a fold's basis on its training rows, so that the test rows have no say in it."""
+    assert layout.basis is not None
+    powers, centre, scale = layout.basis
+    means = describe_features(_up_to(1, train, layout)[0])[0]
+    moved = centre + means / scale * numeric_features(layout.encoding, len(centre))
+    own = layout._replace(basis=Basis(powers, moved, scale))
+    train, test = (
+        own.expand(data) if isinstance(data, Design) else recode(data, layout, own)
+        for data in (train, test)
+    )
+    return train, test, own

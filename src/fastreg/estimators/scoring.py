@@ -1,0 +1,43 @@
+"""Scores by name, where higher is better, as in scikit-learn."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastreg import metrics
+from fastreg._typing import Floats
+
+MSE, RMSE, R2 = "neg_mean_squared_error", "neg_root_mean_squared_error", "r2"
+FROM_SQUARES = (MSE, RMSE, R2)  # these need only sums of squares
+
+_METRICS: dict[str, tuple[Callable[..., float], int]] = {
+    R2: (metrics.r2_score, 1),
+    MSE: (metrics.mean_squared_error, -1),
+    RMSE: (metrics.root_mean_squared_error, -1),
+    "neg_mean_absolute_error": (metrics.mean_absolute_error, -1),
+    "neg_max_error": (metrics.max_error, -1),
+}
+
+
+def score_from_squares(scoring: str, mse: Any, variance: Any) -> Any:
+    """Return one of `FROM_SQUARES`, given the mean squared error and the target's variance."""
+    if scoring == R2:
+        return (variance > 0) * (1 - mse / (variance + (variance == 0))) + (variance + mse == 0)
+    return -mse if scoring == MSE else -(mse**0.5)
+
+
+def score(scoring: Any, model: Any, X: Any, y: Any, weights: Floats | None) -> float:
+    """Score a model by name, or by a function of (model, X, y). Other names are scikit-learn's."""
+    if isinstance(scoring, str) and scoring in _METRICS:
+        metric, sign = _METRICS[scoring]
+        return sign * metric(y, model.predict(X), sample_weight=weights)
+    if isinstance(scoring, str):
+        try:
+            from sklearn.metrics import get_scorer
+        except ImportError:
+            raise ValueError(
+                f"scoring must be one of {list(_METRICS)} or a function, not {scoring!r}."
+            ) from None
+        scoring = get_scorer(scoring)
+    if not callable(scoring):
+        raise TypeError(f"scoring must be a name or a function of (model, X, y), not {scoring!r}.")
+    return float(scoring(model, X, y) if weights is None else scoring(model, X, y, sample_weight=weights))

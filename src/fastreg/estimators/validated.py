@@ -1,0 +1,132 @@
+"""What the cross-validated models share: getting their folds from rows or from a stream."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+from fastreg._checks import check_choice, check_integer
+from fastreg._data.design import Design
+from fastreg._data.reading import LEAST_IDS, Batch
+from fastreg._docs import documented
+from fastreg._exceptions import warn
+from fastreg._solvers.folds import Fold, Folds, Split, make_folds, read_splits
+from fastreg._sums import is_small, measure
+from fastreg._typing import Features, Target, Weights
+from fastreg.estimators.base import Training
+from fastreg.estimators.linear import MomentModel
+from fastreg.moments import FoldMoments, Moments
+
+# Going past the grid matters if it would cut the error by this share, and by more than a
+# trifle beside the variance of y.
+_MATTERS, _TRIFLE = 0.01, 1e-4
+
+
+class Search(NamedTuple):
+    """The outcome of a search over folds."""
+
+    fitted: dict[str, Any]
+    needs_precision: bool
+    warnings: list[Callable[[], object]]
+
+
+class ValidatedModel(MomentModel):
+    """A linear model that chooses one of its settings by cross-validation."""
+
+    cv: Any
+    rule: str
+
+    def _suits_moments(self, design: Design) -> bool:
+        raise NotImplementedError
+
+    def _search(self, folds: Folds, training: Training) -> Search:
+        raise NotImplementedError
+
+    @documented
+    def fit(
+        self,
+        X: Features,
+        y: Target | None = None,
+        sample_weight: Weights = None,
+        groups: Any = None,
+    ) -> Self:
+        """Cross-validate, then fit the chosen model to all the rows.
+
+        Parameters
+        ----------
+        {X}
+            Or a Dask array or frame, whose row i goes to fold i mod `cv`, as in `fit_batches`.
+        {y}
+        groups : array-like of shape (n,), optional
+            Passed to the splitter.
+
+        Returns
+        -------
+        self
+        """
+        check_choice("rule", self.rule, ("min", "1se"))
+        if stream := self._as_stream(X, y, sample_weight):
+            return self._fit_stream(stream)
+        return self._become(self._validate(self._read(X, y, sample_weight), X, y, groups))
+
+    def _validate(self, training: Training, X: Features, y: Any, groups: Any) -> dict[str, Any]:
+        design = training.data
+        assert isinstance(design, Design)
+        splits = read_splits(self.cv, X, y, groups, design.n_rows)
+        precise = is_small(design) if self._suits_moments(design) else None
+        search = self._search(self._folds(training, splits, precise), training)
+        if search.needs_precision and precise is False:
+            search = self._search(self._folds(training, splits, True), training)
+        return _announce(search)
+
+    def _folds(self, training: Training, splits: list[Split], precise: bool | None) -> Folds:
+        design, layout, _, batch = training
+        assert isinstance(design, Design)
+        if layout.encoding is None or not layout.encoding.depends_on_rows:
+            return make_folds(design, splits, layout, precise)
+
+        def get(k: int) -> Fold:  # fills and pooled levels come from the training rows alone
+            rows: Batch = batch.take(splits[k].train_rows(design.n_rows))
+            train, learnt, *_ = self._prepare(rows, check_text=False)
+            assert isinstance(train, Design)
+            test = learnt.expand(batch.take(splits[k].test).design(learnt.encoding, train.n_jobs))
+            if precise is None:
+                return Fold(train, test, learnt, test)
+            return Fold(measure(train, precise=precise), measure(test, precise=precise), learnt, test)
+
+        whole = design if precise is None else measure(design, precise=precise)
+        return Folds(whole, len(splits), get)
+
+    def _new_stream(self, n_jobs: int | None) -> Any:
+        if not (self.cv is None or isinstance(self.cv, Integral)):
+            raise ValueError("A stream has no row numbers for a splitter. Set cv to a number of folds.")
+        check_choice("rule", self.rule, ("min", "1se"))
+        count = 5 if self.cv is None else check_integer("cv", self.cv, 2)
+        return FoldMoments([super()._new_stream(n_jobs)] * count)
+
+    def _fit_stream(self, stream: Any, least_ids: int = LEAST_IDS) -> Self:
+        parts: list[Moments] = stream.parts
+        training = self._stream_training(sum(parts[1:], parts[0]), least_ids)
+        if not all(part.n_rows for part in parts):
+            raise ValueError(f"The stream has too few rows of positive weight for {len(parts)} folds.")
+
+        def get(k: int) -> Fold:
+            first, *others = parts[:k] + parts[k + 1 :]
+            train, layout, *_ = self._stream_training(sum(others, first), 0)
+            return Fold(train, parts[k]._under(layout), layout)
+
+        return self._become(_announce(self._search(Folds(training.data, len(parts), get), training)))
+
+
+def _announce(search: Search) -> dict[str, Any]:
+    for warning in search.warnings:
+        warning()
+    return search.fitted
+
+
+def warn_at_edge(alpha: float, end: str, gain: float, error: float, scale: float, remedy: str) -> None:
+    """Warn that the grid should go on, if the gain from doing so would matter."""
+    if gain > _MATTERS * abs(error) and gain > _TRIFLE * scale:
+        warn(
+            f"The chosen alpha, {alpha:.3g}, is at the edge of the grid: it is the {end} tried, and "
+            f"the held-out error is still falling. {remedy}"
+        )

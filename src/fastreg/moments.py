@@ -1,0 +1,250 @@
+"""Mergeable summaries of rows, from which linear models can be fitted exactly."""
+
+import copy
+from collections import Counter
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastreg._checks import check_jobs
+from fastreg._data.census import Census, Tally, check_text, merge_censuses
+from fastreg._data.encoding import MISSING, Encoder, Encoding, check_encoder
+from fastreg._data.frames import Frame
+from fastreg._data.powers import Basis, Powers
+from fastreg._data.reading import Batch, learn_encoding
+from fastreg._recoding import Layout, Shape, anchors, learn_layout, make_basis, recode
+from fastreg._sums import Sums, measure_for_any_fit, merge
+from fastreg._typing import Features, Floats, Target, Weights
+
+# Early in a stream, real levels look near-unique too; only this many are taken for ids.
+LEAST_IDS_SO_FAR = 1000
+
+
+class _State(NamedTuple):
+    sums: Sums
+    layout: Layout  # which pools no levels
+    census: Census | None
+    target_shape: tuple[int, ...]
+
+
+class Moments:
+    """The weight, means and cross-products of the rows seen so far.
+
+    Their size depends on the columns alone. Those of separate rows add up with ``+``, in any
+    order, and ``model.fit(moments)`` gives the fit to all the rows.
+
+    Parameters
+    ----------
+    encoder : Encoder, optional
+        Needed only to accept missing values. A model with no encoder of its own uses it.
+    n_jobs : int, optional
+        Threads; by default, all the cores that the process may use.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> first = fastreg.Moments().update([[1], [2]], [150, 200])
+    >>> second = fastreg.Moments().update([[3], [5]], [250, 350])
+    >>> fastreg.LinearRegression().fit(first + second).coef_
+    array([50.])
+    """
+
+    def __init__(self, encoder: Encoder | None = None, n_jobs: int | None = None) -> None:
+        self.encoder, self.n_jobs = check_encoder(encoder), check_jobs(n_jobs)
+        self._state: _State | None = None
+        self._shape: Shape | None = None
+
+    def update(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+        """Add rows. If they are refused, nothing changes.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n, n_features)
+        y : array-like of shape (n,) or (n, n_targets)
+        sample_weight : array-like of shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
+        return self._add(self._read(X, y, sample_weight))
+
+    def merge(self, other: "Moments") -> "Moments":
+        """Return the moments of the rows of both. Neither changes.
+
+        Parameters
+        ----------
+        other : Moments
+
+        Returns
+        -------
+        Moments
+        """
+        if not isinstance(other, Moments):
+            raise TypeError(f"Moments merge only with Moments, not {type(other).__name__}.")
+        merged = copy.copy(self if self._state else other)
+        if other.encoder.missing == "impute":
+            merged.encoder = other.encoder
+        if self._state and other._state:
+            merged._state = merged._merged(self._state, other._state)
+        return merged
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return self.merge(other) if isinstance(other, Moments) else NotImplemented
+
+    def __radd__(self, other: int) -> "Moments":  # so that `sum` works
+        return copy.copy(self) if other == 0 else NotImplemented
+
+    def __repr__(self) -> str:
+        width = self._state.sums.n_features if self._state else 0
+        return f"<Moments of {self.n_rows:,} rows and {width:,} features>"
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows of positive weight."""
+        return self._state.sums.n_rows if self._state else 0
+
+    @property
+    def weight(self) -> float:
+        """The total weight."""
+        return self._state.sums.weight if self._state else 0.0
+
+    @property
+    def means(self) -> Floats:
+        """The weighted mean of each feature and then each target."""
+        return self._filled().sums.means.copy()
+
+    @property
+    def covariance(self) -> Floats:
+        """The weighted covariance of the features and targets, divided by the total weight."""
+        return self._filled().sums.scatter[0] / self.weight  # type: ignore[no-any-return]
+
+    def _filled(self) -> _State:
+        if self._state is None:
+            raise ValueError("There are no rows of positive weight to fit. Add some first.")
+        return self._state
+
+    def _read(self, X: Features, y: Target, sample_weight: Weights) -> Batch:
+        return Batch.read(X, y, sample_weight, self.encoder, may_be_empty=True)
+
+    def _add(self, batch: Batch) -> Self:
+        if not batch.source.n_rows or (batch.weights is not None and not batch.weights.any()):
+            return self
+        census, encoding = None, None
+        if isinstance(batch.source, Frame):
+            census = batch.census(self.encoder)
+            if batch.source.n_rows >= LEAST_IDS_SO_FAR:  # before their moments are allocated
+                check_text(census, 1, LEAST_IDS_SO_FAR)
+            encoding = self._every_level(census, batch.source.named)
+        design = batch.design(encoding, self.n_jobs)
+        layout = learn_layout(design, encoding, self._shape)
+        state = _State(measure_for_any_fit(layout.expand(design)), layout, census, batch.y.shape[1:])
+        self._state = self._merged(self._state, state) if self._state else state
+        return self
+
+    def _every_level(self, census: Census, named: bool) -> Encoding:
+        return Encoding.learn(census, Encoder(missing=self.encoder.missing), "no", named)
+
+    def _merged(self, a: _State, b: _State) -> _State:
+        if a.sums.n_targets != b.sums.n_targets:
+            raise ValueError(f"y had {a.sums.n_targets} column(s) before, not {b.sums.n_targets}.")
+        census, encoding = None, None
+        if a.census and b.census and a.layout.encoding:
+            census = merge_censuses(a.census, b.census)
+            encoding = self._every_level(census, a.layout.encoding.named)
+        elif a.census or b.census:
+            raise TypeError("Some batches are frames and some are not. Use one kind for all.")
+        elif _width(a) != _width(b):
+            raise ValueError(
+                f"X has {_width(b)} features, but the model is expecting {_width(a)} features as input."
+            )
+        layout = self._layout(encoding, a, b)
+        sums = merge([recode(state.sums, state.layout, layout) for state in (a, b)])
+        return _State(sums, layout, census, a.target_shape)
+
+    def _layout(self, encoding: Encoding | None, *states: _State) -> Layout:
+        """Return the layout, under an encoding, of the rows of some states together."""
+        if self._shape is None:
+            return Layout(encoding)
+        n = len(encoding.labels) if encoding else _width(states[0])
+        powers = Powers.of(*self._shape, n, encoding)
+        powers.check_size(None)
+        unknown = Basis(powers, np.zeros(n), np.ones(n))
+        centres, scales = np.swapaxes([anchors(s.layout, encoding, unknown) for s in states], 0, 1)
+        weights = [state.sums.weight for state in states]
+        means = centres[0] + np.average(centres - centres[0], axis=0, weights=weights)
+        sizes = np.maximum(0.5 / scales.min(axis=0), np.ptp(centres, axis=0) / 2)
+        return Layout(encoding, make_basis(powers, encoding, means, sizes))
+
+    def _resolve(self, encoder: Encoder | None, references: str, least_ids: int) -> Layout:
+        """Return the layout that a fit to these rows in memory would have."""
+        state, encoding = self._filled(), None
+        if state.census and state.layout.encoding:
+            encoder = self.encoder if encoder is None else check_encoder(encoder)
+            for name, tally in state.census.items():
+                if tally.n_missing and encoder.missing != "impute":
+                    raise ValueError(
+                        f"There are {tally.n_missing} missing value(s) in column {name!r}. Pass "
+                        'encoder=fastreg.Encoder(missing="impute") to the model.'
+                    )
+            named = state.layout.encoding.named
+            encoding = learn_encoding(state.census, encoder, references, named, least_ids)
+        return self._layout(encoding, state)
+
+    def _under(self, layout: Layout) -> Sums:
+        state = self._filled()
+        return recode(state.sums, state.layout, layout)
+
+    def _resume(self, sums: Sums, layout: Layout, target_shape: tuple[int, ...]) -> Self:
+        """Take up the moments that a fit in memory left."""
+        encoding, census = layout.encoding, None
+        if encoding is not None:
+            if any(count < code.min_count for code in encoding.codes for count in code.counts):
+                raise ValueError(
+                    "fit has already pooled rare levels, so more rows cannot be added. Start a new "
+                    "model with partial_fit or fit_batches."
+                )
+            census = {}
+            for code in encoding.codes:
+                at = encoding.positions.get((code.name, MISSING))
+                census[code.name] = Tally(
+                    code.kind,
+                    sums.n_rows - code.n_missing,
+                    code.n_missing,
+                    Counter(dict(zip(code.levels, code.counts, strict=True))),
+                    declared=True,
+                    weight=sums.weight * (1 if at is None else 1 - sums.means[at]),
+                    mean=code.fill or 0.0,
+                )
+        self._state = _State(sums.widened(), layout, census, target_shape)
+        return self
+
+
+def _width(state: _State) -> int:
+    return len(state.layout.basis.centre) if state.layout.basis else state.sums.n_features
+
+
+class FoldMoments:
+    """Moments for K-fold validation of a stream: row i belongs to fold i mod K."""
+
+    def __init__(self, parts: list[Moments], n_seen: int = 0) -> None:
+        self.parts, self.n_seen = parts, n_seen
+
+    def update(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+        """Deal a batch's rows to the folds."""
+        batch, n_folds = self.parts[0]._read(X, y, sample_weight), len(self.parts)
+        try:
+            self.parts = [
+                copy.copy(part)._add(batch.take(slice((k - self.n_seen) % n_folds, None, n_folds)))
+                for k, part in enumerate(self.parts)
+            ]
+        except ValueError:
+            copy.copy(self.parts[0])._add(batch)  # fails too, counting rows as the batch does
+            raise
+        self.n_seen += batch.source.n_rows
+        return self
+
+    def __add__(self, other: "FoldMoments") -> "FoldMoments":
+        n_folds = len(self.parts)
+        parts = [part + other.parts[(k - self.n_seen) % n_folds] for k, part in enumerate(self.parts)]
+        return FoldMoments(parts, self.n_seen + other.n_seen)
