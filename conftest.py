@@ -18,6 +18,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_configure(config):
-    """Print the table of speed-ups after pytest-benchmark's own."""
+    """Turn to the benchmarks, and end them with the table of speed-ups."""
     if config.getoption("--benchmark"):
         config.pluginmanager.import_plugin("bench.report")
+        if config.args_source != config.ArgsSource.ARGS:
+            config.args = [str(ROOT / "bench")]

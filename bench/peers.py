@@ -47,7 +47,7 @@ def lasso_fits(X, y, alpha, l1_ratio=1.0, tol=1e-4):
     tall = isinstance(X, np.ndarray) and len(X) > 20 * X.shape[1]
     return {
         "scikit-learn": lambda: (
-            sklearn(name)(**common, tol=tol, max_iter=100_000, precompute=tall).fit(X, y).coef_
+            sklearn(name)(**common, tol=tol, max_iter=3000, precompute=tall).fit(X, y).coef_
         ),
         "celer": lambda: find(f"celer.{name}")(**common, tol=tol).fit(X, y).coef_,
         "skglm": lambda: find(f"skglm.{name}")(**common, tol=tol * alpha).fit(X, y).coef_,

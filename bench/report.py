@@ -73,7 +73,7 @@ def time_peer(call, check):
         return "failed"
     if not check(answer):
         return "inexact"
-    if seconds > 20:  # a warm-up could not matter
+    if seconds > 8:  # a warm-up could not matter
         return seconds
     return min(timeit.repeat(call, number=calls, repeat=rounds)) / calls
 

@@ -1,7 +1,7 @@
 """The moments of a design: measuring them to the precision a problem needs, and merging them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastreg._parallel import run, spans, thread_count
 from fastreg._typing import Floats, Indices
 
 # Float64 moments are accepted while they leave about twelve digits of the coefficients...
-CONDITION_LIMIT = 2e4
+CONDITION_LIMIT = 1e3
 # ...and nine of the residual sum of squares, which is a difference of much larger sums.
 CANCELLATION_LIMIT = 1e7
 
@@ -39,6 +39,9 @@ class Sums(NamedTuple):
     n_rows: int  # of positive weight
     resolution: float | Floats
     log_weights: float = 0.0  # their sum, for the likelihood
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, tuple(self)
 
     @property
     def precise(self) -> bool:
@@ -66,8 +69,8 @@ class Sums(NamedTuple):
         return self.scatter[0].diagonal()
 
     def target_variance(self) -> float:
-        """Return the weighted variance of the last target."""
-        return float(self.spreads[-1] / self.weight)
+        """Return the weighted variance of the targets, averaged over them."""
+        return float(self.spreads[self.n_features :].mean() / self.weight)
 
     def about(self, *, centre: bool) -> "Sums":
         """Return the moments about the means, or about zero for a fit with no intercept."""
@@ -105,7 +108,7 @@ class Sums(NamedTuple):
         matrix[: len(self.scatter), :size, :size], matrix[:, :size, -1] = self.scatter, self.mean[:, :size]
         matrix = matrix.take(order, axis=1).take(np.append(order, size + 1), axis=2)
         matrix[0, n, -1] = 1
-        sizes = np.sqrt(matrix[:1].diagonal(axis1=1, axis2=2))[:, :, None].copy()
+        sizes = np.column_stack([np.sqrt(matrix[0].diagonal()), np.abs(matrix[0, :, -1])])[None]
         kernels.add_rows(sizes, *steps[:2], np.abs(steps[2]))
         kernels.add_rows(matrix, *steps)
         rows = np.concatenate([kept, np.arange(n + 1, len(order))])
@@ -113,8 +116,10 @@ class Sums(NamedTuple):
         matrix = np.ascontiguousarray(matrix[:, rows, :-1].transpose(0, 2, 1))
         kernels.add_rows(matrix, *steps)
         scatter = matrix[: len(self.scatter)].take(rows, axis=1)
+        # What cancels to rounding noise was meant to be constant, or zero.
         constant = scatter[0].diagonal() <= _WIDE_NOISE * sizes[0, rows, 0] ** 2
         scatter[:, constant], scatter[:, :, constant] = 0, 0
+        mean[:, :-1] *= ~constant | (mean[0, :-1] ** 2 > _WIDE_NOISE * sizes[0, rows, 1] ** 2)
         resolution = self.resolution
         if isinstance(resolution, np.ndarray):
             resolution = np.append(resolution, np.finfo(np.float64).eps)[sources[kept]]
@@ -128,6 +133,11 @@ class Sums(NamedTuple):
     def for_target(self, k: int) -> "Sums":
         """Return the moments with one of the targets."""
         return self if self.n_targets == 1 else self.select(np.arange(self.n_features), [k])
+
+
+def _unpickle(mean: Floats, scatter: Floats, *rest: Any) -> Sums:
+    """Copy the arrays, which a pickle's buffers may leave unaligned."""
+    return Sums(np.array(mean), np.array(scatter), *rest)
 
 
 def merge(parts: Sequence[Sums]) -> Sums:

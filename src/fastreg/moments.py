@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastreg._checks import check_jobs
-from fastreg._data.census import Census, Tally, check_text, merge_censuses
+from fastreg._data.census import Census, Tally, check_ids, check_numbers, merge_censuses
 from fastreg._data.encoding import MISSING, Encoder, Encoding, check_encoder
 from fastreg._data.frames import Frame
 from fastreg._data.powers import Basis, Powers
@@ -133,8 +133,6 @@ class Moments:
         census, encoding = None, None
         if isinstance(batch.source, Frame):
             census = batch.census(self.encoder)
-            if batch.source.n_rows >= LEAST_IDS_SO_FAR:  # before their moments are allocated
-                check_text(census, 1, LEAST_IDS_SO_FAR)
             encoding = self._every_level(census, batch.source.named)
         design = batch.design(encoding, self.n_jobs)
         layout = learn_layout(design, encoding, self._shape)
@@ -143,6 +141,9 @@ class Moments:
         return self
 
     def _every_level(self, census: Census, named: bool) -> Encoding:
+        if any(len(tally.levels) >= LEAST_IDS_SO_FAR for tally in census.values()):
+            check_numbers(census)  # before their moments are allocated
+            check_ids(census, 1, LEAST_IDS_SO_FAR)
         return Encoding.learn(census, Encoder(missing=self.encoder.missing), "no", named)
 
     def _merged(self, a: _State, b: _State) -> _State:
@@ -156,7 +157,7 @@ class Moments:
             raise TypeError("Some batches are frames and some are not. Use one kind for all.")
         elif _width(a) != _width(b):
             raise ValueError(
-                f"X has {_width(b)} features, but the model is expecting {_width(a)} features as input."
+                f"X has {_width(b)} features, but fastreg is expecting {_width(a)} features as input, as in the earlier rows."
             )
         layout = self._layout(encoding, a, b)
         sums = merge([recode(state.sums, state.layout, layout) for state in (a, b)])

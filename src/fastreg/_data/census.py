@@ -94,21 +94,26 @@ def _merge(name: str, a: Tally, b: Tally) -> Tally:
     )
 
 
-def check_text(census: Census, min_count: int, least_ids: int) -> None:
-    """Refuse text that is really numbers, or at least `least_ids` near-unique identifiers."""
+def check_numbers(census: Census) -> None:
+    """Refuse text that is really numbers."""
     for name, tally in census.items():
-        if tally.kind != TEXT or tally.declared:
-            continue
-        numbers = [level for level in tally.levels if _NUMBER_LIKE.fullmatch(str(level))]
-        if 2 * sum(tally.levels[level] for level in numbers) > tally.n_held:
-            raise ValueError(
-                f"Column {name!r} of X holds numbers as text, such as {numbers[0]!r}. Convert it to "
-                "numbers or, if they are labels, to a categorical type."
-            )
-        n_levels = sum(count >= min_count for count in tally.levels.values())
-        if n_levels >= least_ids and n_levels > _ID_SHARE * tally.n_held:
-            raise ValueError(
-                f"Column {name!r} of X has {n_levels} distinct values in {tally.n_held} rows, so it "
-                "looks like an id. Drop it, pool its levels with "
-                "encoder=fastreg.Encoder(min_count=...), or convert it to a categorical type."
-            )
+        if tally.kind == TEXT and not tally.declared:
+            numbers = [level for level in tally.levels if _NUMBER_LIKE.fullmatch(str(level))]
+            if 2 * sum(tally.levels[level] for level in numbers) > tally.n_held:
+                raise ValueError(
+                    f"Column {name!r} of X holds numbers as text, such as {numbers[0]!r}. Convert "
+                    "it to numbers or, if they are labels, to a categorical type."
+                )
+
+
+def check_ids(census: Census, min_count: int, least_ids: int) -> None:
+    """Refuse text with `least_ids` or more values that nearly all identify one row."""
+    for name, tally in census.items():
+        if len(tally.levels) >= least_ids and not tally.declared:
+            n_levels = sum(count >= min_count for count in tally.levels.values())
+            if n_levels > _ID_SHARE * tally.n_held:
+                raise ValueError(
+                    f"Column {name!r} of X has {n_levels} distinct values in {tally.n_held} rows, "
+                    "so it looks like an id. Drop it, pool its levels in a fit in memory with "
+                    "encoder=fastreg.Encoder(min_count=...), or convert it to a categorical type."
+                )

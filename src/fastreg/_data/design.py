@@ -137,10 +137,10 @@ class Design:
         return np.ones(self.n_rows) if self.weights is None else self.chosen(self.weights)
 
     def target_variance(self) -> float:
-        """Return the weighted variance of the last target."""
-        y, weights = self.targets()[:, -1], self.row_weights()
+        """Return the weighted variance of the targets, averaged over them."""
+        y, weights = self.targets(), self.row_weights()
         y = y - y[weights.argmax()]
-        return float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
+        return float(np.average((y - np.average(y, 0, weights)) ** 2, 0, weights).mean())
 
     def for_target(self, k: int) -> "Design":
         """Return the design with one of its targets."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg._data.arrays import check_aligned, read_matrix, read_target, read_weights
-from fastreg._data.census import Census, check_text, take_census
+from fastreg._data.census import Census, check_ids, check_numbers, take_census
 from fastreg._data.design import Design
 from fastreg._data.encoding import Code, Encoder, Encoding
 from fastreg._data.frames import DATE, NUMBER, TEXT, Frame, default_names, is_frame, read_frame
@@ -173,5 +173,6 @@ def learn_encoding(
 ) -> Encoding:
     """Return the encoding for a census, first checking its text unless `least_ids` is zero."""
     if least_ids:
-        check_text(census, encoder.min_count, least_ids)
+        check_numbers(census)
+        check_ids(census, encoder.min_count, least_ids)
     return Encoding.learn(census, encoder, references, named)

@@ -54,7 +54,8 @@ class ColumnMoments:
 
     def intercepts(self, coef: Floats, columns: Indices | slice = slice(None)) -> Floats:
         """Return the intercept that goes with each row of `coef`."""
-        return self.target_means - np.einsum("kj,j->k", coef, self.means[columns])
+        means = np.resize(self.target_means, len(coef))  # rows take the targets in turn
+        return means - np.einsum("kj,j->k", coef, self.means[columns])
 
 
 class Columns(ColumnMoments):

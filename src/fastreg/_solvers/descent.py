@@ -18,6 +18,7 @@ from fastreg._typing import Floats
 _LANCZOS_STEPS, _LANCZOS_TOL = 60, 1e-10
 # Moments of this many columns cost one pass over the rows; past the others, too much memory.
 _COLUMNS_PER_PASS, _MOST_COLUMNS, _MOST_SPARSE_COLUMNS = 32, 2000, 256
+_NOISE = 64 * float(np.finfo(np.float64).eps)
 _STRETCH_VALUES = 2**22  # kernel work between looks at the progress bar
 
 
@@ -132,7 +133,9 @@ def _conjugate_steps(
     # A small slope can hide a long, flat valley; moments show whether it does.
     goal = np.inf
     if exact is not None:
-        goal = squares_at(exact.coef[0]) + max(tol, 1e-14) * problem.target_squares[0]
+        rounding = dot(np.abs(exact.coef[0]), np.sqrt(problem.squares)) * _NOISE
+        excess = max(tol**2, _NOISE) * problem.target_squares[0] + rounding**2
+        goal = squares_at(exact.coef[0]) + excess
     while left:
         before = left
         for coef, squares, converged in minimise(problem, ridge, usable, coef, tol, left):  # noqa: B020

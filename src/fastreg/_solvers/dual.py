@@ -14,7 +14,7 @@ from fastreg._solvers.normal_equations import solve_normal_equations
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
 from fastreg._sums import CONDITION_LIMIT, solve_on_moments
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Indices
 
 _BLOCK_VALUES = 2**19  # columns are centred this many values at a time
 # Up to this condition number, each refinement gains at least six digits.
@@ -59,14 +59,20 @@ class DualProblem:
         """Remove from each row what the unpenalised columns explain."""
         return vectors - (vectors @ self.basis.T) @ self.basis if len(self.basis) else vectors
 
-    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+    def blocks(self, *, largest_first: bool = False) -> Iterator[tuple[slice | Indices, Floats]]:
         """Yield the columns of Z as rows, some at a time."""
         size = max(_BLOCK_VALUES / self.n_rows, 2 * self.n_rows)
+        order = np.argsort(-self.norms(), kind="stable") if largest_first else None
         for first, last in spans(len(self.scale), size):
-            block, scale = self.columns.dense(slice(first, last)), self.scale[first:last, None]
+            index = slice(first, last) if order is None else order[first:last]
+            block, scale = self.columns.dense(index), self.scale[index, None]
             if (scale != 1).any():
                 block *= scale
-            yield slice(first, last), self.project(block)
+            yield index, self.project(block)
+
+    def norms(self) -> Floats:
+        """Return the norm of each scaled column."""
+        return np.sqrt(self.columns.squares) * self.scale
 
     @cached_property
     def row_products(self) -> Floats:
@@ -144,7 +150,7 @@ def _solve_in_row_space(problem: DualProblem, alpha: float) -> Solution:
     n, p = problem.n_rows, len(problem.scale)
     check_memory(4 * n * p, "Factoring these ill-conditioned rows", "Use a larger alpha.")
     columns = np.vstack([block for _, block in problem.blocks()])
-    norms = np.sqrt(problem.columns.squares) * problem.scale
+    norms = problem.norms()
     order = np.argsort(-norms, kind="stable")[: np.count_nonzero(norms)]
     columns, coef = columns[order], np.zeros((len(problem.targets), p))
     rank = np.count_nonzero(svdvals(columns / norms[order, None]) > problem.noise())

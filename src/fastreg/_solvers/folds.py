@@ -85,6 +85,15 @@ class Folds(NamedTuple):
     count: int
     get: Callable[[int], Fold]
 
+    def for_target(self, t: int) -> "Folds":
+        """Return the folds with one of the targets."""
+
+        def get(k: int) -> Fold:
+            fold = self.get(k)
+            return Fold(fold.train.for_target(t), fold.test.for_target(t), fold.layout)
+
+        return Folds(self.whole.for_target(t), self.count, get)
+
 
 def _checked(fold: Fold, k: int) -> Fold:
     for data, role in ((fold.train, "training"), (fold.test, "test")):
@@ -163,7 +172,16 @@ def _partition(splits: list[Split], n: int) -> tuple[list[Rows], list[list[int] 
 
 
 def held_out_errors(test: Design | Sums, fits: Solution) -> tuple[Floats, bool]:
-    """Return each fit's mean squared error on one target, and whether it lacks precision."""
+    """Return each fit's mean squared error, and whether any lacks precision.
+
+    With k targets, fit i is of target i mod k.
+    """
+    if (k := test.n_targets) > 1:
+        each = [
+            held_out_errors(test.for_target(t), Solution(fits.coef[t::k], fits.intercept[t::k], columns=fits.columns))
+            for t in range(k)
+        ]
+        return np.column_stack([mse for mse, _ in each]).ravel(), any(coarse for _, coarse in each)
     if isinstance(test, Design):
         residuals = test.targets() - predictions(test, fits)
         return np.average(residuals**2, axis=0, weights=test.row_weights()), False

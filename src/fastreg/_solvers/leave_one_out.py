@@ -62,7 +62,7 @@ class LeaveOneOut:
 class TallLeaveOneOut(LeaveOneOut):
     """From a basis V with V'(X'X)V and V'(penalty)V both diagonal."""
 
-    def __init__(self, design: Design, penalty: Penalty, *, centre: bool) -> None:
+    def __init__(self, design: Design, penalty: Penalty, least: float, *, centre: bool) -> None:
         super().__init__(design.by_rows(), penalty, centre=centre)
         self.sums = sums = measure_for_any_fit(self.design)
         self.moments, p = sums.about(centre=centre), sums.n_features
@@ -77,7 +77,7 @@ class TallLeaveOneOut(LeaveOneOut):
         q, first = q[:, :n_free], turn[:n_free].T / values[:n_free] / norms[:, None]
         scaled = root[:, held] / np.sqrt(ridge[held])
         explained = q.T @ scaled
-        eigenvalues, second = _spectrum(scaled - q @ explained)
+        eigenvalues, second = _spectrum(scaled - q @ explained, least)
         self.basis = np.zeros((p, n_free + len(eigenvalues)))
         self.basis[free] = np.hstack([first, -first @ explained @ second])
         self.basis[held, n_free:] = second / np.sqrt(ridge[held, None])
@@ -154,13 +154,13 @@ class TallLeaveOneOut(LeaveOneOut):
         return out
 
 
-def _spectrum(root: Floats) -> tuple[Floats, Floats]:
+def _spectrum(root: Floats, least: float) -> tuple[Floats, Floats]:
     """Return the non-zero eigenvalues of root'root, and their vectors as columns."""
     norms = np.linalg.norm(root, axis=0)
     if root.size and norms.max() < 100 * norms.min():
         values, vectors = np.linalg.eigh(root.T @ root)
         values, vectors = values[-len(root) :], vectors[:, -len(root) :]
-        if values[-1] < _EIGEN_CONDITION * values[0]:
+        if values[-1] < _EIGEN_CONDITION * (values[0] + least):
             return values, vectors
     order = np.argsort(-norms)  # graded columns keep their small singular values accurate
     _, values, turn = np.linalg.svd(root[:, order], full_matrices=False)
@@ -170,17 +170,18 @@ def _spectrum(root: Floats) -> tuple[Floats, Floats]:
 class WideLeaveOneOut(LeaveOneOut):
     """From the rows' products K: with a = (K + alpha)^-1 y, a residual is a_i / its diagonal."""
 
-    def __init__(self, design: Design, penalty: Penalty, *, centre: bool) -> None:
+    def __init__(self, design: Design, penalty: Penalty, least: float, *, centre: bool) -> None:
         super().__init__(design, penalty, centre=centre)
         self.problem = problem = DualProblem(design, penalty, centre=centre)
         exact = problem.fitted_exactly
         values, vectors = np.linalg.eigh(problem.system)
-        self.is_clear = values[-1] < _EIGEN_CONDITION * values[0] or design.sparse is not None
+        self.is_clear = values[-1] < _EIGEN_CONDITION * (values[0] + least)
         if not self.is_clear:
-            columns = np.vstack([block for _, block in problem.blocks()])
-            columns = columns[np.argsort(-np.einsum("ij,ij->i", columns, columns))]
-            _, values, turn = np.linalg.svd(np.linalg.qr(columns, mode="r"))
-            values, vectors = np.append(values**2, np.zeros(len(turn) - len(values))), turn.T
+            root = np.zeros((len(values), len(values)))
+            for _, block in problem.blocks(largest_first=True):
+                root = np.linalg.qr(np.vstack([block, root] if not root.any() else [root, block]), mode="r")
+            _, values, turn = np.linalg.svd(root)
+            values, vectors = values**2, turn.T
         self.eigenvalues, self.vectors = np.maximum(values, 0), vectors - exact.T @ (exact @ vectors)
 
     def _duals(self, alphas: Floats) -> tuple[Floats, Floats]:
@@ -202,12 +203,12 @@ class WideLeaveOneOut(LeaveOneOut):
         return out
 
 
-def leave_one_out(design: Design, penalty: Penalty, *, centre: bool) -> LeaveOneOut:
-    """Return the quickest exact method for a problem."""
+def leave_one_out(design: Design, penalty: Penalty, least: float, *, centre: bool) -> LeaveOneOut:
+    """Return the quickest exact method for a problem whose alphas are `least` or more."""
     n_rows = np.count_nonzero(design.row_weights())
     if n_rows < 2:
         raise ValueError(f"Leave-one-out needs two rows of positive weight, but n_samples={n_rows}.")
     wide = design.n_features + 1 >= n_rows
     if penalty.bounds is not None or (wide and penalty.standardize):
         return LeaveOneOut(design, penalty, centre=centre)
-    return (WideLeaveOneOut if wide else TallLeaveOneOut)(design, penalty, centre=centre)
+    return (WideLeaveOneOut if wide else TallLeaveOneOut)(design, penalty, least, centre=centre)

@@ -25,8 +25,9 @@ from fastreg._typing import Floats, Indices
 # have means under their deviations, so they cannot stand in for the intercept.
 _FREQUENT = 0.3
 _RATE_SHARE = 0.5  # of the rate at which a typical batch would be fitted in one step
-# Holding back the steps of outlying rows reweights them, so the rate eases until none needs it.
-_EASING = 0.85
+# Holding back outlying rows reweights them, and noise blunts an L1 penalty. Both biases shrink
+# with the rate, which eases while rows are held back or a penalised cost has stalled.
+_EASING, _STALL = 0.85, 1e-4
 _DIVERGED = 1e3  # times the cost of predicting zero
 
 
@@ -102,8 +103,8 @@ def epochs(
         rate = _RATE_SHARE * (1 - plan.momentum) / curvature
         if not walk.step and not walk.state.any():
             walk.state[0, p] = means[p]
-    limits, start_cost = slope_limits(problem, plan), _assess(problem, plan, walk.state[0])[0]
-    wild = max(start_cost, (variances[p] + means[p] ** 2) / 2)
+    limits, last_cost = slope_limits(problem, plan), _assess(problem, plan, walk.state[0])[0]
+    wild = max(last_cost, (variances[p] + means[p] ** 2) / 2)
     for epoch in range(plan.max_iter):
         order = walk.random.permutation(rows) if sampling.shuffle else rows
         stored = np.vstack([walk.state, scaling, centres]).take(dense, axis=1)
@@ -115,7 +116,6 @@ def epochs(
             plan.decay_steps, plan.momentum, plan.l1, plan.l2, walk.n_rows / walk.weight,
             plan.rate is None,
         ).run(walk.step)  # fmt: skip
-        rate *= _EASING if held_back else 1
         with np.errstate(all="ignore"):
             if design.sparse:
                 walk.state[[0, 2]] = lazy[:2]
@@ -127,6 +127,9 @@ def epochs(
         if plan.rate is not None and not cost <= wild * (2 if is_whole_fit else _DIVERGED):
             raise ValueError(_divergence(problem, plan, batch_size))
         converged = bool((np.abs(slopes) < limits).all())
+        stalled, last_cost = last_cost - cost < _STALL * plan.tol * variances[p], cost
+        if plan.rate is None and (held_back or (plan.l1 and stalled)):
+            rate *= _EASING
         yield Stretch(parameters[None], np.array([cost]), converged)
         if converged:
             return

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,11 +33,16 @@ class Training(NamedTuple):
     target_shape: tuple[int, ...]
     source: Any = None  # the batch in memory, or the moments of a stream
 
+    def each_target(self) -> list["Training"]:
+        """Return the same data with one target at a time."""
+        if self.data.n_targets == 1:
+            return [self]
+        targets = range(self.data.n_targets)
+        return [self._replace(data=self.data.for_target(k), target_shape=()) for k in targets]
+
 
 class Estimator(Parameters):
     """A regressor, following scikit-learn's protocol without importing it until it asks."""
-
-    _multi_output: ClassVar[bool] = True
 
     n_features_in_: int
     _layout: Layout
@@ -89,7 +94,7 @@ class Estimator(Parameters):
 
         return Tags(
             estimator_type="regressor",
-            target_tags=TargetTags(required=True, multi_output=self._multi_output),
+            target_tags=TargetTags(required=True, multi_output=True),
             regressor_tags=RegressorTags(),
             input_tags=InputTags(sparse=True),
         )
@@ -220,19 +225,10 @@ class Regressor(Estimator):
         if isinstance(batch.source, Frame):
             encoding = batch.learn(check_encoder(self.encoder), self._references(), check=check_text)
         design = batch.design(encoding, check_jobs(self.n_jobs))
-        if not self._multi_output:
-            self._check_one_target(design.n_targets)
         if encoding is None and shape is None:
             return Training(design, _PLAIN, batch.y.shape[1:], batch)
         layout = learn_layout(design, encoding, shape)
         return Training(layout.expand(design), layout, batch.y.shape[1:], batch)
-
-    def _check_one_target(self, n_targets: int) -> None:
-        if n_targets > 1:
-            raise ValueError(
-                f"{type(self).__name__} fits one target, but y has {n_targets} columns. "
-                "Fit one model per column."
-            )
 
     def _read_features(self, X: Features) -> Design:
         if "n_features_in_" not in self.__dict__:

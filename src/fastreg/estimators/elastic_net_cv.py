@@ -32,8 +32,6 @@ _THREADED_FEATURES = 24  # with fewer, a whole path takes less time than waking 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _PathCV(DescentOptions, ValidatedModel):
-    _multi_output: ClassVar[bool] = False
-
     eps: float = 1e-3
     alphas: Any = 100
     cv: Any = None
@@ -44,6 +42,16 @@ class _PathCV(DescentOptions, ValidatedModel):
         return suits_moments(design, 100)
 
     def _search(self, folds: Folds, training: Training) -> Search:
+        searches = [
+            self._search_one(folds.for_target(t), one) for t, one in enumerate(training.each_target())
+        ]
+        return Search(
+            self._join_targets([search.fitted for search in searches], training),
+            any(search.needs_precision for search in searches),
+            [warning for search in searches for warning in search.warnings],
+        )
+
+    def _search_one(self, folds: Folds, training: Training) -> Search:
         ratios = check_non_negative("l1_ratio", self.l1_ratio).tolist()  # type: ignore[attr-defined]
         p, encoding = folds.whole.n_features, training.layout.encoding
         settings = [self._settings(ratio, p, encoding) for ratio in ratios]
@@ -125,6 +133,8 @@ def _check_edge(alphas: Floats, errors: Floats, best: int, top: float, variance:
 class LassoCV(_PathCV):
     """`Lasso` with alpha chosen by cross-validation, on tall data in one pass.
 
+    Each of several targets gets its own alpha, and the attributes gain a first axis for them.
+
     Parameters
     ----------
     {grid}
@@ -152,6 +162,8 @@ class LassoCV(_PathCV):
 @dataclass(eq=False, repr=False, kw_only=True)
 class ElasticNetCV(_PathCV):
     """`ElasticNet` with alpha and l1_ratio chosen by cross-validation.
+
+    Each of several targets gets its own, and the attributes gain a first axis for them.
 
     Parameters
     ----------

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class GradientDescentRegressor(LinearModel):
     With a number as `learning_rate` it is the textbook algorithm: it starts at zero, works on
     the raw columns, and updates all parameters at once. With ``"auto"`` it scales the columns,
     chooses its own steps and accelerates, and so needs no tuning whatever the units.
+    Several targets are fitted in turn, and the attributes then have one entry for each.
 
     Parameters
     ----------
@@ -93,8 +94,6 @@ class GradientDescentRegressor(LinearModel):
         Only with `early_stopping`.
     """
 
-    _multi_output: ClassVar[bool] = False
-
     learning_rate: float | str = "auto"
     _: KW_ONLY
     batch_size: int | None = None
@@ -133,9 +132,13 @@ class GradientDescentRegressor(LinearModel):
         self
         """
         plan, training = self._plan(), self._read(X, y, sample_weight)
+        walks = self._new_walks(training, resume=check_flag("warm_start", self.warm_start))
+        fits = [self._fit_one(one, plan, walk) for one, walk in zip(training.each_target(), walks, strict=True)]
+        return self._become(self._join_targets(fits, training) | {"_walks": walks if self.batch_size else None})
+
+    def _fit_one(self, training: Training, plan: Plan, walk: Walk) -> dict[str, Any]:
         design, test = training.data, None
         assert isinstance(design, Design)
-        walk = self._new_walk(design.n_features, resume=check_flag("warm_start", self.warm_start))
         if check_flag("early_stopping", self.early_stopping):
             share = check_number("validation_fraction", self.validation_fraction, 0, 1, strict=True)
             design, test = hold_out(design, share, walk.random)
@@ -157,7 +160,7 @@ class GradientDescentRegressor(LinearModel):
                 f"Raise max_iter{'' if plan.rate is None else _OR_AUTO}, or set tol=0 if that many "
                 "iterations is what you want."
             )
-        return self._become(self._record(taken, training, walk, extras))
+        return self._record(taken, training, extras)
 
     @documented
     def partial_fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
@@ -178,20 +181,24 @@ class GradientDescentRegressor(LinearModel):
         if self.__sklearn_is_fitted__():
             design = self._read_features(X)
             design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
-            self._check_one_target(design.n_targets)
+            if design.n_targets != np.size(self.intercept_):
+                raise ValueError(f"y had {np.size(self.intercept_)} column(s) before, not {design.n_targets}.")
             training = Training(design, self._layout, self._target_shape)
         else:
             training = self._read(X, y, sample_weight)
-        assert isinstance(training.data, Design)
         if not training.data.n_rows:
             return self
-        walk = copy.deepcopy(before.get("_walk")) or self._new_walk(training.data.n_features, resume=True)
-        stretches = self._descend(training.data, plan, walk, self.batch_size or training.data.n_rows)
-        fitted = self._record(list(stretches), training, walk, {})
-        for name in ("cost_history_", "coef_history_", "intercept_history_"):
-            if name in before and name in fitted:
-                fitted[name] = np.concatenate([before[name], fitted[name]])
-        return self._become(fitted | {"n_iter_": len(fitted["cost_history_"])})
+        walks = copy.deepcopy(before.get("_walks")) or self._new_walks(training, resume=True)
+        fits = []
+        for k, (one, walk) in enumerate(zip(training.each_target(), walks, strict=True)):
+            assert isinstance(one.data, Design)
+            stretches = self._descend(one.data, plan, walk, self.batch_size or one.data.n_rows)
+            fitted = self._record(list(stretches), one, {})
+            for name in {"cost_history_", "coef_history_", "intercept_history_"} & fitted.keys() & before.keys():
+                earlier = before[name][k] if len(walks) > 1 else before[name]
+                fitted[name] = np.concatenate([earlier, fitted[name]])
+            fits.append(fitted | {"n_iter_": len(fitted["cost_history_"])})
+        return self._become(self._join_targets(fits, training) | {"_walks": walks})
 
     def _plan(self) -> Plan:
         if isinstance(self.learning_rate, str):
@@ -218,11 +225,12 @@ class GradientDescentRegressor(LinearModel):
             keep_all=check_flag("store_history", self.store_history),
         )
 
-    def _new_walk(self, n_features: int, *, resume: bool) -> Walk:
-        state = np.zeros((3, n_features + 1))
-        if resume and np.shape(vars(self).get("coef_")) == (n_features,):
-            state[0] = np.append(self.coef_, self.intercept_ * self.fit_intercept)
-        return Walk(state, random_generator(self.random_state))
+    def _new_walks(self, training: Training, *, resume: bool) -> list[Walk]:
+        k, p = training.data.n_targets, training.data.n_features
+        states, random = np.zeros((k, 3, p + 1)), random_generator(self.random_state)
+        if resume and np.atleast_2d(vars(self).get("coef_", [])).shape == (k, p):
+            states[:, 0, :p], states[:, 0, p] = self.coef_, self.intercept_ * self.fit_intercept
+        return [Walk(state, random) for state in states]
 
     def _descend(
         self, design: Design, plan: Plan, walk: Walk, batch_size: int | None
@@ -238,14 +246,14 @@ class GradientDescentRegressor(LinearModel):
         return epochs(design, problem, plan, sampling, walk)
 
     def _record(
-        self, taken: list[Stretch], training: Training, walk: Walk, extras: dict[str, Any]
+        self, taken: list[Stretch], training: Training, extras: dict[str, Any]
     ) -> dict[str, Any]:
         costs = np.concatenate([stretch.costs for stretch in taken])
         parameters: Floats = extras.get("best", taken[-1].parameters[-1])
         if not (np.isfinite(costs[-1]) and np.isfinite(parameters).all()):
             raise ValueError(f"Gradient descent diverged. Lower learning_rate{_OR_AUTO}.")
         fitted = self._fitted(Solution(parameters[None, :-1].copy(), parameters[-1:]), training)
-        fitted |= {"cost_history_": costs, "n_iter_": len(costs), "_walk": walk if walk.step else None}
+        fitted |= {"cost_history_": costs, "n_iter_": len(costs)}
         if "costs" in extras:
             fitted["validation_history_"] = np.array(extras["costs"])
         if self.store_history:

@@ -20,7 +20,7 @@ from fastreg.estimators import dask_collections, files
 from fastreg.estimators.base import Regressor, Training
 from fastreg.moments import LEAST_IDS_SO_FAR, Moments
 
-_NOT_STORED = ("_stream", "_sums", "_row_products", "_walk", "cv_results_")
+_NOT_STORED = ("_stream", "_sums", "_row_products", "_walks", "cv_results_")
 
 
 class LinearModel(Regressor):
@@ -45,6 +45,18 @@ class LinearModel(Regressor):
         fitted["intercept_"] = solution.intercept.copy() if shape else float(solution.intercept[0])
         fitted["_centred"], fitted["_sums"] = self._has_intercept(), solution.sums
         return fitted
+
+    def _join_targets(self, fits: list[dict[str, Any]], training: Training) -> dict[str, Any]:
+        """Return the attributes of separate fits to each target, with a first axis for those."""
+        if len(fits) == 1:
+            return fits[0]
+        joined = fits[0] | self._describe(training) | {"_sums": None}
+        for name in fits[0].keys() - self._describe(training).keys():
+            if not name.startswith("_"):
+                values = [fit[name] for fit in fits]
+                alike = len({np.shape(value) for value in values}) == 1
+                joined[name] = np.array(values) if alike else values
+        return joined
 
     def _predict(self, design: Design) -> Floats:
         return design.predict(self.coef_, self.intercept_, self._target_shape)
@@ -174,8 +186,6 @@ class MomentModel(LinearModel):
     def _stream_training(self, moments: Moments, least_ids: int) -> Training:
         layout = moments._resolve(self.encoder, self._references(), least_ids)
         sums = moments._under(layout)
-        if not self._multi_output:
-            self._check_one_target(sums.n_targets)
         if not sums.n_features:
             raise ValueError("X has no features yet: its text columns each have a single level.")
         return Training(sums, layout, moments._filled().target_shape, moments)

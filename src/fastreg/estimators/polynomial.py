@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -183,8 +183,6 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
         As for `PolynomialRegression`.
     """
 
-    _multi_output: ClassVar[bool] = False
-
     degrees: Any = (1, 2, 3, 4, 5)
     _: KW_ONLY
     cv: Any = None
@@ -213,7 +211,7 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
                 fits.append(self._solve_terms(*_up_to(degree, train, layout)))
                 for kind, data in enumerate((train, test)):
                     mse, lacking = held_out_errors(_up_to(degree, data, layout)[0], fits[-1])
-                    errors[kind, d, k], coarse = mse[0], coarse or lacking
+                    errors[kind, d, k], coarse = mse.mean(), coarse or lacking
                 fits[-1] = fits[-1]._replace(sums=None)
         excess = errors[1] - errors[1, errors[1].mean(axis=1).argmin()]
         margin = _ROUNDING * folds.whole.target_variance()

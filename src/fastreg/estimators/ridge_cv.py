@@ -98,7 +98,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         assert isinstance(design, Design)
         penalty = self._penalty(design.n_features, encoding)
         with progress(self.verbose, len(alphas), "alpha") as advance:
-            method = leave_one_out(design, penalty, centre=self.fit_intercept)
+            method = leave_one_out(design, penalty, alphas.min(), centre=self.fit_intercept)
             if encoding is not None and encoding.depends_on_rows:
                 method.residuals = partial(self._reencoded_residuals, training)  # type: ignore[method-assign]
                 method.errors = partial(LeaveOneOut.errors, method)  # type: ignore[method-assign]
@@ -223,7 +223,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
                 choice = int(np.where(within_one_error(targets, best), alphas, -1).argmax())
             chosen.append((alphas[choice], curve[choice]))
             if choice == best and alphas.max() > alphas.min() > 0:
-                scale = np.mean([data.for_target(t).target_variance() for t in range(k)[targets]])
+                scale = (data.for_target(targets.start) if separate else data).target_variance()
                 check = partial(self._check_edge, alphas, best, curve[best], scale)
                 warnings.append(partial(check, lambda a, t=targets: score_probes(a)[:, t].mean(axis=1)))
         alpha, best_score = np.array(chosen).T if separate else map(float, chosen[0])

@@ -1,0 +1,56 @@
+"""Every kernel in plain NumPy: the tests' oracle, and the fallback where nothing was compiled.
+
+It is written to be read, and never tuned. `_kernels/kernels.pyi` is the interface of both.
+"""
+
+from fastreg._reference.cholesky import Factor, SupportFactor
+from fastreg._reference.coordinate_descent import CoordinateDescent, largest_excess
+from fastreg._reference.descent import Epoch, descend
+from fastreg._reference.errors import error_sums, subtract
+from fastreg._reference.groups import regress_groups, sort_by_group
+from fastreg._reference.moments import (
+    Accumulator,
+    add_rows,
+    count_weights,
+    in_range,
+    merge,
+    uncentre,
+)
+from fastreg._reference.products import (
+    column_moments,
+    correlate_residuals,
+    leave_one_out,
+    predict,
+    sparse_column_moments,
+)
+from fastreg._reference.quadratics import DenseColumns, Evaluated, Gram, SparseColumns
+from fastreg._reference.table import Table
+
+__all__ = [
+    "Accumulator",
+    "CoordinateDescent",
+    "DenseColumns",
+    "Epoch",
+    "Evaluated",
+    "Factor",
+    "Gram",
+    "SparseColumns",
+    "SupportFactor",
+    "Table",
+    "add_rows",
+    "column_moments",
+    "correlate_residuals",
+    "count_weights",
+    "descend",
+    "error_sums",
+    "in_range",
+    "largest_excess",
+    "leave_one_out",
+    "merge",
+    "predict",
+    "regress_groups",
+    "sort_by_group",
+    "sparse_column_moments",
+    "subtract",
+    "uncentre",
+]

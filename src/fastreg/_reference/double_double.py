@@ -1,0 +1,71 @@
+"""Arrays of double-doubles: each number is the unevaluated sum of two floats (Dekker 1971)."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg._typing import Floats
+
+
+def _exact_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _halves(x: Floats) -> tuple[Floats, Floats]:
+    spread = x * (2**27 + 1)
+    upper = spread - (spread - x)
+    return upper, x - upper
+
+
+class Wide:
+    """An array with about 32 digits, and NumPy's broadcasting."""
+
+    def __init__(self, high: Any, low: Any = None) -> None:
+        self.high: Floats = np.asarray(high, dtype=np.float64)
+        self.low: Floats = np.zeros_like(self.high) if low is None else np.asarray(low)
+
+    def planes(self) -> Floats:
+        """Return the high and low parts along a new first axis."""
+        return np.ascontiguousarray([self.high, self.low])
+
+    def __getitem__(self, index: Any) -> "Wide":
+        return Wide(self.high[index], self.low[index])
+
+    def __setitem__(self, index: Any, value: "Wide") -> None:
+        self.high[index], self.low[index] = value.high, value.low
+
+    def __add__(self, other: "Wide") -> "Wide":
+        high, low = _exact_sum(self.high, other.high)
+        return Wide(*_exact_sum(high, low + (self.low + other.low)))
+
+    def __sub__(self, other: "Wide") -> "Wide":
+        return self + Wide(-other.high, -other.low)
+
+    def __mul__(self, other: "Wide") -> "Wide":
+        (a1, a2), (b1, b2), high = _halves(self.high), _halves(other.high), self.high * other.high
+        low = (a1 * b1 - high) + a1 * b2 + a2 * b1 + a2 * b2
+        return Wide(*_exact_sum(high, low + (self.high * other.low + self.low * other.high)))
+
+    def __truediv__(self, other: "Wide") -> "Wide":
+        first = Wide(self.high / other.high)
+        return first + Wide((self - other * first).high / other.high)
+
+    def sqrt(self) -> "Wide":
+        """Return the square root, by one Newton step."""
+        first = Wide(np.sqrt(self.high))
+        return first + Wide((self - first * first).high / (2 * first.high))
+
+    def sum(self) -> "Wide":
+        """Add along the first axis, in pairs."""
+        n = len(self.high)
+        if n < 2:
+            return Wide(self.high.sum(axis=0), self.low.sum(axis=0))
+        paired = (self[: n // 2] + self[n // 2 : n // 2 * 2]).sum()
+        return paired + self[-1] if n % 2 else paired
+
+
+def outer(a: Wide, b: Wide) -> Wide:
+    """Return the product of each element of `a` with each of `b`."""
+    return a[:, None] * b[None, :]

@@ -1,0 +1,30 @@
+"""One regression for each group of rows."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from fastreg._reference.cholesky import Factor
+from fastreg._reference.moments import Accumulator, uncentre
+from fastreg._reference.table import Table
+from fastreg._typing import Floats, Indices
+
+
+def sort_by_group(codes: Indices, n_groups: int) -> tuple[Indices, Indices]:
+    """Return the rows in order of group, stably, and where each group starts."""
+    order = np.argsort(codes, kind="stable")
+    return order, np.searchsorted(codes[order], np.arange(n_groups + 1))
+
+
+def regress_groups(
+    table: Table, starts: Indices, ridge: float, resolution: float | Floats, centre: bool, out: Floats
+) -> None:
+    """Fill `out` with each group's coefficients and intercept; NaN if columns are dependent."""
+    n = table.n_features
+    for g, (start, stop) in enumerate(pairwise(starts)):
+        sums = Accumulator(table, start, stop, True)
+        sums.add()
+        factor = Factor(*(sums.moments() if centre else uncentre(*sums.moments())), n, ridge, resolution)
+        out[g] = factor.regress(n, n + table.n_targets)[0, :, :-1]
+        if factor.rank + factor.n_constant < n:
+            out[g, :, n] = np.nan

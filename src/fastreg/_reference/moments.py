@@ -1,0 +1,92 @@
+"""Means and centred cross-products."""
+
+import numpy as np
+
+from fastreg._reference.double_double import Wide, outer
+from fastreg._reference.table import Table
+from fastreg._typing import Floats, Indices
+
+Pair = tuple[Floats, Floats]  # the means and then the weight; the centred products
+
+
+class Accumulator:
+    """The moments of some rows: centre each block, multiply, and merge."""
+
+    def __init__(self, table: Table, start: int, stop: int, precise: bool) -> None:
+        self.table, self.start, self.stop, self.precise = table, start, stop, precise
+        size = table.n_features + table.n_targets
+        self.result = np.zeros((2, size + 1)), np.zeros((2, size, size))
+
+    @np.errstate(all="ignore")
+    def add(self, stripe: int = 0, n_stripes: int = 1) -> None:
+        """Read the rows. The first stripe does all the work."""
+        size = self.result[1].shape[1]
+        per_row = size**2 // 8 if self.precise else min(size, 128)
+        for rows in self.table.blocks(self.start, self.stop, per_row) if stripe == 0 else ():
+            self.result = merge([self.result, self._of_block(rows)])
+
+    def _of_block(self, rows: slice) -> Pair:
+        features, y, s = self.table.exact_features(rows), self.table.y[rows], self.table.weights[rows]
+        values = Wide(np.c_[features.high, y], np.c_[features.low, np.zeros(y.shape)])
+        if not np.isfinite(values.high).all():  # whatever the row's weight
+            return self.result[0] + np.nan, self.result[1] + np.nan
+        origin, weights, total = values[s.argmax()], Wide(s[:, None]), Wide(s).sum()
+        if not s.any():
+            return np.zeros_like(self.result[0]), np.zeros_like(self.result[1])
+        offset = (weights * (values - origin)).sum() / total
+        centred, mean = values - origin - offset, origin + offset
+        if self.precise:
+            scatter = ((weights * centred)[:, :, None] * centred[:, None, :]).sum()
+        else:
+            scatter = Wide((centred.high.T * s) @ centred.high)
+        return np.column_stack([mean.planes(), total.planes()]), scatter.planes()
+
+    def moments(self) -> Pair:
+        """Return the means, followed by the total weight, and the centred products."""
+        return self.result[0], self.result[1][: 1 + self.precise].copy()
+
+
+@np.errstate(all="ignore")
+def merge(parts: list[Pair]) -> Pair:
+    """Return the moments of the union of some sets of rows (Chan, Golub and LeVeque 1979)."""
+    mean, scatter = Wide(*parts[0][0].copy()), Wide(*parts[0][1])
+    for other_mean, other_scatter in parts[1:]:
+        other = Wide(*other_mean)
+        if other.high[-1] != 0:
+            total, gap = mean[-1] + other[-1], other[:-1] - mean[:-1]
+            share = other[-1] / total
+            scatter = scatter + Wide(*other_scatter) + outer(gap * mean[-1] * share, gap)
+            mean[:-1], mean[-1] = mean[:-1] + gap * share, total
+    return mean.planes(), scatter.planes()
+
+
+def uncentre(mean: Floats, scatter: Floats) -> Pair:
+    """Return moments about the origin: zero means, and the raw products."""
+    means, weight = Wide(*mean)[:-1], Wide(*mean)[-1]
+    raw = Wide(*scatter) + outer(means * weight, means)
+    zeros = np.zeros_like(mean)
+    zeros[:, -1] = mean[:, -1]
+    return zeros, raw.planes()[: len(scatter)].copy()
+
+
+@np.errstate(all="ignore")
+def in_range(mean: Floats, scatter: Floats, smallest: float, largest: float) -> bool:
+    """Whether no column's squares are NaN, over `largest`, or may have underflowed."""
+    spread = scatter[0].diagonal()
+    raw = spread + mean[0, -1] * mean[0, :-1] ** 2
+    tiny = (spread < smallest) & (raw * np.finfo(np.float64).eps ** 2 < smallest)
+    return bool((raw <= largest).all() and not tiny.any())
+
+
+@np.errstate(all="ignore")
+def add_rows(matrix: Floats, targets: Indices, sources: Indices, factors: Floats) -> None:
+    """In order, add a multiple of each source row to its target row, in place."""
+    rows = Wide(*matrix)
+    for target, source, factor in zip(targets, sources, factors, strict=True):
+        rows[target] = rows[target] + rows[source] * Wide(factor)
+
+
+def count_weights(table: Table) -> tuple[int, float]:
+    """Return the number of positive weights and the sum of their logarithms."""
+    positive = table.weights[table.weights > 0]
+    return len(positive), float(np.log(positive).sum())

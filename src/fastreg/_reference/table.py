@@ -1,0 +1,73 @@
+"""Rows of features, targets and weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastreg._reference.double_double import Wide
+from fastreg._typing import Array, Floats, Indices
+
+
+class Table:
+    """Dense parts, compressed sparse rows and polynomial terms, read as float64."""
+
+    def __init__(
+        self,
+        n_rows: int,
+        n_features: int,
+        parts: tuple[tuple[int, Array], ...],
+        sparse: tuple[Array, Array, Floats] | None = None,
+        targets: Array | None = None,
+        weights: Floats | None = None,
+        rows: Indices | None = None,
+        expansion: tuple[Floats, Floats, Indices] | None = None,
+    ) -> None:
+        self.n_rows, self.n_features, self.parts = n_rows, n_features, parts
+        self.rows, self.expansion = np.arange(n_rows) if rows is None else rows, expansion
+        self.y = np.empty((n_rows, 0)) if targets is None else np.c_[targets][self.rows]
+        self.weights = np.ones(n_rows) if weights is None else weights[self.rows]
+        self.n_targets, self.sparse = self.y.shape[1], None
+        if sparse is not None:
+            from scipy.sparse import csr_array
+
+            indptr, indices, values = sparse
+            held = slice(indptr[0], indptr[-1])
+            arrays = values[held], indices[held], indptr - indptr[0]
+            self.sparse = csr_array(arrays, shape=(len(indptr) - 1, n_features))[self.rows]
+
+    def blocks(self, start: int, stop: int, row_values: int) -> Iterator[slice]:
+        """Cut some rows so that working arrays stay small."""
+        size = max(2**17 // max(row_values, 1), 1)
+        return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+
+    def exact_features(self, rows: slice) -> Wide:
+        """Return features; only polynomial terms have low parts."""
+        stored = self.rows[rows]
+        out = np.zeros((len(stored), self.n_features))
+        if self.sparse is not None:
+            out += self.sparse[rows].todense()
+        for at, part in self.parts:
+            out[:, at : at + part.shape[1]] = part[stored]
+        features = Wide(out)
+        if self.expansion is not None:
+            centre, scale, runs = self.expansion
+            n = len(centre)
+            features[:, :n] = (features[:, :n] - Wide(centre)) * Wide(scale)
+            for term, parent, length, j in runs:
+                features[:, term : term + length] = (
+                    features[:, parent : parent + length] * features[:, j : j + 1]
+                )
+        return features
+
+    def read(self, start: int, stop: int) -> Floats:
+        """Return the features of some rows."""
+        return self.exact_features(slice(start, stop)).high
+
+    def matrices(self, start: int, stop: int) -> Iterator[tuple[slice, Any]]:
+        """Yield blocks of rows, which stay sparse if every feature is."""
+        if self.sparse is not None and not self.parts and self.expansion is None:
+            yield slice(start, stop), self.sparse[start:stop]
+        else:
+            for rows in self.blocks(start, stop, self.n_features):
+                yield rows, self.read(rows.start, rows.stop)

@@ -1,0 +1,118 @@
+import copy
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import KFold
+
+import fastreg as fr
+from fastreg.estimators.files import _checksum
+from tests.oracles import make
+from tests.tables import flats
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*edge of the grid")
+STORED = Path(__file__).parent / "data"
+LENIENT = fr.Encoder(missing="impute", min_count=8, unseen="ignore")
+MODELS = [
+    fr.LinearRegression(encoder=LENIENT),
+    fr.Ridge(bounds={"area": (0, np.inf)}, penalty_factor=np.array([1, 2, 0, 1]), encoder=LENIENT),
+    fr.LassoCV(alphas=3, encoder=LENIENT),
+    fr.RidgeCV(cv=3, encoder=LENIENT),
+    fr.GradientDescentRegressor(alpha=0.1, encoder=LENIENT),
+    fr.PolynomialRegression(encoder=LENIENT),
+    fr.PolynomialRegressionCV([1, 2], encoder=LENIENT),
+    fr.GroupedRegressor(fr.Ridge(encoder=LENIENT), by="lift"),
+]
+FRAME, Y = flats(gaps=True)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+def test_files_and_pickles_give_the_model_back_bit_for_bit(model, tmp_path):
+    model = clone(model).fit(FRAME, Y)
+    model.save(tmp_path / "model.json")
+    for loaded in fr.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
+        assert repr(loaded) == repr(model)
+        assert_array_equal(loaded.predict(FRAME), model.predict(FRAME))
+        for name, value in vars(model).items():
+            if name.endswith("_") and name != "pooled_":
+                assert_array_equal(getattr(loaded, name), value, strict=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+
+
+@pytest.mark.parametrize("new", [fr.LinearRegression, fr.Lasso, fr.RidgeCV])
+def test_a_file_does_not_grow_with_the_rows(new, tmp_path):
+    for n in 30, 30_000:
+        X, y = make(n, 3)
+        new().fit(X, y[:, None]).save(tmp_path / "m")
+        assert (tmp_path / "m").stat().st_size < 3000
+        assert fr.load(tmp_path / "m").predict(X).shape == (n, 1)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("version-1-*.json")), ids=lambda path: path.stem)
+def test_version_one_files_still_open(path):
+    loaded = fr.load(path)
+    assert_allclose(loaded.predict(FRAME), clone(loaded).fit(FRAME, Y).predict(FRAME), 1e-7)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    (tmp_path / "m").write_text("old")
+    monkeypatch.setattr("os.fsync", lambda _: (_ for _ in ()).throw(OSError(28, "No space left")))
+    with pytest.raises(OSError, match="No space"):
+        fr.Ridge().fit(*make(9, 2)).save(tmp_path / "m")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_parameter_that_is_code_is_left_out_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="cv=KFold"):
+        fr.LassoCV(cv=KFold(3)).fit(*make(30, 2)).save(tmp_path / "m")
+    assert fr.load(tmp_path / "m").cv is None
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: text[:-50], "damaged"),
+        (lambda text: "[]", "not a fastreg model"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"alpha": 1.0', '"alpha": 7.0'), "checksum"),
+    ],
+)
+def test_damaged_and_newer_files_are_refused(spoil, message, tmp_path):
+    fr.Ridge().fit(*make(9, 2)).save(tmp_path / "m")
+    (tmp_path / "m").write_text(spoil((tmp_path / "m").read_text()))
+    with pytest.raises(ValueError, match=message):
+        fr.load(tmp_path / "m")
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else list(enumerate(node))[:3]:
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from places(child)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("version-1-*.json")), ids=lambda path: path.stem)
+@settings(max_examples=150)
+@given(data=st.data())
+def test_a_mutated_file_with_a_true_checksum_is_refused_or_harmless(path, tmp_path_factory, data):
+    document = json.loads(path.read_text())
+    node, key = data.draw(st.sampled_from(list(places(document["model"]))))
+    value = data.draw(st.sampled_from([None, -1, 0, 10**9, 2.5, "os.system", [], {"tuple": [7]}, ...]))
+    if value is ...:
+        del node[key]
+    else:
+        node[key] = copy.deepcopy(value)
+    target = tmp_path_factory.getbasetemp() / "mutated.json"
+    target.write_text(json.dumps(document | {"sha256": _checksum(document["model"])}))
+    try:
+        predictions = fr.load(target).predict(FRAME)
+    except (ValueError, TypeError):
+        return
+    assert predictions.shape == Y.shape
+    assert np.isfinite(predictions).all()

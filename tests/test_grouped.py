@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+
+import fastreg as fr
+from tests.oracles import make
+from tests.tables import LIBRARIES, flats
+
+
+@pytest.mark.parametrize(
+    "model", [fr.LinearRegression(), fr.Ridge(fit_intercept=False), fr.Ridge(standardize=True), fr.Lasso(0.1)], ids=repr
+)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize("names", [[7, -2, 3], [10**12, 5, 0], list("cab"), [0.5, 0.1, 9]])
+def test_each_group_gets_its_own_fit(model, form, names, rng):
+    (X, y), groups, weights = make(150, 4), rng.choice(names, 150), rng.random(150)
+    X[groups == names[0], 3] = X[groups == names[0], 2]  # dependent in one group
+    X[groups == names[1], 1] = 4  # constant in another
+    grouped = fr.GroupedRegressor(model).fit(form(X), y, weights, groups)
+    assert list(grouped.groups_) == sorted(names)
+    for g, name in enumerate(grouped.groups_):
+        rows = groups == name
+        alone = clone(model).fit(X[rows], y[rows], weights[rows])
+        assert_allclose(grouped.coef_[g], alone.coef_, atol=1e-9)
+        assert_allclose(grouped.predict(form(X), groups)[rows], alone.predict(X[rows]))
+
+
+@pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
+def test_small_and_unseen_groups_use_the_pooled_model_and_say_so(library):
+    frame, y = flats()
+    model = fr.GroupedRegressor(by="city", min_rows=10).fit(library(frame), y)
+    assert list(model.groups_[model.is_pooled_]) == ["Riga", "Suva"]
+    assert_array_equal(model.n_rows_, frame.groupby("city").size())
+    new = frame[:3].assign(city=["Oslo", "Suva", "Rome"])
+    predictions, pooled = model.predict(library(new), return_pooled=True)
+    assert list(pooled) == [False, True, True]
+    assert_allclose(predictions[1:], fr.LinearRegression().fit(frame.drop(columns="city"), y).predict(new)[1:])
+    assert_allclose([model.predict_one(row) for row in new.to_dict("records")], predictions)
+
+
+def test_several_targets_keep_their_axis():
+    (X, y), groups = make(60, 2), np.arange(60) % 3
+    model = fr.GroupedRegressor().fit(X, np.column_stack([y, 2 * y]), groups=groups)
+    assert model.coef_.shape == (3, 2, 2)
+    assert_allclose(*(model.predict(X, groups) * [2, 1]).T)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [(None, "one way"), ([1, 2], "groups has 2"), ([1, None, 2], "missing .* row 1"), ([1, 2, np.nan], "missing")],
+)
+def test_bad_groups_are_named(groups, message):
+    with pytest.raises(ValueError, match=message):
+        fr.GroupedRegressor().fit(*make(3, 1), groups=groups)

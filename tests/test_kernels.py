@@ -1,0 +1,224 @@
+"""Every compiled build against the NumPy reference, around each vector and block boundary."""
+
+import os
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import fastreg as fr
+from fastreg import _reference as reference
+from fastreg._backend import available_backends, load_backend
+from fastreg._data.powers import Basis, Powers
+from fastreg._data.design import Design
+from fastreg._data.sparse import Compressed
+from tests.oracles import make
+
+WIDTHS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 14, 15, 16, 17, 22, 23, 24, 25, 31, 32, 33, 47, 49, 65, 71]
+HEIGHTS = [1, 2, 3, 7, 8, 9, 15, 17, 63, 64, 65, 127, 128, 129, 511, 513, 2047, 2049]
+SHAPES = [(130, p) for p in WIDTHS] + [(n, 5) for n in HEIGHTS]
+every_shape = pytest.mark.parametrize(("n", "p"), SHAPES)
+
+
+@pytest.fixture(params=available_backends()[:-1])
+def both(request):
+    """Return a function that runs a job on one compiled build and on the reference."""
+
+    def compare(job, rtol=1e-11):
+        for ours, expected in zip(job(load_backend(request.param)), job(reference), strict=True):
+            assert_allclose(ours, expected, rtol, rtol * np.abs(expected).max(initial=0))
+
+    return compare
+
+
+def test_the_compiled_backend_is_present():
+    if os.environ.get("FASTREG_BACKEND") == "numpy":
+        pytest.skip("the reference was asked for")
+    assert fr.backend() != "numpy"
+    assert "baseline" in available_backends()
+
+
+def tables(n, p):
+    """Yield the arguments of a table in every kind of storage."""
+    rng = np.random.default_rng(n + p)
+    X, y = make(n, p)
+    Y, weights, rows = np.column_stack([y, -y]), rng.integers(3, size=n) + 0.0, rng.permutation(n)
+    weights[0] = 1.5
+    yield n, p, ((0, X),), None, y
+    yield n, p, ((0, np.asfortranarray(X)),), None, Y, weights
+    yield n, p, ((0, X.astype(np.float32)[::-1, ::-1]),), None, y, weights, rows
+    yield n, p, tuple((j, X[:, j : j + 1].copy()) for j in range(p)), None, Y, None, rows
+    for density in 0.05, 0.5:
+        held = X * (rng.random(X.shape) < density) * (np.arange(p) != p // 2)
+        stored = Compressed.of(sparse.csr_array(held)).arrays
+        yield n, p, ((p // 2, X[:, :1]),), stored, y, weights, rows
+    if p < 6:
+        design = Basis(Powers.of(3, False, p, None), np.ones(p), np.full(p, 0.5)).expand(Design.of(X))
+        yield n, design.n_features, design.parts, None, y, weights, None, design.expansion
+
+
+def moments(kernels, arguments, precise, n_stripes=1):
+    sums = kernels.Accumulator(kernels.Table(*arguments), 0, arguments[0], precise)
+    for stripe in range(n_stripes):
+        sums.add(stripe, n_stripes)
+    return sums.moments()
+
+
+@every_shape
+def test_moments(both, n, p):
+    for table in tables(n, p):
+        both(lambda k, t=table: [x[0] for x in moments(k, t, False, 3)], 1e-13)
+        expected = moments(reference, table, True)
+        # The low parts agree only if the sums are right to about thirty digits.
+        both(lambda k, t=table, e=expected: [
+            1 + 1e16 * ((x[0] - y[0]) + (x[1] - y[1])) / max(np.abs(y).max(), 1)
+            for x, y in zip(moments(k, t, True), e, strict=True)
+        ])  # fmt: skip
+        both(lambda k, t=table: k.count_weights(k.Table(*t)))
+
+
+@pytest.mark.parametrize("dtype", list("bhilBHILf?"))
+@pytest.mark.parametrize("order", "CF")
+def test_every_dtype(both, dtype, order, rng):
+    X = rng.integers(-100, 100, size=(70, 19)).astype(dtype, order=order)
+
+    def job(k):
+        table, out = (70, 19, ((0, X),), None, X[:, 3]), np.empty(70)
+        k.predict(k.Table(*table), np.arange(19.0), 1.0, out, 0, 70)
+        return moments(k, table, False)[1], out, k.error_sums(X, X[::-1], None, 0, 0, 70)
+
+    both(job)
+
+
+@pytest.mark.parametrize("p", WIDTHS)
+@pytest.mark.parametrize("precise", [False, True])
+def test_factor_and_moment_algebra(both, p, precise):
+    X, y = make(3 * p + 5, p)
+    first, second = (moments(reference, (len(y[r]), p, ((0, X[r]),), None, y[r]), True) for r in (slice(3), slice(3, None)))
+
+    def job(k):
+        mean, scatter = k.uncentre(*k.merge([first, second]))
+        k.add_rows(rows := scatter.copy(), np.array([0, 1]), np.array([1, 0]), np.array([0.3, -2]))
+        factor = k.Factor(mean, scatter[: 1 + precise], p, np.arange(p) / 9, 1e-16)
+        root = factor.root()
+        return mean[0], rows[0], factor.regress(p, p + 1)[0], factor.solve(X[:2]), root.T @ root, factor.rank
+
+    both(job)
+
+
+@pytest.mark.parametrize("p", [3, 9, 40, 70])
+def test_rank_and_condition(both, p):
+    X, y = make(200, p, correlation=0.999)
+    sums = moments(reference, (200, p, ((0, X),), None, y), True)
+    both(lambda k: [np.log(k.Factor(*sums, p, 0.0, 1e-16).condition())], 0.15)
+    X[:, 1], X[:, 2] = X[:, 0] + 2, 7
+    sums = moments(reference, (200, p, ((0, X),), None, y), True)
+    both(lambda k: [(f := k.Factor(*sums, p, 0.0, 2.3e-16)).rank, f.n_constant])
+
+
+@pytest.mark.parametrize("p", WIDTHS)
+@pytest.mark.parametrize("l2", [0, 3])
+def test_coordinate_descent(both, p, l2):
+    X, y = make(150, p, correlation=0.3)
+    scatter = moments(reference, (150, p, ((0, X),), None, y), True)[1]
+    penalty = np.array([np.arange(p) % 3, np.ones(p), np.full(p, -1.0), np.full(p, np.inf)])
+    l1, means, stored = np.array([50, 5, 0.5]), X.mean(axis=0), Compressed.of(sparse.csc_array(X)).arrays
+    target, squares = y - y.mean(), scatter[0].diagonal()[:p].copy()
+
+    def job(k):
+        for planes in 1, 2:
+            gram = k.Gram(scatter[:planes], p, p)
+            solver = k.CoordinateDescent(gram, penalty, np.zeros(p), k.SupportFactor())
+            coefs, _, left, _ = solver.path(l1, l1 * l2, 1e-10, 99)
+            yield from (coefs, left, gram.sums_of_squares(coefs))
+        dense = k.DenseColumns((X - means).T.copy(), target, squares)
+        for columns in dense, k.SparseColumns(stored, means, np.ones(150), target, squares):
+            coefs, gaps, left, _ = k.CoordinateDescent(columns, penalty, np.zeros(p)).path(l1, l1 * l2, -1, 2)
+            yield from (coefs, 1 + gaps, left, columns.curvature(np.arange(p), means))
+        yield k.largest_excess(X[:9].T.copy(), np.linspace(0, 1, 9), penalty, squares)
+
+    both(job)
+
+
+@every_shape
+def test_products(both, n, p):
+    def job(k, arguments):
+        rng, table, width = np.random.default_rng(0), k.Table(*arguments), arguments[1]
+        yield table.read(0, n)
+        for shape in (), (3,), (25,):
+            assert k.predict(table, rng.normal(size=(*shape, width)), 0.5, out := np.empty((n, *shape)), 0, n)
+            yield out
+        yield from k.correlate_residuals(table, rng.normal(size=width), 0.5, True, 0, n)
+        fit = rng.normal(size=width + table.n_targets), rng.random((width, 9)), rng.random((9, 11)) * 1e-9
+        h, left_out = np.empty((n, 11)), np.empty((n, table.n_targets, 11))
+        yield k.leave_one_out(table, *fit, rng.random((table.n_targets, 9, 11)), 0.1, 0, n, h, left_out)
+        yield from (h, left_out)
+
+    for table in tables(n, p):
+        both(lambda k, t=table: job(k, t))
+
+
+@every_shape
+def test_column_moments_and_errors(both, n, p, rng):
+    (X, _), weights = make(n, p, density=0.7), np.append(1.0, rng.integers(3, size=n - 1))
+
+    def job(k):
+        for matrix in X, np.asfortranarray(X):
+            k.column_moments(matrix, weights, out := np.empty((2, p)))
+            yield from (out, k.error_sums(matrix, X[::-1], weights, 0, 0, n))
+            assert k.subtract(matrix, X[::-1], out := np.empty((n, p)), 0, n)
+            yield out
+        k.sparse_column_moments(Compressed.of(sparse.csc_array(X)).arrays, weights, out := np.empty((2, p)))
+        yield out
+
+    both(job)
+
+
+@pytest.mark.parametrize("p", WIDTHS[::2])
+@pytest.mark.parametrize("accelerate", [False, True])
+def test_batch_descent(both, p, accelerate):
+    X, y = make(90, p)
+    mean, scatter = moments(reference, (90, p, ((0, X),), None, y), False)
+
+    def job(k):
+        for problem in k.Gram(scatter, p, p), k.Evaluated(reference.Gram(scatter, p, p).evaluate, p):
+            state, costs, history = np.zeros((4, p + 1)), np.empty(30), np.empty((30, p + 1))
+            yield k.descend(
+                problem, 90, mean[0, :-1], np.full(p + 1, 0.5 / p), np.zeros(p + 1), 0.1, 0.2, 0.3,
+                accelerate, state, np.linspace(1, 0.5, 30), costs, history,
+            )  # fmt: skip
+            yield from (costs, history)
+
+    both(job)
+
+
+@pytest.mark.parametrize("p", [1, 6, 7, 8, 15, 33])
+@pytest.mark.parametrize("batch_size", [1, 5, 1000])
+@pytest.mark.parametrize("settings", [(0, 9, 0, 0, 0, 1, False), (0.5, 9, 0.4, 0.1, 0.2, 0.9, True)])
+def test_stochastic_epochs(both, p, batch_size, settings):
+    def job(k, arguments):
+        width = sum(part.shape[1] for _, part in arguments[2]) + 1
+        dense, lazy = np.zeros((5, width)), np.zeros((3, (p + 1) * (arguments[3] is not None)))
+        dense[3], dense[4, :-1], lazy[2], step = 0.7, 0.9, 1.3, 0
+        for _ in range(2):
+            step, held_back = k.Epoch(k.Table(*arguments), dense, lazy, batch_size, 0.2 / p, *settings).run(step)
+        return *dense, *lazy, step, held_back
+
+    for table in list(tables(300, p))[:6]:
+        if table[4].ndim == 1:
+            both(lambda k, t=table: job(k, t), 1e-9)
+
+
+@pytest.mark.parametrize("centre", [False, True])
+def test_groups(both, centre, rng):
+    codes = rng.integers(4, size=400)
+
+    def job(k, arguments):
+        order, starts = k.sort_by_group(codes, 4)
+        table = k.Table(*arguments)
+        k.regress_groups(table, starts, 0.5, 1e-16, centre, out := np.empty((4, table.n_targets, 8)))
+        return order, starts, out
+
+    for table in tables(400, 7):
+        both(lambda k, t=table: job(k, t))

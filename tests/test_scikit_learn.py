@@ -1,0 +1,49 @@
+"""The estimators inside scikit-learn's own machinery."""
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import fastreg as fr
+from tests.oracles import make
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+CLASSES = [
+    value
+    for value in map(vars(fr).get, fr.__all__)
+    if hasattr(value, "predict") and value is not fr.GroupedRegressor
+]
+every_class = pytest.mark.parametrize("new", CLASSES)
+
+
+@every_class
+def test_check_estimator_passes(new):
+    results = check_estimator(new(), on_fail=None)
+    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    assert not failed
+
+
+@every_class
+def test_grid_searches_over_pipelines_run_in_parallel(new):
+    X, y = make(90, 3)
+    pipeline = make_pipeline(StandardScaler(), new(encoder=fr.Encoder()))
+    name = pipeline.steps[-1][0]
+    search = GridSearchCV(pipeline, {f"{name}__encoder__min_count": [1, 2]}, n_jobs=2, error_score="raise")
+    assert search.fit(X, y).best_score_ > 0.5
+    assert "Pipeline" in search._repr_html_()
+
+
+@every_class
+def test_weights_are_routed_where_they_are_requested(new):
+    (X, y), weights, rows = make(90, 3), np.arange(90.0) + 1, np.arange(90)
+    model = new(random_state=0) if "random_state" in new().get_params() else new()
+    with sklearn.config_context(enable_metadata_routing=True):
+        asking = clone(model.set_fit_request(sample_weight="w").set_score_request(sample_weight=False))
+        result = cross_validate(asking, X, y, cv=[(rows, rows)], params={"w": weights})
+    assert_allclose(result["test_score"], model.fit(X, y, weights).score(X, y))
