@@ -69,8 +69,8 @@ def test_ridge_cv(race):
 
 
 FITS = {
-    "one-hot 73,000 x 4,100, about 500 non-zeros": (data.one_hot, 1.5e-3, 1.0, 5),
-    "one-hot 73,000 x 4,100, about 3,200 non-zeros": (data.one_hot, 3e-5, 1.0, 5),
+    "one-hot 73,000 x 4,100, about 500 non-zeros": (data.one_hot, 4.5e-3, 1.0, 5),
+    "one-hot 73,000 x 4,100, about 3,200 non-zeros": (data.one_hot, 3.2e-4, 1.0, 5),
     "500 x 20,000": (lambda: data.dense(500, 20_000, 0.5, 50, order="F"), 0.05, 1.0, 1),
     "500 x 20,000, C order": (lambda: data.dense(500, 20_000, 0.5, 50), 0.05, 1.0, 1),
     "500 x 5,000, dense solution": (lambda: data.dense(500, 5000, 0.5), 0.01, 0.02, 1),

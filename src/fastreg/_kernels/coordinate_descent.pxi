@@ -76,6 +76,10 @@ cdef class CoordinateDescent:
     cdef Index solve(self, double tol, Index max_iter, double* gap) except -1 nogil:
         cdef Index sweeps = 0, swept = 0
         cdef bint exact = False  # whether the support's coefficients are at their optimum
+        if self.factor is not None and self.factor.size and self.factor.ridge == self.l2:
+            self.newton()  # follow the old support first, or the sweep admits false columns
+            self.refresh()
+            exact = True
         while True:
             self.sweep(exact)
             sweeps += 1
@@ -144,7 +148,7 @@ cdef class CoordinateDescent:
             if self.is_free(j):
                 self.factored[j] = True
             else:
-                self.factor.remove(i)
+                self.factor.remove(i, NULL)
                 spend(&self.work, self.factor.size * self.factor.size)
         for j in range(self.size):
             if not self.factored[j] and self.is_free(j):
@@ -170,9 +174,11 @@ cdef class CoordinateDescent:
                 self.problem.correlations[j] - self.l2 * self.l2_weights[j] * w
                 - copysign(self.l1 * self.l1_weights[j], w)
             )
+        cdef Planes upper = self.factor.triangle()
+        solve_transposed(upper, self.factor.pitch, self.factor.size, planes(self.slopes, NULL))
         while True:
             copy(self.slopes, self.step, self.factor.size)
-            self.factor.solve(self.step)
+            solve_upper(upper, self.factor.pitch, self.factor.size, planes(self.step, NULL))
             spend(&self.work, self.factor.size * self.factor.size)
             length, blocker, moved = 1, -1, 0
             for i in range(self.factor.size):
@@ -191,11 +197,7 @@ cdef class CoordinateDescent:
             self.coef[self.factor.columns[blocker]] = stop
             for i in reversed(range(self.factor.size)):
                 if not self.is_free(self.factor.columns[i]):
-                    self.factor.remove(i)
-                    memmove(
-                        self.slopes + i, self.slopes + i + 1,
-                        (self.factor.size - i) * sizeof(double),
-                    )
+                    self.factor.remove(i, self.slopes)
 
     cdef inline double wall(self, Index j, double direction) noexcept nogil:
         """Return the first bound or kink that coefficient j meets in a direction."""

@@ -61,7 +61,7 @@ def error_sums(
     Index start, Index stop,
 ):
     """Return, per column: weight, squared, absolute and largest error, mean and spread."""
-    cdef Part y = part_of(truth, 0), fitted = part_of(predicted, 0)
+    cdef Part y = part_of(truth), fitted = part_of(predicted)
     cdef const double* s = NULL if weights is None else values_of(weights)
     cdef double[ERROR_BLOCK] spare_truth, spare_predicted
     cdef ErrorSums[1] one
@@ -92,7 +92,7 @@ def error_sums(
 
 def subtract(cnp.ndarray truth, cnp.ndarray predicted, cnp.ndarray out, Index start, Index stop):
     """Fill rows of `out` with the residuals, and return whether all are finite."""
-    cdef Part y = part_of(truth, 0), fitted = part_of(predicted, 0)
+    cdef Part y = part_of(truth), fitted = part_of(predicted)
     cdef double[ERROR_BLOCK] spare_truth, spare_predicted
     cdef double* result
     cdef const double* a

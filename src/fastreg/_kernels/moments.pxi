@@ -87,11 +87,13 @@ cdef class Accumulator:
 
     cdef Workspace workspace(self, list owner) except *:
         cdef Workspace space
-        cdef Index n = self.depth * self.pitch
+        cdef Index i, n = self.depth * self.pitch
         space.block = scratch_planes(
             owner, n + 2 * self.pitch, self.precise and self.table.centre != NULL
         )
         space.norms = space.block.high + n
+        for i in range(self.depth):
+            space.block.high[i * self.pitch + self.width - 1] = 1
         space.weighted = space.block
         if self.table.weights:
             space.weighted = scratch_planes(owner, n, self.precise)
@@ -100,7 +102,7 @@ cdef class Accumulator:
     cdef void load(
         self, Index start, Index count, const double* shift, Planes block
     ) noexcept nogil:
-        cdef Index i, first_target = self.width - 1 - self.table.n_targets
+        cdef Index first_target = self.width - 1 - self.table.n_targets
         if self.scatters:
             self.table.load_stored(start, count, shift, block.high, self.pitch, True)
         else:
@@ -109,8 +111,6 @@ cdef class Accumulator:
             start, count, shift + first_target if shift else NULL, block.high + first_target,
             self.pitch,
         )
-        for i in range(count):
-            block.high[i * self.pitch + self.width - 1] = 1
 
     cdef void restart(self, Index start, Index stop) noexcept nogil:
         clear_planes(self.sums, self.width * self.pitch)
@@ -180,8 +180,7 @@ cdef class Accumulator:
             count = product.depth = min(self.depth, self.stop - start)
             self.load(start, count, self.shift, space.block)
             if self.table.weights:
-                for i in range(count):
-                    self.weigh(space, i * pitch, self.table.weight(start + i))
+                self.weigh(space, start, count)
             self.look_ahead(&product, start + count)
             add_cross_products(
                 &product, space.weighted, space.block, self.width, space.norms, stripe, n_stripes
@@ -192,20 +191,22 @@ cdef class Accumulator:
             spend(&work, count * self.width * self.width // 8)
         return 0
 
-    cdef inline void weigh(self, Workspace space, Index at, double weight) noexcept nogil:
-        cdef Index j
-        cdef vec x
-        for j from at <= j < at + self.width by LANES:
-            x = load(space.block.high + j)
-            if self.precise:
-                if weight == 0:  # a huge value in an ignored row must not raise the anchors
-                    store(space.block.high + j, x * splat(0))
+    cdef void weigh(self, Workspace space, Index start, Index count) noexcept nogil:
+        cdef Index i, j, at, pitch = self.pitch, width = self.width
+        cdef double weight
+        for i in range(count):
+            weight, at = self.table.weight(start + i), i * pitch
+            if not self.precise:
+                for j from at <= j < at + width by LANES:
+                    store(space.weighted.high + j, load(space.block.high + j) * splat(weight))
+                continue
+            if weight == 0:  # a huge value in an ignored row must not raise the anchors
+                add_scaled(-1, space.block.high + at, space.block.high + at, width - 1)
+            for j from at <= j < at + width by LANES:
                 store_wide(
                     space.weighted, j, j + LANES,
                     times(widen(weight), load_wide(space.block, j, j + LANES)),
                 )
-            else:
-                store(space.weighted.high + j, x * splat(weight))
 
     cdef inline void look_ahead(self, Product* product, Index start) noexcept nogil:
         cdef const Part* part = self.table.parts
@@ -286,15 +287,21 @@ cdef void mirror(Planes matrix, Index size) noexcept nogil:
 
 def count_weights(Table table):
     """Return the number of positive weights and the sum of their logarithms."""
-    cdef Index i, count = 0, exponents = 0
-    cdef double weight, product = 1
+    cdef Index i, k, count = 0, exponents = 0
+    cdef double[LINE] products  # several, so that their multiplications overlap
+    cdef double weight, total = 0
     cdef int exponent
     with nogil:
+        for k in range(LINE):
+            products[k] = 1
         for i in range(table.n_rows):
-            weight = table.weight(i)
+            weight, k = table.weight(i), i % LINE
             count += weight > 0
-            product *= weight + (weight == 0)
-            if not 1e-8 < product < 1e200:  # leaves room for any weight
-                product = ldexp(frexp(product, &exponent), 300)
-                exponents += exponent - 300
-    return count, log(product) + exponents * log(2)
+            products[k] *= weight + (weight == 0)
+            if not 1e16 < products[k] < 1e200:  # leaves room for any weight
+                products[k] = ldexp(frexp(products[k], &exponent), 350)
+                exponents += exponent - 350
+        for k in range(LINE):
+            total += log(frexp(products[k], &exponent))
+            exponents += exponent
+    return count, total + exponents * log(2)

@@ -244,7 +244,7 @@ def correlate_residuals(
 
 def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] out):
     """Fill `out` with each column's weighted mean and centred sum of squares."""
-    cdef Part part = part_of(matrix, 0)
+    cdef Part part = part_of(matrix)
     cdef Index i, j, first, width, start, count, n = weights.shape[0]
     cdef Index span = min(16 if part.row_stride == 1 else 512, part.width)
     cdef Index pitch = round_up(span, LANES), depth = min(2048 // pitch, n)

@@ -91,8 +91,11 @@ cdef class SupportFactor:
                     store(row + j, load(row + j) * splat(1 / pivot))
             first = last
 
-    cdef void remove(self, Index position) noexcept nogil:
-        """Drop a column, and restore the triangle by Givens rotations."""
+    cdef void remove(self, Index position, double* halfway) noexcept nogil:
+        """Drop a column, and restore the triangle by Givens rotations.
+
+        They also turn `halfway`, which holds z with U'z = b, into that of the shorter b.
+        """
         cdef Index i, j, n, last = self.size - 1
         cdef double* above
         cdef double* below
@@ -107,12 +110,16 @@ cdef class SupportFactor:
             below = above + self.pitch + 1  # not yet moved left
             length = sqrt(above[0] * above[0] + below[0] * below[0])
             cosine, sine = splat(above[0] / length), splat(below[0] / length)
+            if halfway:
+                halfway[i], halfway[i + 1] = (
+                    (above[0] * halfway[i] + below[0] * halfway[i + 1]) / length,
+                    (above[0] * halfway[i + 1] - below[0] * halfway[i]) / length,
+                )
             for j from 0 <= j < n by LANES:
                 a, b = load_some(above + j, n - j), load_some(below + j, n - j)
                 store_some(above + j, multiply_add(cosine, a, sine * b), n - j)
                 store_some(below + j - 1, multiply_add(cosine, b, -sine * a), n - j)
         self.size = last
 
-    cdef void solve(self, double* x) noexcept nogil:
-        solve_transposed(planes(self.upper, NULL), self.pitch, self.size, planes(x, NULL))
-        solve_upper(planes(self.upper, NULL), self.pitch, self.size, planes(x, NULL))
+    cdef inline Planes triangle(self) noexcept nogil:
+        return planes(self.upper, NULL)

@@ -15,6 +15,7 @@ ctypedef fused Stored:
 
 cdef enum:
     ROWS_AHEAD = 16  # how far ahead selected rows are fetched; they defeat the hardware's guess
+    COLUMN_LEAD = 128  # the same for a column of a block
 
 cdef struct Part:
     # A two-dimensional array of the caller's.
@@ -22,6 +23,7 @@ cdef struct Part:
     Index row_stride, column_stride  # in elements
     Index width
     Index position  # of its first column in the table
+    Index n_selected  # the length of the table's selection of rows
     int size  # of an element
     char kind  # as in numpy.dtype.kind
 
@@ -30,7 +32,7 @@ cdef struct View:
     Index row_stride, column_stride
 
 
-cdef Part part_of(cnp.ndarray array, Index position) except *:
+cdef Part part_of(cnp.ndarray array, Index position=0, Index n_selected=0) except *:
     cdef Part part
     cdef bint matrix = array.ndim == 2
     part.data = <const char*>cnp.PyArray_DATA(array)
@@ -39,8 +41,53 @@ cdef Part part_of(cnp.ndarray array, Index position) except *:
     part.row_stride = array.strides[0] // part.size
     part.width = array.shape[1] if matrix else 1
     part.column_stride = array.strides[1] // part.size if part.width > 1 else 0
-    part.position = position
+    part.position, part.n_selected = position, n_selected
     return part
+
+
+cdef void transpose_columns(
+    const double** columns, Index width, Index count, const double* shift, double* out,
+    Index pitch,
+) noexcept nogil:
+    """Turn up to one vector's worth of contiguous columns into rows, by perfect shuffles."""
+    cdef vec[LANES] a, b
+    cdef vec offset = load_some(shift, width) if shift else splat(0)
+    cdef Index i, k, _round
+    for k in range(width, LANES):
+        columns[k] = columns[0]
+    for i from 0 <= i < count - LANES + 1 by LANES:
+        for k in range(LANES):
+            prefetch(columns[k] + i + COLUMN_LEAD)  # too many streams for the hardware
+            a[k] = load(columns[k] + i)
+        for _round in range((LANES > 1) + (LANES > 2) + (LANES > 4)):
+            for k in range(LANES):
+                b[k] = zip_halves(a[k // 2], a[k // 2 + LANES // 2], k % 2)
+            for k in range(LANES):
+                a[k] = b[k]
+        for k in range(LANES):
+            store_some(out + (i + k) * pitch, a[k] - offset, width)
+    for i in range(count - count % LANES, count):
+        for k in range(width):
+            out[i * pitch + k] = columns[k][i] - (shift[k] if shift else 0)
+
+
+cdef inline void copy_rows(
+    const double* x, Index down, Index count, Index width, const double* shift, double* out,
+    Index pitch,
+) noexcept nogil:
+    cdef Index i, j, whole = width - width % LANES
+    cdef vec offset
+    for i in range(count if whole else 0):
+        for j from 0 <= j < whole by LANES:
+            offset = load(shift + j) if shift else splat(0)
+            store(out + i * pitch + j, load(x + i * down + j) - offset)
+    if whole < width:
+        offset = load_some(shift + whole, width - whole) if shift else splat(0)
+        for i in range(count):
+            store_some(
+                out + i * pitch + whole,
+                load_some(x + i * down + whole, width - whole) - offset, width - whole,
+            )
 
 
 cdef void copy_as(
@@ -49,21 +96,29 @@ cdef void copy_as(
 ) noexcept nogil:
     cdef Index i, j, down = part.row_stride, across = part.column_stride
     cdef const Stored* x
+    cdef (const double*)[LANES] columns
     cdef double offset
+    if Stored is double and not rows and width > 2:
+        if across == 1:
+            copy_rows(data + start * down, down, count, width, shift, out, pitch)
+            return
+        if down == 1:
+            for j from 0 <= j < width by LANES:
+                for i in range(min(<Index>LANES, width - j)):
+                    columns[i] = data + (j + i) * across + start
+                transpose_columns(
+                    columns, min(<Index>LANES, width - j), count, shift + j if shift else NULL,
+                    out + j, pitch,
+                )
+            return
     if across == 1 and width > 2:
         for i in range(count):
             x = data + (rows[start + i] if rows else start + i) * down
-            if rows and i + ROWS_AHEAD < count:
+            if rows and start + i + ROWS_AHEAD < part.n_selected:
                 for j from 0 <= j < min(width, 4 * LINE) + LINE - 1 by LINE:
                     prefetch(data + rows[start + i + ROWS_AHEAD] * down + min(j, width - 1))
             if Stored is double:
-                for j from 0 <= j < width by LANES:
-                    store_some(
-                        out + i * pitch + j,
-                        load_some(x + j, width - j)
-                        - (load_some(shift + j, width - j) if shift else splat(0)),
-                        width - j,
-                    )
+                copy_rows(x, 0, 1, width, shift, out + i * pitch, 0)
             else:
                 for j in range(width):
                     out[i * pitch + j] = <double>x[j] - (shift[j] if shift else 0)
@@ -73,12 +128,14 @@ cdef void copy_as(
         x = data + j * across
         if rows:
             for i in range(count):
+                if start + i + 4 * ROWS_AHEAD < part.n_selected:
+                    prefetch(x + rows[start + i + 4 * ROWS_AHEAD] * down)
                 out[i * pitch + j] = <double>x[rows[start + i] * down] - offset
             continue
         x += start * down
-        if down == 1:  # too many streams for the hardware to follow
+        if down == 1:
             for i from 0 <= i < count by 64 // sizeof(Stored):
-                prefetch(x + count + i)
+                prefetch(x + COLUMN_LEAD + i)
         for i in range(count):
             out[i * pitch + j] = <double>x[i * down] - offset
 
@@ -183,10 +240,10 @@ cdef class Table:
             self.parts = <Part*>scratch(self.memory, self.n_parts * sizeof(Part) // 8)
         for k in range(self.n_parts):
             position, array = parts[k]
-            self.parts[k] = part_of(array, position)
+            self.parts[k] = part_of(array, position, n_rows)
             self.n_stored += self.parts[k].width
         if targets is not None:
-            self.target = part_of(targets, n_features)
+            self.target = part_of(targets, n_features, n_rows)
             self.n_targets = self.target.width
         if weights is not None:
             self.weights = values_of(weights)
@@ -233,17 +290,28 @@ cdef class Table:
         bint packed,
     ) noexcept nogil:
         """Copy the parts, side by side if `packed`, else each to its position."""
-        cdef Index k, at = 0
+        cdef Index k = 0, n, at = 0
         cdef const Part* part
-        for k in range(self.n_parts):
-            part = &self.parts[k]
+        cdef (const double*)[LANES] columns
+        while k < self.n_parts:
+            part, n = &self.parts[k], 0
             if not packed:
                 at = part.position
-            copy_part(
-                part, self.rows, start, count, 0, part.width, shift + at if shift else NULL,
-                out + at, pitch,
-            )
-            at += part.width
+            while n < min(<Index>LANES, self.n_parts - k) and not self.rows and (
+                holds_doubles(part + n) and part[n].width == part[n].row_stride == 1
+                and (packed or part[n].position == at + n)
+            ):  # a frame's neighbouring columns are turned together
+                columns[n] = <const double*>part[n].data + start
+                n += 1
+            if n > 2:
+                transpose_columns(columns, n, count, shift + at if shift else NULL, out + at, pitch)
+                k, at = k + n, at + n
+            else:
+                copy_part(
+                    part, self.rows, start, count, 0, part.width, shift + at if shift else NULL,
+                    out + at, pitch,
+                )
+                k, at = k + 1, at + part.width
 
     cdef void load_targets(
         self, Index start, Index count, const double* shift, double* out, Index pitch

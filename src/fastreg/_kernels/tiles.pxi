@@ -106,13 +106,19 @@ cdef int tallest_tile(Product* p, Index i, Index j, Index rows, Index columns) n
     if p.out.low:
         if rows >= 4 and LANES == 8:
             return tile_of_width(p, i, j, 4, columns, True)
+        if rows == 3 and LANES == 8:
+            return tile_of_width(p, i, j, 3, columns, True)
         if rows >= 2:
             return tile_of_width(p, i, j, 2, columns, True)
         return tile_of_width(p, i, j, 1, columns, True)
     if rows >= 8 and LANES == 8:
         return tile_of_width(p, i, j, 8, columns, False)
-    if rows >= 6 and LANES == 8:
+    if rows == 7 and LANES == 8:
+        return tile_of_width(p, i, j, 7, columns, False)
+    if rows == 6 and LANES == 8:
         return tile_of_width(p, i, j, 6, columns, False)
+    if rows == 5 and LANES == 8:
+        return tile_of_width(p, i, j, 5, columns, False)
     if rows >= 4:
         return tile_of_width(p, i, j, 4, columns, False)
     if rows == 3:

@@ -31,7 +31,8 @@ static inline vec load(const double *p) { vec v; memcpy(&v, p, sizeof v); return
 static inline void store(double *p, vec v) { memcpy(p, &v, sizeof v); }
 static inline double lane(vec v, int i) { double x[LANES]; store(x, v); return x[i]; }
 
-/* load_some and store_some touch the first min(n, LANES) values; other lanes read as 0. */
+/* load_some and store_some touch the first min(n, LANES) values; other lanes read as 0.
+   zip interleaves the first (h = 0) or second halves of two vectors. */
 #if LANES == 8
 #include <immintrin.h>
 #define FIRST(n) ((__mmask8)((n) >= 8 ? 255 : (1u << (n)) - 1))
@@ -40,6 +41,7 @@ static inline double lane(vec v, int i) { double x[LANES]; store(x, v); return x
 #define larger _mm512_max_pd
 #define smaller _mm512_min_pd
 #define lane_sum _mm512_reduce_add_pd
+#define zip(a, b, h) _mm512_permutex2var_pd(a, _mm512_set_epi64(11, 3, 10, 2, 9, 1, 8, 0) + 4 * (h), b)
 #define load_some(p, n) _mm512_maskz_loadu_pd(FIRST(n), p)
 #define store_some(p, v, n) _mm512_mask_storeu_pd(p, FIRST(n), v)
 #else
@@ -50,7 +52,12 @@ static inline double lane(vec v, int i) { double x[LANES]; store(x, v); return x
 #define multiply_add _mm256_fmadd_pd
 #define larger _mm256_max_pd
 #define smaller _mm256_min_pd
+static inline vec zip(vec a, vec b, int h) {
+    vec even = _mm256_unpacklo_pd(a, b), odd = _mm256_unpackhi_pd(a, b);
+    return h ? _mm256_permute2f128_pd(even, odd, 0x31) : _mm256_permute2f128_pd(even, odd, 0x20);
+}
 #else
+static inline vec zip(vec a, vec b, int h) { EACH_LANE(lane(i ? b : a, h)); }
 static inline vec splat(double a) { EACH_LANE(a); }
 static inline vec larger(vec a, vec b) { EACH_LANE(lane(a, i) > lane(b, i) ? lane(a, i) : lane(b, i)); }
 static inline vec smaller(vec a, vec b) { return -larger(-a, -b); }

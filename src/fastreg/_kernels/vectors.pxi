@@ -34,6 +34,7 @@ cdef extern from "vector.h" nogil:
     vec multiply_add(vec, vec, vec)
     vec larger(vec, vec)
     vec smaller(vec, vec)
+    vec zip_halves "zip" (vec, vec, int)
     double lane(vec, int)
     double lane_sum(vec)
     void prefetch(const void*)

@@ -89,7 +89,9 @@ class Columns(ColumnMoments):
             values: Array = stored.table().read(0, stored.n_rows)
         else:
             values = self._transposed[index]
-        block: Floats = values[:, self.rows] - self.means[index, None]
+        values, means = values[:, self.rows], self.means[index, None]
+        is_copy = values.dtype == np.float64 and not isinstance(index, slice)
+        block: Floats = np.subtract(values, means, out=values if is_copy else None)
         if self.design.weights is not None:
             block *= self.roots
         return block
@@ -116,6 +118,10 @@ class DenseBlock:
     def __init__(self, values: Floats, n_jobs: int | None) -> None:
         self.values, self.n_jobs = values, n_jobs
 
+    def gram_limit(self) -> float:
+        """Return the count of such columns past which sweeping them beats their Gram matrix."""
+        return 3 * self.values.shape[1]  # type: ignore[no-any-return]
+
     def correlate(self, vectors: Floats) -> Floats:
         """Return the product of each column (rows) with each centred vector (columns)."""
         return product(self.values, vectors, self.n_jobs)
@@ -138,6 +144,10 @@ class SparseBlock:
 
     def __init__(self, matrix: Any, means: Floats, roots: Floats, n_jobs: int | None) -> None:
         self.matrix, self.means, self.roots, self.n_jobs = matrix, means, roots, n_jobs
+
+    def gram_limit(self) -> float:
+        """See `DenseBlock`."""
+        return float(np.sqrt(24 * self.matrix.nnz))
 
     def correlate(self, vectors: Floats) -> Floats:
         """See `DenseBlock`."""

@@ -15,7 +15,7 @@ _BATCH = 8  # strengths checked per pass over X: one vector's worth
 _BATCH_RATIO = 0.55  # a batch ends before the strength falls by this much
 # Candidates beside the support: at least this many, and this share of its size.
 _LEAST_CANDIDATES, _CANDIDATE_SHARE = 100, 0.7
-_MOST_GRAM_COLUMNS = 4000  # the Gram matrix and its factor take 128 MB each
+_LEAST_GRAM_COLUMNS, _MOST_GRAM_COLUMNS = 500, 4000  # then the matrix and its factor take 128 MB each
 _NOISE = 64 * float(np.finfo(np.float64).eps)  # of a correlation, relative to its two norms
 # Without a factor: sweeps that find the support, then conjugate steps on it.
 _SWEEPS, _MOST_STEPS, _STEP_GAIN = 2, 100, 1e-2
@@ -43,11 +43,6 @@ class WorkingSet:
         self._factor = kernels.SupportFactor()
         self._known: Floats | None = None  # the correlations at `coef`
         self._block = columns.block(self.index)
-        design, n = columns.design, len(columns.roots)
-        # Past this size, sweeping the columns themselves is cheaper than their Gram matrix.
-        self._gram_limit = min(_MOST_GRAM_COLUMNS, max(3 * n, 500))
-        if design.sparse is not None:
-            self._gram_limit = min(self._gram_limit, 1200)
 
     def start_at(self, coef: Floats) -> None:
         """Set the warm start."""
@@ -140,11 +135,11 @@ class WorkingSet:
         self.index[slots] = entering
         new = self.columns.block(entering)
         self._block = self.columns.block(self.index)
-        if self._gram is None or size > self._gram_limit:
+        if self._gram is None or size > min(max(self._block.gram_limit(), _LEAST_GRAM_COLUMNS), _MOST_GRAM_COLUMNS):
             self._gram, self._factor = None, kernels.SupportFactor()
             return
         if size >= self._gram.shape[1]:
-            grown = np.zeros((1, *[min(3 * size // 2, self._gram_limit) // 8 * 8 + 8] * 2))
+            grown = np.zeros((1, *[min(3 * size // 2, _MOST_GRAM_COLUMNS) // 8 * 8 + 8] * 2))
             grown[0, :old, :old] = self._gram[0, :old, :old]
             grown[0, -1, :old], grown[0, -1, -1] = self._gram[0, -1, :old], self.total
             self._gram = grown
