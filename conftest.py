@@ -8,7 +8,7 @@ ROOT = Path(__file__).parent
 def pytest_addoption(parser):
     """Add the flags, which only a conftest.py at the root can do."""
     parser.addoption("--benchmark", action="store_true", help="race fastreg against its peers")
-    parser.addoption("--sweep", action="store_true", help="with --benchmark: run the long sweep")
+    parser.addoption("--sweep", action="store_true", help="with --benchmark: the sweep instead")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -22,4 +22,6 @@ def pytest_configure(config):
     if config.getoption("--benchmark"):
         config.pluginmanager.import_plugin("bench.report")
         if config.args_source != config.ArgsSource.ARGS:
-            config.args = [str(ROOT / "bench")]
+            sweep = config.getoption("--sweep")
+            files = sorted(ROOT.glob("bench/test_*.py"))
+            config.args = [str(file) for file in files if (file.stem == "test_sweep") == sweep]

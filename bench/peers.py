@@ -40,15 +40,24 @@ def descent_loop(X, y, rate, n_steps):
 
 
 def lasso_fits(X, y, alpha, l1_ratio=1.0, tol=1e-4):
-    """Return single fits by each sparse solver, in the layout that it likes best."""
+    """Return single fits by each sparse solver, in the layout that it likes best.
+
+    Iterations are capped at some seconds' worth. A peer that stops short is shown as inexact.
+    """
     X = np.asfortranarray(X) if isinstance(X, np.ndarray) else X.tocsc()
     common = {"alpha": alpha} if l1_ratio == 1 else {"alpha": alpha, "l1_ratio": l1_ratio}
     name = "Lasso" if l1_ratio == 1 else "ElasticNet"
     tall = isinstance(X, np.ndarray) and len(X) > 20 * X.shape[1]
     return {
         "scikit-learn": lambda: (
-            sklearn(name)(**common, tol=tol, max_iter=3000, precompute=tall).fit(X, y).coef_
+            sklearn(name)(**common, tol=tol, max_iter=2000, precompute=tall).fit(X, y).coef_
         ),
-        "celer": lambda: find(f"celer.{name}")(**common, tol=tol).fit(X, y).coef_,
-        "skglm": lambda: find(f"skglm.{name}")(**common, tol=tol * alpha).fit(X, y).coef_,
+        "celer": lambda: (
+            find(f"celer.{name}")(**common, tol=tol, max_iter=20, max_epochs=300).fit(X, y).coef_
+        ),
+        "skglm": lambda: (
+            find(f"skglm.{name}")(**common, tol=10 * tol * alpha, max_iter=20, max_epochs=500)
+            .fit(X, y)
+            .coef_
+        ),
     }

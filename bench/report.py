@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_info
 
 import fastreg
 
-PAUSE = 0.25  # seconds, for the last contestant's idle BLAS threads to stop spinning
-BUDGET = 0.6  # seconds of rounds for each contestant
+PAUSE = 0.15  # seconds, for the last contestant's idle BLAS threads to stop spinning
+BUDGET = 0.4  # seconds of rounds for each contestant
 LEAST_ROUND = 0.002  # shorter calls are repeated within a round
 
 
@@ -31,6 +31,7 @@ class Result:
 
 RESULTS = []
 NOTES = []
+USED = set()  # peers that have been imported and compiled
 
 
 def warm_up(call):
@@ -57,14 +58,16 @@ def race(benchmark):
             benchmark.pedantic(ours, rounds=max(rounds, 3), iterations=calls)
             result = Result(name, benchmark.stats.stats.min, targets=targets or {})
             for peer, call in peers.items():
-                result.peers[peer] = time_peer(call, check)
+                result.peers[peer] = time_peer(call, check, peer not in USED)
+                USED.add(peer)
         benchmark.extra_info.update(result.peers)
         RESULTS.append(result)
+        print(row(result, 0))  # shown at once under -s
 
     return run
 
 
-def time_peer(call, check):
+def time_peer(call, check, first_use):
     try:
         answer, rounds, calls, seconds = warm_up(call)
     except ImportError:
@@ -73,7 +76,7 @@ def time_peer(call, check):
         return "failed"
     if not check(answer):
         return "inexact"
-    if seconds > 8:  # a warm-up could not matter
+    if seconds > 2.5 and not first_use:  # a warm-up could not matter
         return seconds
     return min(timeit.repeat(call, number=calls, repeat=rounds)) / calls
 
@@ -88,6 +91,11 @@ def describe(result, peer):
     return text
 
 
+def row(result, width):
+    peers = "; ".join(describe(result, peer) for peer in ["fastest", *result.peers])
+    return f"{result.name:<{width}}  {result.seconds * 1e3:9.4g} ms  {peers}"
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter):
     outcome = yield
@@ -95,18 +103,22 @@ def pytest_terminal_summary(terminalreporter):
         return outcome
     write = terminalreporter.write_line
     terminalreporter.section("speed-up of fastreg over each peer")
-    blas = {f"{lib['internal_api']} {lib.get('architecture')}" for lib in threadpool_info()
-            if lib["user_api"] == "blas"}  # fmt: skip
+    blas = {
+        f"{lib['internal_api']} {lib.get('architecture')}"
+        for lib in threadpool_info()
+        if lib["user_api"] == "blas"
+    }
     write(f"fastreg backend: {fastreg.backend()}; BLAS: {', '.join(sorted(blas))}")
     for name in {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
         write(f"{name} is set, which slows NumPy. Unset it for a fair race.")
     width = max(len(result.name) for result in RESULTS)
     for result in RESULTS:
-        peers = "; ".join(describe(result, peer) for peer in ["fastest", *result.peers])
-        write(f"{result.name:<{width}}  {result.seconds * 1e3:9.4g} ms  {peers}")
+        write(row(result, width))
     ratios = [result.ratio() for result in RESULTS if result.ratio() > 0]
     mean = math.exp(sum(map(math.log, ratios)) / max(len(ratios), 1))
-    write(f"geometric mean over the fastest peer: {mean:.3g}x; {sum(r < 1 for r in ratios)} under 1")
+    write(
+        f"geometric mean over the fastest peer: {mean:.3g}x; {sum(r < 1 for r in ratios)} under 1"
+    )
     for note in NOTES:
         write(note)
     return outcome

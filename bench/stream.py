@@ -31,7 +31,9 @@ def batches():
 
 
 y = signal + rng.standard_normal(len(pool))
-in_memory = np.median(timeit.repeat(lambda: fr.LinearRegression().fit(pool, y), number=1, repeat=21))
+in_memory = np.median(
+    timeit.repeat(lambda: fr.LinearRegression().fit(pool, y), number=1, repeat=21)
+)
 start = time.perf_counter()
 model = fr.LinearRegression().fit_batches(batches())
 seconds = time.perf_counter() - start - generating

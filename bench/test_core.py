@@ -31,7 +31,9 @@ def test_least_squares(race, name, n, p, targets):
         ones = np.column_stack([X, np.ones(n)])
         rivals["NumPy lstsq"] = lambda: np.linalg.lstsq(ones, y)[0][:-1]
     check = data.close_to(peers.normal_equations(X, y, alpha))
-    race(f"{name}, {n:,} x {p}", lambda: getattr(fr, name)().fit(X, y).coef_, rivals, check, targets)
+    race(
+        f"{name}, {n:,} x {p}", lambda: getattr(fr, name)().fit(X, y).coef_, rivals, check, targets
+    )
 
 
 def test_one_lasso(race):

@@ -41,7 +41,9 @@ def test_polynomial(race):
         "degree 3 in 5 columns, 1,000,000 rows",
         lambda: fr.PolynomialRegression(3).fit(X, y).coef_,
         {
-            "scikit-learn": lambda: peers.sklearn("LinearRegression")().fit(expand.fit_transform(X), y).coef_,
+            "scikit-learn": lambda: (
+                peers.sklearn("LinearRegression")().fit(expand.fit_transform(X), y).coef_
+            ),
             "NumPy normal equations": lambda: peers.normal_equations(expand.fit_transform(X), y),
         },
         data.close_to(peers.normal_equations(expand.fit_transform(X), y)),

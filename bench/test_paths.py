@@ -50,7 +50,11 @@ def test_lasso_cv(race, n, p, eps, target):
     race(
         f"LassoCV, {n:,} x {p:,}",
         lambda: fr.LassoCV(eps=eps).fit(X, y).mse_path_,
-        {"scikit-learn": lambda: peers.sklearn("LassoCV")(eps=eps, n_jobs=None if n < 200 else 2).fit(X, y).mse_path_},
+        {
+            "scikit-learn": lambda: (
+                peers.sklearn("LassoCV")(eps=eps, n_jobs=None if n < 200 else 2).fit(X, y).mse_path_
+            )
+        },
         data.close_to(fr.LassoCV(eps=eps).fit(X, y).mse_path_, 2),
         {"scikit-learn": target},
     )

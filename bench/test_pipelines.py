@@ -21,7 +21,11 @@ def frame_and_pipeline(n):
     encode = peers.find("sklearn.compose.make_column_transformer")(
         (one_hot, ["city", "carrier", "class"]), remainder="passthrough"
     )
-    return frame, y, peers.find("sklearn.pipeline.make_pipeline")(encode, peers.sklearn("Ridge")(tol=1e-8))
+    return (
+        frame,
+        y,
+        peers.find("sklearn.pipeline.make_pipeline")(encode, peers.sklearn("Ridge")(tol=1e-8)),
+    )
 
 
 def test_frame(race):

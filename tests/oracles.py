@@ -47,7 +47,10 @@ def exact_ridge(X, y, alpha=0, weights=None, centre=True):
 def exact_lasso(X, y, alpha, l1_ratio=1):
     """Return the coefficients whose signs meet the optimality conditions."""
     gram, products, *_, n = exact_moments(X, y)
-    l1, l2 = n * Fraction(alpha) * Fraction(l1_ratio), n * Fraction(alpha) * (1 - Fraction(l1_ratio))
+    l1, l2 = (
+        n * Fraction(alpha) * Fraction(l1_ratio),
+        n * Fraction(alpha) * (1 - Fraction(l1_ratio)),
+    )
     gram = gram + l2 * np.eye(len(gram), dtype=int)
     for signs in map(np.array, itertools.product([0, 1, -1], repeat=len(gram))):
         on, coef = signs != 0, exact(np.zeros(len(gram)))

@@ -15,7 +15,9 @@ LIBRARIES = {
 def flats(n=120, gaps=False, seed=0):
     rng = np.random.default_rng(seed)
     city = rng.choice(["Oslo", "Bern", "Lima", "Riga", "Suva"], n, p=[0.4, 0.3, 0.24, 0.04, 0.02])
-    frame = pd.DataFrame({"area": rng.normal(80, 20, n), "city": city, "rooms": rng.integers(1, 7, n)})
+    frame = pd.DataFrame(
+        {"area": rng.normal(80, 20, n), "city": city, "rooms": rng.integers(1, 7, n)}
+    )
     frame["lift"] = rng.choice(["no", "yes"], n)
     y = 2 * frame.area + 9 * frame.rooms + 30 * (city == "Oslo") + 5 * rng.normal(size=n)
     if gaps:

@@ -13,16 +13,26 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*edge of the grid")
 
 def refit_errors(new, alphas, X, y, splits, weights=None):
     s = np.ones(len(y)) if weights is None else weights
-    return np.array([
+    return np.array(
         [
-            np.average((new(a).fit(X[i], y[i], s[i]).predict(X[k]) - y[k]) ** 2, weights=s[k])
-            for i, k in splits
+            [
+                np.average((new(a).fit(X[i], y[i], s[i]).predict(X[k]) - y[k]) ** 2, weights=s[k])
+                for i, k in splits
+            ]
+            for a in alphas
         ]
-        for a in alphas
-    ])  # fmt: skip
+    )
 
 
-@pytest.mark.parametrize("cv", [4, KFold(3, shuffle=True, random_state=0), TimeSeriesSplit(3), ShuffleSplit(3, random_state=0)])
+@pytest.mark.parametrize(
+    "cv",
+    [
+        4,
+        KFold(3, shuffle=True, random_state=0),
+        TimeSeriesSplit(3),
+        ShuffleSplit(3, random_state=0),
+    ],
+)
 @pytest.mark.parametrize("shape", [(90, 4), (9001, 12), (45, 120)])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
 def test_errors_equal_those_of_refitting_each_fold(cv, shape, form, rng):
@@ -31,7 +41,9 @@ def test_errors_equal_those_of_refitting_each_fold(cv, shape, form, rng):
     splits, alphas = list((KFold(cv) if cv == 4 else cv).split(X)), [1.0, 0.3, 0.05]
     for validated, single in (fr.ElasticNetCV, fr.ElasticNet), (fr.RidgeCV, fr.Ridge):
         model = validated(alphas=alphas, cv=cv, standardize=True).fit(form(X), y, weights)
-        expected = refit_errors(lambda a, new=single: new(a, standardize=True), alphas, X, y, splits, weights)
+        expected = refit_errors(
+            lambda a, new=single: new(a, standardize=True), alphas, X, y, splits, weights
+        )
         assert_allclose(model.mse_path_, expected, 1e-8)
         assert_same_fit(model, single(model.alpha_, standardize=True).fit(X, y, weights), 1e-8)
         assert_allclose(model.coef_path_[:, alphas.index(model.alpha_)], model.coef_, atol=1e-8)
@@ -62,7 +74,9 @@ def test_errors_of_a_nearly_perfect_fit_stay_accurate(n):
 
 @pytest.mark.parametrize("shape", [(25, 4), (12, 11), (12, 30)])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("option", ["plain", "fit_intercept", "standardize", "positive", "penalty_factor", "units"])
+@pytest.mark.parametrize(
+    "option", ["plain", "fit_intercept", "standardize", "positive", "penalty_factor", "units"]
+)
 def test_leave_one_out_equals_refitting_without_each_row(shape, form, option, rng):
     (X, y), weights, alphas = make(*shape), rng.random(shape[0]), [1e-4, 1, 30]
     values = {"fit_intercept": False, "standardize": True, "positive": True}
@@ -70,12 +84,16 @@ def test_leave_one_out_equals_refitting_without_each_row(shape, form, option, rn
     options = {option: values[option]} if option in values else {}
     X[:, 1] *= 1e7 if option == "units" else 1
     model = fr.RidgeCV(alphas, store_cv_results=True, **options).fit(form(X), y, weights)
-    errors = refit_errors(lambda a: fr.Ridge(a, **options), alphas, X, y, list(LeaveOneOut().split(X)), weights)
+    errors = refit_errors(
+        lambda a: fr.Ridge(a, **options), alphas, X, y, list(LeaveOneOut().split(X)), weights
+    )
     assert_allclose(model.cv_results_, errors.T * weights[:, None], 1e-6)
 
 
 @pytest.mark.parametrize("cv", [None, 4])
-@pytest.mark.parametrize("scoring", [None, "r2", "neg_mean_absolute_error", "neg_median_absolute_error"])
+@pytest.mark.parametrize(
+    "scoring", [None, "r2", "neg_mean_absolute_error", "neg_median_absolute_error"]
+)
 def test_ridge_cv_matches_scikit_learn(cv, scoring):
     (X, y), alphas = make(60, 8, noise=4), np.geomspace(0.01, 1000, 11)
     ours = fr.RidgeCV(alphas, cv=cv, scoring=scoring).fit(X, y)
@@ -100,7 +118,9 @@ def test_the_one_standard_error_rule_takes_the_largest_alpha_within_it():
     limit = mean.min() + model.mse_path_[mean.argmin()].std(ddof=1) / np.sqrt(5)
     assert model.alpha_ == model.alphas_[mean <= limit].max() > model.alphas_[mean.argmin()]
     for cv in None, 5:
-        least, simplest = (fr.RidgeCV(np.geomspace(0.1, 1e3, 30), cv=cv, rule=r).fit(X, y) for r in ("min", "1se"))
+        least, simplest = (
+            fr.RidgeCV(np.geomspace(0.1, 1e3, 30), cv=cv, rule=r).fit(X, y) for r in ("min", "1se")
+        )
         assert simplest.alpha_ > least.alpha_
 
 

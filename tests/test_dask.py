@@ -19,11 +19,18 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:.*edg
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
-@pytest.mark.parametrize("model", [fr.LinearRegression(), fr.Lasso(0.1), fr.PolynomialRegression(), fr.LassoCV()], ids=repr)
+@pytest.mark.parametrize(
+    "model",
+    [fr.LinearRegression(), fr.Lasso(0.1), fr.PolynomialRegression(), fr.LassoCV()],
+    ids=repr,
+)
 def test_arrays_and_frames_give_the_streamed_fit(client, model):
     X, y = make(1000, 4)
     lazy = clone(model).fit(da.from_array(X, (90, 3)), da.from_array(y, 400), y**2)
@@ -61,5 +68,7 @@ def test_a_worker_lost_during_the_fit_changes_nothing(client, tmp_path):
         return block
 
     lazy = da.from_array(X, (100, 4)).map_blocks(die_once, meta=X[:0])
-    assert_same_fit(fr.LinearRegression().fit(lazy, da.from_array(y, 100)), fr.LinearRegression().fit(X, y))
+    assert_same_fit(
+        fr.LinearRegression().fit(lazy, da.from_array(y, 100)), fr.LinearRegression().fit(X, y)
+    )
     assert os.path.exists(marker)

@@ -36,9 +36,14 @@ def test_the_gap_is_within_tol_at_every_alpha(name, l1_ratio, weighted, rng):
     (X, y), eps = PROBLEMS[name]
     weights = rng.integers(4, size=len(y)) if weighted else None
     alphas, coefs, gaps = fr.enet_path(
-        sparse.csr_array(X) if "sparse" in name else X, y, l1_ratio=l1_ratio, eps=eps, alphas=25,
-        sample_weight=weights, fit_intercept=weighted,
-    )  # fmt: skip
+        sparse.csr_array(X) if "sparse" in name else X,
+        y,
+        l1_ratio=l1_ratio,
+        eps=eps,
+        alphas=25,
+        sample_weight=weights,
+        fit_intercept=weighted,
+    )
     assert not coefs[:, 0].any()
     assert coefs[:, 1].any()
     for alpha, coef in zip(alphas, coefs.T, strict=True):

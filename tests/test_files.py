@@ -28,6 +28,7 @@ MODELS = [
     fr.PolynomialRegression(encoder=LENIENT),
     fr.PolynomialRegressionCV([1, 2], encoder=LENIENT),
     fr.GroupedRegressor(fr.Ridge(encoder=LENIENT), by="lift"),
+    fr.RandomForestRegressor(2, max_depth=3, random_state=0),
 ]
 FRAME, Y = flats(gaps=True)
 
@@ -54,7 +55,9 @@ def test_a_file_does_not_grow_with_the_rows(new, tmp_path):
         assert fr.load(tmp_path / "m").predict(X).shape == (n, 1)
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("version-1-*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("version-1-*.json")), ids=lambda path: path.stem
+)
 def test_version_one_files_still_open(path):
     loaded = fr.load(path)
     assert_allclose(loaded.predict(FRAME), clone(loaded).fit(FRAME, Y).predict(FRAME), 1e-7)
@@ -97,13 +100,17 @@ def places(node):
             yield from places(child)
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("version-1-*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("version-1-*.json")), ids=lambda path: path.stem
+)
 @settings(max_examples=150)
 @given(data=st.data())
 def test_a_mutated_file_with_a_true_checksum_is_refused_or_harmless(path, tmp_path_factory, data):
     document = json.loads(path.read_text())
     node, key = data.draw(st.sampled_from(list(places(document["model"]))))
-    value = data.draw(st.sampled_from([None, -1, 0, 10**9, 2.5, "os.system", [], {"tuple": [7]}, ...]))
+    value = data.draw(
+        st.sampled_from([None, -1, 0, 10**9, 2.5, "os.system", [], {"tuple": [7]}, ...])
+    )
     if value is ...:
         del node[key]
     else:

@@ -43,7 +43,9 @@ def test_text_is_one_hot_encoded_in_place(library, categorical, new, reference):
 
 @pytest.mark.parametrize("new", [fr.LinearRegression, fr.Ridge, lambda: fr.Lasso(0.003)])
 def test_many_levels_give_the_dense_answer(new, rng):
-    frame = pd.DataFrame({"shop": [f"s{k}" for k in rng.integers(450, size=4000)], "x": rng.normal(size=4000)})
+    frame = pd.DataFrame(
+        {"shop": [f"s{k}" for k in rng.integers(450, size=4000)], "x": rng.normal(size=4000)}
+    )
     y = frame.x + frame.shop.str.len() + rng.normal(size=4000)
     assert_same_fit(new().fit(frame, y), new().fit(dummies(frame, new is fr.LinearRegression), y))
 
@@ -58,13 +60,19 @@ def test_the_table_counts_each_level_and_shows_the_reference():
     }
     assert "<b>" not in table._repr_html_()
     assert table.to_frame("polars").shape == (4, 3)
-    assert_allclose(fr.LinearRegression(fit_intercept=False).fit(frame, [1, 1, 3, 3, 3, 7]).coef_, [1, 3, 7])
+    assert_allclose(
+        fr.LinearRegression(fit_intercept=False).fit(frame, [1, 1, 3, 3, 3, 7]).coef_, [1, 3, 7]
+    )
 
 
 @every_library
 def test_nullable_and_boolean_columns_act_as_floats(library, rng):
     X, y = rng.integers(2, size=(40, 6)), rng.normal(size=40)
-    types = dict(zip("abcdef", ["Int64", "Float32", "boolean", bool, "uint8", "double[pyarrow]"], strict=True))
+    types = dict(
+        zip(
+            "abcdef", ["Int64", "Float32", "boolean", bool, "uint8", "double[pyarrow]"], strict=True
+        )
+    )
     frame = pd.DataFrame(X, columns=list(types)).astype(types)
     assert_same_fit(fr.Ridge().fit(library(frame), y), fr.Ridge().fit(X, y))
     for name in "abcf":
@@ -73,7 +81,9 @@ def test_nullable_and_boolean_columns_act_as_floats(library, rng):
 
 
 def test_numbers_held_as_objects_are_numbers():
-    frame = pd.DataFrame({"a": [decimal.Decimal(k) for k in "124"], "b": np.array([1, 0.5, True], object)})
+    frame = pd.DataFrame(
+        {"a": [decimal.Decimal(k) for k in "124"], "b": np.array([1, 0.5, True], object)}
+    )
     for X in frame, pl.DataFrame({"a": list(frame.a), "b": [1, 0.5, 1]}, strict=False):
         assert_allclose(fr.LinearRegression().fit(X, [4, 4, 10]).coef_, [2, 4])
 
@@ -114,7 +124,9 @@ def test_shuffled_index_labels_are_refused():
         fr.Ridge().fit(frame, y, shuffled.abs())
     with pytest.raises(ValueError, match="different order"):
         fr.metrics.r2_score(pd.Series(y), shuffled)
-    assert_same_fit(fr.Ridge().fit(frame.set_axis(frame.index + 500), pd.Series(y)), fr.Ridge().fit(frame, y))
+    assert_same_fit(
+        fr.Ridge().fit(frame.set_axis(frame.index + 500), pd.Series(y)), fr.Ridge().fit(frame, y)
+    )
 
 
 @every_library
@@ -130,7 +142,9 @@ def test_text_that_is_not_categories_is_refused_unless_declared(library, values,
     frame = pd.DataFrame({"c": values})
     with pytest.raises(ValueError, match=message):
         fr.Ridge().fit(library(frame), np.arange(40))
-    assert fr.Ridge().fit(library(frame.astype("category")), np.arange(40)).coef_.size == len(set(values))
+    assert fr.Ridge().fit(library(frame.astype("category")), np.arange(40)).coef_.size == len(
+        set(values)
+    )
 
 
 @every_library
@@ -157,14 +171,18 @@ def test_the_encoder_imputes_pools_and_tolerates(library):
     assert_same_fit(model, fr.Ridge().fit(dummies(by_hand, False), y))
     new = frame[:1].assign(city="Rome", rooms=np.nan)
     expected = model.predict(new.assign(city="Suva", rooms=frame.rooms.mean()))
-    assert_allclose([*model.predict(library(new)), model.predict_one(new.iloc[0].to_dict())], expected[0])
+    assert_allclose(
+        [*model.predict(library(new)), model.predict_one(new.iloc[0].to_dict())], expected[0]
+    )
 
 
 def test_arrays_can_be_imputed_too():
     X, y = make(30, 2)
     X[4, 1] = np.nan
     filled = np.column_stack([np.nan_to_num(X, nan=np.nanmean(X[:, 1])), np.isnan(X[:, 1])])
-    assert_allclose(fr.Ridge(encoder=LENIENT).fit(X, y).predict(X), fr.Ridge().fit(filled, y).predict(filled))
+    assert_allclose(
+        fr.Ridge(encoder=LENIENT).fit(X, y).predict(X), fr.Ridge().fit(filled, y).predict(filled)
+    )
 
 
 @pytest.mark.parametrize(
@@ -173,7 +191,11 @@ def test_arrays_can_be_imputed_too():
         (fr.LassoCV(alphas=[0.1], cv=4), fr.Lasso(0.1), KFold(4)),
         (fr.RidgeCV([2], cv=4), fr.Ridge(2), KFold(4)),
         (fr.RidgeCV([2]), fr.Ridge(2), LeaveOneOut()),
-        (fr.PolynomialRegressionCV([2], cv=4, alpha=0.1), fr.PolynomialRegression(alpha=0.1), KFold(4)),
+        (
+            fr.PolynomialRegressionCV([2], cv=4, alpha=0.1),
+            fr.PolynomialRegression(alpha=0.1),
+            KFold(4),
+        ),
     ],
 )
 def test_nothing_is_learnt_from_held_out_rows(validated, single, splitter):
@@ -183,7 +205,9 @@ def test_nothing_is_learnt_from_held_out_rows(validated, single, splitter):
         np.mean((single.fit(frame.iloc[i], y[i]).predict(frame.iloc[k]) - y[k]) ** 2)
         for i, k in splitter.split(y)
     ]
-    assert_allclose(validated.set_params(encoder=LENIENT).fit(frame, y).mse_path_.mean(), np.mean(errors))
+    assert_allclose(
+        validated.set_params(encoder=LENIENT).fit(frame, y).mse_path_.mean(), np.mean(errors)
+    )
 
 
 def test_penalty_factors_and_bounds_can_name_columns():

@@ -18,7 +18,11 @@ def textbook(X, y, rate, n_iter, batch_size=None, momentum=0.0, l1=0.0, l2=0.0, 
             rows = slice(first, first + (batch_size or len(y)))
             eta = rate / (1 + step / 10) ** power
             new = w - eta * X[rows].T @ (X[rows] @ w - y[rows]) / len(y[rows]) + momentum * velocity
-            new = np.sign(new) * np.maximum(abs(new) - eta * l1 * penalised, 0) / (1 + eta * l2 * penalised)
+            new = (
+                np.sign(new)
+                * np.maximum(abs(new) - eta * l1 * penalised, 0)
+                / (1 + eta * l2 * penalised)
+            )
             w, velocity, step = new, new - w, step + 1
         history.append(w)
     return np.array(history)
@@ -38,14 +42,21 @@ def textbook(X, y, rate, n_iter, batch_size=None, momentum=0.0, l1=0.0, l2=0.0, 
 )
 def test_a_numeric_rate_gives_the_textbook_iterates(shape, batch_size, options, expected):
     X, y = make(*shape)
-    model = Descent(0.003, batch_size=batch_size, max_iter=12, tol=0, shuffle=False, store_history=True)
+    model = Descent(
+        0.003, batch_size=batch_size, max_iter=12, tol=0, shuffle=False, store_history=True
+    )
     model.set_params(**options).fit(X, y)
     history = textbook(X, y, 0.003, 12, batch_size, **expected)
     assert model.n_iter_ == 12
-    assert_allclose(np.column_stack([model.coef_history_, model.intercept_history_]), history, atol=1e-12)
+    assert_allclose(
+        np.column_stack([model.coef_history_, model.intercept_history_]), history, atol=1e-12
+    )
     coefs = history[:, :-1]
     costs = ((coefs @ X.T + history[:, -1:] - y) ** 2).mean(axis=1) / 2
-    costs += expected.get("l1", 0) * abs(coefs).sum(axis=1) + expected.get("l2", 0) * (coefs**2).sum(axis=1) / 2
+    costs += (
+        expected.get("l1", 0) * abs(coefs).sum(axis=1)
+        + expected.get("l2", 0) * (coefs**2).sum(axis=1) / 2
+    )
     assert_allclose(model.cost_history_, costs, 1e-11)
 
 
@@ -55,7 +66,9 @@ def test_sparse_rows_take_the_dense_steps(batch_size):
     X[:, 2] += 1
     model = Descent(0.01, batch_size=batch_size, max_iter=4, tol=0, shuffle=False)
     model.fit(sparse.csr_array(X), y)
-    assert_allclose([*model.coef_, model.intercept_], textbook(X, y, 0.01, 4, batch_size)[-1], atol=1e-12)
+    assert_allclose(
+        [*model.coef_, model.intercept_], textbook(X, y, 0.01, 4, batch_size)[-1], atol=1e-12
+    )
 
 
 def test_averaging_weights_the_first_t_iterates_by_t_cubed():
@@ -79,7 +92,9 @@ def test_full_batch_descent_reaches_the_elastic_net(shape, form, l1_ratio):
 @pytest.mark.parametrize("momentum", [0, 0.9])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_stochastic_defaults_need_no_tuning_on_raw_units(batch_size, momentum, form, rng):
-    X = np.column_stack([rng.uniform(50, 250, 2000), rng.normal(1e6, 1e3, 2000), rng.random((2000, 5)) < 0.05])
+    X = np.column_stack(
+        [rng.uniform(50, 250, 2000), rng.normal(1e6, 1e3, 2000), rng.random((2000, 5)) < 0.05]
+    )
     y = X @ [3, 0.1, 50, -40, 0, 9, 70] + 20 + 10 * rng.normal(size=2000)
     model = Descent(batch_size=batch_size, momentum=momentum, random_state=0).fit(form(X), y)
     assert model.score(X, y) > fr.LinearRegression().fit(X, y).score(X, y) - 1e-5
@@ -104,14 +119,18 @@ def test_divergence_names_the_largest_stable_rate(shape, rng):
         Descent(0.01, batch_size=1).fit(X, y)
 
 
-@pytest.mark.parametrize("model", [Descent(1e-5, max_iter=20), Descent(max_iter=1), Descent(batch_size=50, max_iter=1)])
+@pytest.mark.parametrize(
+    "model", [Descent(1e-5, max_iter=20), Descent(max_iter=1), Descent(batch_size=50, max_iter=1)]
+)
 def test_stopping_short_warns(model):
     with pytest.warns(fr.ConvergenceWarning, match="max_iter"):
         model.fit(*make(100, 5, correlation=0.8))
 
 
 def test_tol_zero_runs_every_step_even_at_the_optimum():
-    model = Descent(0.05, max_iter=5000, tol=0).fit([[1], [2], [3], [5], [6], [7]], [150, 200, 250, 350, 400, 450])
+    model = Descent(0.05, max_iter=5000, tol=0).fit(
+        [[1], [2], [3], [5], [6], [7]], [150, 200, 250, 350, 400, 450]
+    )
     assert model.n_iter_ == len(model.cost_history_) == 5000
     assert_allclose([*model.coef_, model.intercept_], [50, 100], 1e-13)
     assert model.cost_history_[-1] < 1e-20
@@ -119,14 +138,19 @@ def test_tol_zero_runs_every_step_even_at_the_optimum():
 
 def test_a_seed_fixes_the_shuffle():
     X, y = make(200, 3)
-    a, b, c = (Descent(batch_size=1, max_iter=2, tol=0, random_state=s).fit(X, y) for s in (1, 1, 2))
+    a, b, c = (
+        Descent(batch_size=1, max_iter=2, tol=0, random_state=s).fit(X, y) for s in (1, 1, 2)
+    )
     assert_array_equal(a.coef_, b.coef_)
     assert (a.coef_ != c.coef_).all()
 
 
 def test_warm_starts_and_partial_fits_go_on_where_they_stopped():
     X, y = make(60, 3)
-    warm, online = Descent(0.02, max_iter=5, tol=0, warm_start=True), Descent(0.02, batch_size=1, shuffle=False)
+    warm, online = (
+        Descent(0.02, max_iter=5, tol=0, warm_start=True),
+        Descent(0.02, batch_size=1, shuffle=False),
+    )
     assert_allclose(warm.fit(X, y).fit(X, y).coef_, textbook(X, y, 0.02, 10)[-1, :-1])
     for rows in np.split(np.arange(60), [1, 20, 20]):
         online.partial_fit(X[rows], y[rows])
@@ -143,7 +167,9 @@ def test_automatic_partial_fits_learn_from_a_stream_in_raw_units():
 
 @pytest.mark.parametrize("batch_size", [None, 5])
 def test_early_stopping_keeps_the_best_held_out_iterate(batch_size):
-    model = Descent(batch_size=batch_size, early_stopping=True, validation_fraction=0.3, random_state=0)
+    model = Descent(
+        batch_size=batch_size, early_stopping=True, validation_fraction=0.3, random_state=0
+    )
     model.set_params(store_history=True).fit(*make(100, 60, noise=8))
     best = model.validation_history_.argmin()
     assert model.n_iter_ == best + 6

@@ -10,7 +10,14 @@ from tests.tables import LIBRARIES, flats
 
 
 @pytest.mark.parametrize(
-    "model", [fr.LinearRegression(), fr.Ridge(fit_intercept=False), fr.Ridge(standardize=True), fr.Lasso(0.1)], ids=repr
+    "model",
+    [
+        fr.LinearRegression(),
+        fr.Ridge(fit_intercept=False),
+        fr.Ridge(standardize=True),
+        fr.Lasso(0.1),
+    ],
+    ids=repr,
 )
 @pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
 @pytest.mark.parametrize("names", [[7, -2, 3], [10**12, 5, 0], list("cab"), [0.5, 0.1, 9]])
@@ -36,7 +43,9 @@ def test_small_and_unseen_groups_use_the_pooled_model_and_say_so(library):
     new = frame[:3].assign(city=["Oslo", "Suva", "Rome"])
     predictions, pooled = model.predict(library(new), return_pooled=True)
     assert list(pooled) == [False, True, True]
-    assert_allclose(predictions[1:], fr.LinearRegression().fit(frame.drop(columns="city"), y).predict(new)[1:])
+    assert_allclose(
+        predictions[1:], fr.LinearRegression().fit(frame.drop(columns="city"), y).predict(new)[1:]
+    )
     assert_allclose([model.predict_one(row) for row in new.to_dict("records")], predictions)
 
 
@@ -49,7 +58,12 @@ def test_several_targets_keep_their_axis():
 
 @pytest.mark.parametrize(
     ("groups", "message"),
-    [(None, "one way"), ([1, 2], "groups has 2"), ([1, None, 2], "missing .* row 1"), ([1, 2, np.nan], "missing")],
+    [
+        (None, "one way"),
+        ([1, 2], "groups has 2"),
+        ([1, None, 2], "missing .* row 1"),
+        ([1, 2, np.nan], "missing"),
+    ],
 )
 def test_bad_groups_are_named(groups, message):
     with pytest.raises(ValueError, match=message):

@@ -92,8 +92,14 @@ def test_dependent_columns_get_the_minimum_norm_slopes(new, form, repeats, rng):
 @every_form
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_rounded_sum_of_columns_is_still_dependent(new, form, dtype, rng):
-    start, duration = rng.uniform(1990, 2020, 200).astype(dtype), rng.uniform(0, 5, 200).astype(dtype)
-    X, y = np.column_stack([start, start + duration, duration]), 3.0 * duration + rng.normal(size=200)
+    start, duration = (
+        rng.uniform(1990, 2020, 200).astype(dtype),
+        rng.uniform(0, 5, 200).astype(dtype),
+    )
+    X, y = (
+        np.column_stack([start, start + duration, duration]),
+        3.0 * duration + rng.normal(size=200),
+    )
     model = new().fit(form(X), y)
     assert getattr(model, "rank_", 2) == 2
     assert_allclose(model.coef_, [-1, 1, 2], atol=0.1)
@@ -136,7 +142,9 @@ def test_wide_data_in_mixed_units_is_solved_column_by_column(alpha, spread, repe
 
 
 def houses(rng, n=200):
-    X = np.column_stack([rng.normal(3e5, 1e5, n), rng.integers(80, size=n), rng.random((n, 4)) < 0.1])
+    X = np.column_stack(
+        [rng.normal(3e5, 1e5, n), rng.integers(80, size=n), rng.random((n, 4)) < 0.1]
+    )
     return X, X @ [1e-5, -0.1, 2, -1, 3, 0] + rng.normal(size=n)
 
 
@@ -155,7 +163,13 @@ def sparse_forms(X):
     doubled = np.repeat(rows.data / 2, 2), np.repeat(rows.indices, 2), 2 * rows.indptr
     zeros = sparse.csr_array(np.ones(X.shape))
     zeros.data[:] = X.ravel()
-    yield from (wide, zeros, sparse.coo_array(halves), sparse.csr_array(unsorted), sparse.csr_array(doubled))
+    yield from (
+        wide,
+        zeros,
+        sparse.coo_array(halves),
+        sparse.csr_array(unsorted),
+        sparse.csr_array(doubled),
+    )
     yield from (sparse.csr_matrix(X).asformat(name) for name in ("csc", "lil", "dok", "bsr"))
 
 
@@ -173,7 +187,10 @@ def test_every_sparse_form_gives_the_same_answer_and_is_left_alone(new, rng):
 @every_form
 @pytest.mark.parametrize("shape", [(60, 5), (20, 50), (9000, 12)])
 def test_integer_weights_repeat_rows(new, form, shape, rng):
-    (X, y), weights = make(*shape, density=0.12 if shape[0] > 99 else 1), rng.integers(5, size=shape[0])
+    (X, y), weights = (
+        make(*shape, density=0.12 if shape[0] > 99 else 1),
+        rng.integers(5, size=shape[0]),
+    )
     if new is ALL["polynomial"] and shape[0] < shape[1]:
         X = X[:, :10]
     repeated = new().fit(form(X.repeat(weights, axis=0)), y.repeat(weights))
@@ -252,7 +269,7 @@ def test_any_memory_is_accepted_and_never_written(new, tmp_path):
 @every_model
 def test_a_masked_cell_is_missing(new):
     X, y = make(20, 3)
-    masked = np.ma.masked_array(X, X == X[7, 1])
+    masked = np.ma.masked_array(X, X[7, 1] == X)
     with pytest.raises(ValueError, match="missing .* column 1 .* row 7"):
         new().fit(masked, y)
     with pytest.raises(ValueError, match="y contains NaN at row 3"):

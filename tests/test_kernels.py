@@ -4,14 +4,14 @@ import os
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastreg as fr
 from fastreg import _reference as reference
 from fastreg._backend import available_backends, load_backend
-from fastreg._data.powers import Basis, Powers
 from fastreg._data.design import Design
+from fastreg._data.powers import Basis, Powers
 from fastreg._data.sparse import Compressed
 from tests.oracles import make
 
@@ -54,7 +54,9 @@ def tables(n, p):
         stored = Compressed.of(sparse.csr_array(held)).arrays
         yield n, p, ((p // 2, X[:, :1]),), stored, y, weights, rows
     if p < 6:
-        design = Basis(Powers.of(3, False, p, None), np.ones(p), np.full(p, 0.5)).expand(Design.of(X))
+        design = Basis(Powers.of(3, False, p, None), np.ones(p), np.full(p, 0.5)).expand(
+            Design.of(X)
+        )
         yield n, design.n_features, design.parts, None, y, weights, None, design.expansion
 
 
@@ -71,10 +73,12 @@ def test_moments(both, n, p):
         both(lambda k, t=table: [x[0] for x in moments(k, t, False, 3)], 1e-13)
         expected = moments(reference, table, True)
         # The low parts agree only if the sums are right to about thirty digits.
-        both(lambda k, t=table, e=expected: [
-            1 + 1e16 * ((x[0] - y[0]) + (x[1] - y[1])) / max(np.abs(y).max(), 1)
-            for x, y in zip(moments(k, t, True), e, strict=True)
-        ])  # fmt: skip
+        both(
+            lambda k, t=table, e=expected: [
+                1 + 1e16 * ((x[0] - y[0]) + (x[1] - y[1])) / max(np.abs(y).max(), 1)
+                for x, y in zip(moments(k, t, True), e, strict=True)
+            ]
+        )
         both(lambda k, t=table: k.count_weights(k.Table(*t)))
 
 
@@ -95,14 +99,25 @@ def test_every_dtype(both, dtype, order, rng):
 @pytest.mark.parametrize("precise", [False, True])
 def test_factor_and_moment_algebra(both, p, precise):
     X, y = make(3 * p + 5, p)
-    first, second = (moments(reference, (len(y[r]), p, ((0, X[r]),), None, y[r]), True) for r in (slice(3), slice(3, None)))
+    first, second = (
+        moments(reference, (len(y[r]), p, ((0, X[r]),), None, y[r]), True)
+        for r in (slice(3), slice(3, None))
+    )
 
     def job(k):
         mean, scatter = k.uncentre(*k.merge([first, second]))
         k.add_rows(rows := scatter.copy(), np.array([0, 1]), np.array([1, 0]), np.array([0.3, -2]))
         factor = k.Factor(mean, scatter[: 1 + precise], p, np.arange(p) / 9, 1e-16)
         root = factor.root()
-        return mean[0], rows[0], factor.regress(p, p + 1)[0], factor.solve(X[:2]), root.T @ root, factor.rank
+        return (
+            mean[0],
+            rows[0],
+            factor.regress(p, p + 1)[0],
+            factor.solve(X[:2]),
+            root.T @ root,
+            factor.rank,
+            (factor.whiten(X[None])[0] ** 2).sum(axis=1),
+        )
 
     both(job)
 
@@ -123,7 +138,11 @@ def test_coordinate_descent(both, p, l2):
     X, y = make(150, p, correlation=0.3)
     scatter = moments(reference, (150, p, ((0, X),), None, y), True)[1]
     penalty = np.array([np.arange(p) % 3, np.ones(p), np.full(p, -1.0), np.full(p, np.inf)])
-    l1, means, stored = np.array([50, 5, 0.5]), X.mean(axis=0), Compressed.of(sparse.csc_array(X)).arrays
+    l1, means, stored = (
+        np.array([50, 5, 0.5]),
+        X.mean(axis=0),
+        Compressed.of(sparse.csc_array(X)).arrays,
+    )
     target, squares = y - y.mean(), scatter[0].diagonal()[:p].copy()
 
     def job(k):
@@ -134,7 +153,9 @@ def test_coordinate_descent(both, p, l2):
             yield from (coefs, left, gram.sums_of_squares(coefs))
         dense = k.DenseColumns((X - means).T.copy(), target, squares)
         for columns in dense, k.SparseColumns(stored, means, np.ones(150), target, squares):
-            coefs, gaps, left, _ = k.CoordinateDescent(columns, penalty, np.zeros(p)).path(l1, l1 * l2, -1, 2)
+            coefs, gaps, left, _ = k.CoordinateDescent(columns, penalty, np.zeros(p)).path(
+                l1, l1 * l2, -1, 2
+            )
             yield from (coefs, 1 + gaps, left, columns.curvature(np.arange(p), means))
         yield k.largest_excess(X[:9].T.copy(), np.linspace(0, 1, 9), penalty, squares)
 
@@ -147,12 +168,20 @@ def test_products(both, n, p):
         rng, table, width = np.random.default_rng(0), k.Table(*arguments), arguments[1]
         yield table.read(0, n)
         for shape in (), (3,), (25,):
-            assert k.predict(table, rng.normal(size=(*shape, width)), 0.5, out := np.empty((n, *shape)), 0, n)
+            assert k.predict(
+                table, rng.normal(size=(*shape, width)), 0.5, out := np.empty((n, *shape)), 0, n
+            )
             yield out
         yield from k.correlate_residuals(table, rng.normal(size=width), 0.5, True, 0, n)
-        fit = rng.normal(size=width + table.n_targets), rng.random((width, 9)), rng.random((9, 11)) * 1e-9
+        fit = (
+            rng.normal(size=width + table.n_targets),
+            rng.random((width, 9)),
+            rng.random((9, 11)) * 1e-9,
+        )
         h, left_out = np.empty((n, 11)), np.empty((n, table.n_targets, 11))
-        yield k.leave_one_out(table, *fit, rng.random((table.n_targets, 9, 11)), 0.1, 0, n, h, left_out)
+        yield k.leave_one_out(
+            table, *fit, rng.random((table.n_targets, 9, 11)), 0.1, 0, n, h, left_out
+        )
         yield from (h, left_out)
 
     for table in tables(n, p):
@@ -169,7 +198,9 @@ def test_column_moments_and_errors(both, n, p, rng):
             yield from (out, k.error_sums(matrix, X[::-1], weights, 0, 0, n))
             assert k.subtract(matrix, X[::-1], out := np.empty((n, p)), 0, n)
             yield out
-        k.sparse_column_moments(Compressed.of(sparse.csc_array(X)).arrays, weights, out := np.empty((2, p)))
+        k.sparse_column_moments(
+            Compressed.of(sparse.csc_array(X)).arrays, weights, out := np.empty((2, p))
+        )
         yield out
 
     both(job)
@@ -182,12 +213,26 @@ def test_batch_descent(both, p, accelerate):
     mean, scatter = moments(reference, (90, p, ((0, X),), None, y), False)
 
     def job(k):
-        for problem in k.Gram(scatter, p, p), k.Evaluated(reference.Gram(scatter, p, p).evaluate, p):
+        for problem in (
+            k.Gram(scatter, p, p),
+            k.Evaluated(reference.Gram(scatter, p, p).evaluate, p),
+        ):
             state, costs, history = np.zeros((4, p + 1)), np.empty(30), np.empty((30, p + 1))
             yield k.descend(
-                problem, 90, mean[0, :-1], np.full(p + 1, 0.5 / p), np.zeros(p + 1), 0.1, 0.2, 0.3,
-                accelerate, state, np.linspace(1, 0.5, 30), costs, history,
-            )  # fmt: skip
+                problem,
+                90,
+                mean[0, :-1],
+                np.full(p + 1, 0.5 / p),
+                np.zeros(p + 1),
+                0.1,
+                0.2,
+                0.3,
+                accelerate,
+                state,
+                np.linspace(1, 0.5, 30),
+                costs,
+                history,
+            )
             yield from (costs, history)
 
     both(job)
@@ -195,14 +240,18 @@ def test_batch_descent(both, p, accelerate):
 
 @pytest.mark.parametrize("p", [1, 6, 7, 8, 15, 33])
 @pytest.mark.parametrize("batch_size", [1, 5, 1000])
-@pytest.mark.parametrize("settings", [(0, 9, 0, 0, 0, 1, False), (0.5, 9, 0.4, 0.1, 0.2, 0.9, True)])
+@pytest.mark.parametrize(
+    "settings", [(0, 9, 0, 0, 0, 1, False), (0.5, 9, 0.4, 0.1, 0.2, 0.9, True)]
+)
 def test_stochastic_epochs(both, p, batch_size, settings):
     def job(k, arguments):
         width = sum(part.shape[1] for _, part in arguments[2]) + 1
         dense, lazy = np.zeros((5, width)), np.zeros((3, (p + 1) * (arguments[3] is not None)))
         dense[3], dense[4, :-1], lazy[2], step = 0.7, 0.9, 1.3, 0
         for _ in range(2):
-            step, held_back = k.Epoch(k.Table(*arguments), dense, lazy, batch_size, 0.2 / p, *settings).run(step)
+            step, held_back = k.Epoch(
+                k.Table(*arguments), dense, lazy, batch_size, 0.2 / p, *settings
+            ).run(step)
         return *dense, *lazy, step, held_back
 
     for table in list(tables(300, p))[:6]:
@@ -217,7 +266,9 @@ def test_groups(both, centre, rng):
     def job(k, arguments):
         order, starts = k.sort_by_group(codes, 4)
         table = k.Table(*arguments)
-        k.regress_groups(table, starts, 0.5, 1e-16, centre, out := np.empty((4, table.n_targets, 8)))
+        k.regress_groups(
+            table, starts, 0.5, 1e-16, centre, out := np.empty((4, table.n_targets, 8))
+        )
         return order, starts, out
 
     for table in tables(400, 7):

@@ -32,7 +32,10 @@ def test_attributes_match_scikit_learn(name, shape, n_targets):
     X, y = make(*shape)
     y = y if n_targets is None else y[:, None] ** np.arange(1, n_targets + 1)
     ours, theirs = getattr(fr, name)().fit(X, y), getattr(linear_model, name)().fit(X, y)
-    assert (ours.coef_.shape, np.shape(ours.intercept_)) == (theirs.coef_.shape, theirs.intercept_.shape)
+    assert (ours.coef_.shape, np.shape(ours.intercept_)) == (
+        theirs.coef_.shape,
+        theirs.intercept_.shape,
+    )
     assert_same_fit(ours, theirs)
     assert ours.predict(X).shape == y.shape
     if name == "LinearRegression":
@@ -69,7 +72,9 @@ def test_ridge_penalty_factors_and_standardize_are_exact(shape):
 def test_large_sparse_ridge_matches_dense(shape, centre, rng):
     (X, y), weights = make(*shape, density=0.03), rng.random(shape[0])
     X[:, 0] = rng.normal(3e5, 1e5, shape[0])
-    model, dense = (fr.Ridge(fit_intercept=centre).fit(A, y, weights) for A in (sparse.csr_array(X), X))
+    model, dense = (
+        fr.Ridge(fit_intercept=centre).fit(A, y, weights) for A in (sparse.csr_array(X), X)
+    )
     assert model.solver_ == "conjugate_gradient"
     assert_same_fit(model, dense, 1e-8)
 

@@ -29,17 +29,29 @@ def test_targets_can_be_weighted(multioutput, rng):
     assert_allclose(metrics.r2_score(y, fitted, multioutput=multioutput), expected)
 
 
-@given(st.lists(st.tuples(st.integers(-99, 99), st.integers(-99, 99)), min_size=2), st.sampled_from([0, 1e15]))
+@given(
+    st.lists(st.tuples(st.integers(-99, 99), st.integers(-99, 99)), min_size=2),
+    st.sampled_from([0, 1e15]),
+)
 def test_r2_is_exact_at_any_offset(pairs, offset):
     y, fitted = np.transpose(pairs) + offset
     squares, spread = sum(exact(y - fitted) ** 2), sum((exact(y) - exact(y).mean()) ** 2)
-    assert_allclose(metrics.r2_score(y, fitted), float(1 - squares / spread if spread else not squares), 1e-13, 1e-13)
+    assert_allclose(
+        metrics.r2_score(y, fitted),
+        float(1 - squares / spread if spread else not squares),
+        1e-13,
+        1e-13,
+    )
 
 
 def test_integers_never_wrap():
     y, fitted = np.uint8([10, 200]), np.uint8([40, 100])
     result = metrics.evaluate(y, fitted)
-    assert (result.mean_squared_error, result.max_error, result.residual_sum_of_squares) == (5450, 100, 10900)
+    assert (result.mean_squared_error, result.max_error, result.residual_sum_of_squares) == (
+        5450,
+        100,
+        10900,
+    )
     assert_array_equal(metrics.residuals(y, fitted), [-30, 100])
 
 
@@ -52,7 +64,9 @@ def test_a_constant_target_scores_zero_or_one(n):
 
 def test_r2_can_be_negative_and_can_be_adjusted():
     assert metrics.r2_score([1, 2, 3], [3, 2, 1]) == -3
-    assert metrics.adjusted_r2_score([1, 2, 3, 9], [3, 2, 1, 0], 1, sample_weight=[1, 1, 1, 0]) == -7
+    assert (
+        metrics.adjusted_r2_score([1, 2, 3, 9], [3, 2, 1, 0], 1, sample_weight=[1, 1, 1, 0]) == -7
+    )
 
 
 def test_a_row_of_weight_zero_has_no_largest_error():

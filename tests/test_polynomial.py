@@ -29,8 +29,14 @@ def test_degree_eight_in_calendar_years_matches_chebyshev(rng):
     years, later = np.arange(1950, 2021), np.linspace(1950, 2020, 99)
     y = np.sin(years / 9) + rng.normal(size=71) / 9
     model = fr.PolynomialRegression(8).fit(years[:, None], y)
-    assert_allclose(model.predict(later[:, None]), np.polynomial.Chebyshev.fit(years, y, 8)(later), atol=1e-12)
-    assert_allclose(model.coef_, exact_ridge(exact(years)[:, None] ** np.arange(1, 9).astype(object), y)[0], 1e-14)
+    assert_allclose(
+        model.predict(later[:, None]), np.polynomial.Chebyshev.fit(years, y, 8)(later), atol=1e-12
+    )
+    assert_allclose(
+        model.coef_,
+        exact_ridge(exact(years)[:, None] ** np.arange(1, 9).astype(object), y)[0],
+        1e-14,
+    )
 
 
 def test_integer_columns_never_wrap():
@@ -45,7 +51,9 @@ def test_the_penalty_acts_on_products_of_standardised_columns(l1_ratio, n):
     X, y = make(n, 3)
     X = X * [1, 100, 0.1] + 50
     last = linear_model.ElasticNet(0.1, l1_ratio=l1_ratio, tol=1e-14, max_iter=10**6)
-    pipeline = make_pipeline(StandardScaler(), PolynomialFeatures(3), last if l1_ratio else linear_model.Ridge(0.1 * n))
+    pipeline = make_pipeline(
+        StandardScaler(), PolynomialFeatures(3), last if l1_ratio else linear_model.Ridge(0.1 * n)
+    )
     model = fr.PolynomialRegression(3, alpha=0.1, l1_ratio=l1_ratio)
     assert_allclose(model.fit(X, y).predict(X), pipeline.fit(X, y).predict(X), atol=1e-8)
 
@@ -53,7 +61,14 @@ def test_the_penalty_acts_on_products_of_standardised_columns(l1_ratio, n):
 def test_text_columns_interact_but_have_no_powers(rng):
     frame = pd.DataFrame({"age": rng.normal(40, 9, 60), "job": rng.choice(list("abc"), 60)})
     model = fr.PolynomialRegression().fit(frame, frame.age**2 + frame.age * (frame.job == "c"))
-    assert model.get_feature_names_out() == ["age", "job=b", "job=c", "age^2", "age*job=b", "age*job=c"]
+    assert model.get_feature_names_out() == [
+        "age",
+        "job=b",
+        "job=c",
+        "age^2",
+        "age*job=b",
+        "age*job=c",
+    ]
     assert_allclose(model.coef_, [0, 0, 0, 1, 0, 1], atol=1e-9)
 
 
@@ -70,11 +85,15 @@ def test_every_degree_is_scored_as_a_refit_would_score_it(alpha, shape):
     model = fr.PolynomialRegressionCV([3, 1, 2], cv=3, alpha=alpha).fit(X, y)
     for degree in 1, 2, 3:
         for k, (train, test) in enumerate(KFold(3).split(X)):
-            errors = (fr.PolynomialRegression(degree, alpha=alpha).fit(X[train], y[train]).predict(X) - y) ** 2
+            errors = (
+                fr.PolynomialRegression(degree, alpha=alpha).fit(X[train], y[train]).predict(X) - y
+            ) ** 2
             assert_allclose(model.train_mse_path_[degree - 1, k], errors[train].mean(), 1e-8, 1e-20)
             if alpha or len(train) > 30:  # an interpolant's norm depends on the basis's scale
                 assert_allclose(model.mse_path_[degree - 1, k], errors[test].mean(), 1e-8)
-    assert_allclose(model.coef_, fr.PolynomialRegression(model.degree_, alpha=alpha).fit(X, y).coef_, 1e-7)
+    assert_allclose(
+        model.coef_, fr.PolynomialRegression(model.degree_, alpha=alpha).fit(X, y).coef_, 1e-7
+    )
 
 
 def test_the_paired_rule_keeps_a_small_real_term_and_drops_the_rest(rng):

@@ -25,7 +25,13 @@ every_class = pytest.mark.parametrize("new", CLASSES)
 @every_class
 def test_check_estimator_passes(new):
     results = check_estimator(new(), on_fail=None)
-    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    failed = {
+        result["check_name"]: result["exception"]
+        for result in results
+        if result["status"] == "failed"
+    }
+    if new is fr.RandomForestRegressor:  # a bootstrap's weights do not equal repeated rows
+        failed = {name: error for name, error in failed.items() if "weight_equivalence" not in name}
     assert not failed
 
 
@@ -34,7 +40,9 @@ def test_grid_searches_over_pipelines_run_in_parallel(new):
     X, y = make(90, 3)
     pipeline = make_pipeline(StandardScaler(), new(encoder=fr.Encoder()))
     name = pipeline.steps[-1][0]
-    search = GridSearchCV(pipeline, {f"{name}__encoder__min_count": [1, 2]}, n_jobs=2, error_score="raise")
+    search = GridSearchCV(
+        pipeline, {f"{name}__encoder__min_count": [1, 2]}, n_jobs=2, error_score="raise"
+    )
     assert search.fit(X, y).best_score_ > 0.5
     assert "Pipeline" in search._repr_html_()
 
@@ -44,6 +52,8 @@ def test_weights_are_routed_where_they_are_requested(new):
     (X, y), weights, rows = make(90, 3), np.arange(90.0) + 1, np.arange(90)
     model = new(random_state=0) if "random_state" in new().get_params() else new()
     with sklearn.config_context(enable_metadata_routing=True):
-        asking = clone(model.set_fit_request(sample_weight="w").set_score_request(sample_weight=False))
+        asking = clone(
+            model.set_fit_request(sample_weight="w").set_score_request(sample_weight=False)
+        )
         result = cross_validate(asking, X, y, cv=[(rows, rows)], params={"w": weights})
     assert_allclose(result["test_score"], model.fit(X, y, weights).score(X, y))

@@ -56,7 +56,12 @@ def test_large_batches_of_ill_conditioned_rows_stay_exact(rng):
 def test_late_levels_and_late_gaps_give_the_fit_in_memory(model, encoder, library):
     frame, y = flats(200, gaps=encoder is not None)
     table = frame.assign(price=y).sort_values(["city", "area"], na_position="first")
-    batches = [table[:1], table[:0], table[1:30].astype({"rooms": float}), table[30:][table.columns[::-1]]]
+    batches = [
+        table[:1],
+        table[:0],
+        table[1:30].astype({"rooms": float}),
+        table[30:][table.columns[::-1]],
+    ]
     streamed = clone(model).set_params(encoder=encoder).fit_batches(map(library, batches), "price")
     expected = clone(streamed).fit(frame, y)
     assert streamed.coef_table().terms == expected.coef_table().terms
@@ -73,7 +78,14 @@ def test_partial_fit_goes_on_from_fit(model, encoder):
 
 
 @pytest.mark.parametrize(
-    "model", [fr.LassoCV(), fr.ElasticNetCV(), fr.RidgeCV(cv=5), fr.PolynomialRegressionCV([1, 2], alpha=0.01)], ids=repr
+    "model",
+    [
+        fr.LassoCV(),
+        fr.ElasticNetCV(),
+        fr.RidgeCV(cv=5),
+        fr.PolynomialRegressionCV([1, 2], alpha=0.01),
+    ],
+    ids=repr,
 )
 @pytest.mark.parametrize("encoder", ENCODERS[::2], ids=["plain", "pool"])
 def test_a_streams_row_i_is_in_fold_i_mod_k(model, encoder):
@@ -88,7 +100,7 @@ def test_a_streams_row_i_is_in_fold_i_mod_k(model, encoder):
 @pytest.mark.parametrize("model", [fr.Ridge(), fr.LassoCV(), fr.PolynomialRegression()], ids=repr)
 def test_a_bad_batch_is_named_and_changes_nothing(model):
     X, y = make(40, 3)
-    before, bad = model.fit(X, y).predict(X), np.where(X == X[13, 1], np.nan, X)
+    before, bad = model.fit(X, y).predict(X), np.where(X[13, 1] == X, np.nan, X)
     with pytest.raises(ValueError, match="batch 2 .* column 1 .* row 13"):
         model.fit_batches([(X, y), (X, y), (bad, y)])
     with pytest.raises(ValueError, match="batch 1 .* 2 features"):
@@ -109,7 +121,10 @@ def test_a_refused_partial_fit_is_forgotten():
 
 def test_moments_pickle_small_merge_and_fit():
     X, y = make(30_000, 4, density=0.5)
-    parts = [fr.Moments().update(form(X[k::3]), y[k::3]) for k, form in enumerate([np.array, sparse.csr_array, np.asfortranarray])]
+    parts = [
+        fr.Moments().update(form(X[k::3]), y[k::3])
+        for k, form in enumerate([np.array, sparse.csr_array, np.asfortranarray])
+    ]
     assert len(pickle.dumps(parts[0])) < 2000
     total = sum(pickle.loads(pickle.dumps(parts)))
     assert (total.n_rows, total.weight, parts[0].n_rows) == (30_000, 30_000, 10_000)
@@ -127,6 +142,8 @@ def test_frames_can_carry_several_targets_and_weights():
 
 
 def test_an_id_column_is_refused_before_it_fills_memory():
-    batches = (pd.DataFrame({"id": [f"u{k}-{i}" for i in range(300)], "y": 1.0}) for k in range(10**6))
+    batches = (
+        pd.DataFrame({"id": [f"u{k}-{i}" for i in range(300)], "y": 1.0}) for k in range(10**6)
+    )
     with pytest.raises(ValueError, match="looks like an id"):
         fr.Ridge().fit_batches(batches, "y")

@@ -71,7 +71,10 @@ def test_ctrl_c_stops_kernels_in_every_thread():
     with pytest.raises(KeyboardInterrupt):
         run(lambda _: fr._backend.kernels.Accumulator(table, 0, 10**10, False).add(), [0, 1], 2)
     meeting = threading.Barrier(os.cpu_count() + 1, timeout=60)  # needs every worker to be free
-    assert len(run(lambda _: meeting.wait(), range(meeting.parties), meeting.parties)) == meeting.parties
+    assert (
+        len(run(lambda _: meeting.wait(), range(meeting.parties), meeting.parties))
+        == meeting.parties
+    )
 
 
 @compiled

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from fastreg import metrics
+from fastreg import metrics, model_selection
 from fastreg._backend import backend
 from fastreg._data.encoding import Encoder
 from fastreg._exceptions import shared as _shared
@@ -16,11 +16,14 @@ from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.paths import enet_path, lasso_path
 from fastreg.estimators.polynomial import PolynomialRegression, PolynomialRegressionCV
 from fastreg.estimators.ridge_cv import RidgeCV
+from fastreg.estimators.trees import DecisionTreeRegressor, RandomForestRegressor
+from fastreg.inference import diagnose
 from fastreg.moments import Moments
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DecisionTreeRegressor",
     "ElasticNet",
     "ElasticNetCV",
     "Encoder",
@@ -32,13 +35,16 @@ __all__ = [
     "Moments",
     "PolynomialRegression",
     "PolynomialRegressionCV",
+    "RandomForestRegressor",
     "Ridge",
     "RidgeCV",
     "backend",
+    "diagnose",
     "enet_path",
     "lasso_path",
     "load",
     "metrics",
+    "model_selection",
 ]
 
 

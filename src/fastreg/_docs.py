@@ -56,6 +56,36 @@ n_iter_ : int""",
     "cv": """
 cv : int, splitter or list of (train, test) indices, default=5 folds
     A number cuts the rows into that many consecutive folds, unshuffled.""",
+    "folds": """
+cv : int, splitter or list of (train, test) indices, default=5 folds
+    A number cuts the rows into that many consecutive folds, unshuffled.
+groups : array-like of shape (n,), optional
+    Passed to the splitter.
+scoring : str or callable, default="r2"
+    A scikit-learn scorer or its name; higher is better.""",
+    "tree": """
+max_depth : int, optional
+min_samples_split, min_samples_leaf : int or float, default=2 and 1
+    The fewest distinct rows to split, and to leave in a leaf; a float is a share of the rows.
+max_features : int, float, "sqrt" or "log2", default=all
+    How many random features each split tries. A text column has one feature per level.
+criterion : {"squared_error"}
+random_state : int or numpy.random.Generator, optional
+    Also settles ties between features.""",
+    "tree_fitted": """
+feature_importances_ : ndarray of shape (n_features_in_,)
+    Each column's share of the squared error that splits removed.
+n_features_in_, n_outputs_ : int
+feature_names_in_ : ndarray of str""",
+    "report": """
+report : Diagnosis
+    From `fastreg.diagnose`.""",
+    "ax": """
+ax : matplotlib Axes, optional
+
+Returns
+-------
+matplotlib Axes""",
     "rule": """
 rule : {"min", "1se"}, default="min"
     Choose the least error, or the simplest model within one standard error of it.""",
@@ -81,7 +111,9 @@ def documented(thing: Documented) -> Documented:
     """Replace each docstring line of the form ``{name}`` with that entry."""
 
     def entry(match: re.Match[str]) -> str:
-        return "\n".join(match[1] + line for line in _ENTRIES[match[2]].strip().splitlines())
+        return "\n".join(
+            line and match[1] + line for line in _ENTRIES[match[2]].strip().splitlines()
+        )
 
     thing.__doc__ = re.sub(r"^( *)\{(\w+)\}$", entry, thing.__doc__ or "", flags=re.MULTILINE)
     return thing

@@ -17,7 +17,7 @@ CONDITION_LIMIT = 1e3
 # ...and nine of the residual sum of squares, which is a difference of much larger sums.
 CANCELLATION_LIMIT = 1e7
 
-_WIDE_NOISE = 2.0**-90  # relative rounding error of double-double sums
+WIDE_NOISE = 2.0**-90  # relative rounding error of double-double sums
 _ALWAYS_PRECISE = 2**19  # rows times columns squared: double-double costs microseconds
 _CHUNK_WORK = 2e7  # the same measure, per task: about half a millisecond
 _CHUNK_ROWS_PER_COLUMN = 40  # so that reading a chunk outweighs merging it
@@ -103,9 +103,14 @@ class Sums(NamedTuple):
         a column of ones follows them. After the `steps`, the `kept` ones are the features.
         """
         n, size = len(sources), self.scatter.shape[1]
-        order = np.concatenate([np.where(sources < 0, size, sources), [size], np.arange(self.n_features, size)])
+        order = np.concatenate(
+            [np.where(sources < 0, size, sources), [size], np.arange(self.n_features, size)]
+        )
         matrix = np.zeros((2, size + 1, size + 2))  # the means ride along as a last column
-        matrix[: len(self.scatter), :size, :size], matrix[:, :size, -1] = self.scatter, self.mean[:, :size]
+        matrix[: len(self.scatter), :size, :size], matrix[:, :size, -1] = (
+            self.scatter,
+            self.mean[:, :size],
+        )
         matrix = matrix.take(order, axis=1).take(np.append(order, size + 1), axis=2)
         matrix[0, n, -1] = 1
         sizes = np.column_stack([np.sqrt(matrix[0].diagonal()), np.abs(matrix[0, :, -1])])[None]
@@ -117,9 +122,9 @@ class Sums(NamedTuple):
         kernels.add_rows(matrix, *steps)
         scatter = matrix[: len(self.scatter)].take(rows, axis=1)
         # What cancels to rounding noise was meant to be constant, or zero.
-        constant = scatter[0].diagonal() <= _WIDE_NOISE * sizes[0, rows, 0] ** 2
+        constant = scatter[0].diagonal() <= WIDE_NOISE * sizes[0, rows, 0] ** 2
         scatter[:, constant], scatter[:, :, constant] = 0, 0
-        mean[:, :-1] *= ~constant | (mean[0, :-1] ** 2 > _WIDE_NOISE * sizes[0, rows, 1] ** 2)
+        mean[:, :-1] *= ~constant | (mean[0, :-1] ** 2 > WIDE_NOISE * sizes[0, rows, 1] ** 2)
         resolution = self.resolution
         if isinstance(resolution, np.ndarray):
             resolution = np.append(resolution, np.finfo(np.float64).eps)[sources[kept]]

@@ -36,6 +36,7 @@ Multioutput: TypeAlias = str | ArrayLike
 # One target's weight; squared, absolute and largest error; and the truth's mean and spread.
 _Sums: TypeAlias = tuple[float, float, float, float, float, float]
 
+
 def _read(y_true: ArrayLike, y_pred: ArrayLike) -> tuple[Array, Array]:
     truth, predicted = read_target(y_true, "y_true"), read_target(y_pred, "y_pred")
     if truth is not y_true:
@@ -113,7 +114,9 @@ def _r2(sums: _Sums) -> float:
     return 1 - squares / spread if spread else float(not squares)
 
 
-def _combine(metric: Callable[[_Sums], float], sums: list[_Sums], multioutput: Multioutput) -> Score:
+def _combine(
+    metric: Callable[[_Sums], float], sums: list[_Sums], multioutput: Multioutput
+) -> Score:
     if not isinstance(multioutput, str):
         shares: Any = check_non_negative("multioutput", multioutput)
         if len(shares) != len(sums) or not shares.any():
@@ -369,7 +372,8 @@ def evaluate(
     """
     sums = _measure(y_true, y_pred, sample_weight)
     r2, *errors = (
-        _combine(metric, sums, multioutput) for metric in (_r2, _mse, _rmse, _mae, _largest, _squares)
+        _combine(metric, sums, multioutput)
+        for metric in (_r2, _mse, _rmse, _mae, _largest, _squares)
     )
     adjusted = None if n_features is None else _adjust(r2, y_true, sample_weight, n_features)
     return Evaluation(r2, adjusted, *errors)

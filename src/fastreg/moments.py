@@ -136,7 +136,9 @@ class Moments:
             encoding = self._every_level(census, batch.source.named)
         design = batch.design(encoding, self.n_jobs)
         layout = learn_layout(design, encoding, self._shape)
-        state = _State(measure_for_any_fit(layout.expand(design)), layout, census, batch.y.shape[1:])
+        state = _State(
+            measure_for_any_fit(layout.expand(design)), layout, census, batch.y.shape[1:]
+        )
         self._state = self._merged(self._state, state) if self._state else state
         return self
 
@@ -247,5 +249,7 @@ class FoldMoments:
 
     def __add__(self, other: "FoldMoments") -> "FoldMoments":
         n_folds = len(self.parts)
-        parts = [part + other.parts[(k - self.n_seen) % n_folds] for k, part in enumerate(self.parts)]
+        parts = [
+            part + other.parts[(k - self.n_seen) % n_folds] for k, part in enumerate(self.parts)
+        ]
         return FoldMoments(parts, self.n_seen + other.n_seen)

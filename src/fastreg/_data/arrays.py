@@ -21,7 +21,9 @@ def as_numbers(values: Any, name: str) -> Array:
         return array
     kind = array.dtype.kind
     if kind in "iub" or (kind == "f" and array.itemsize <= 8):
-        return array.astype(np.float32 if array.dtype.char == "e" else array.dtype.newbyteorder("="))
+        return array.astype(
+            np.float32 if array.dtype.char == "e" else array.dtype.newbyteorder("=")
+        )
     if kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if kind in "mMV":
@@ -83,8 +85,7 @@ def check_finite(array: Array, name: str) -> None:
     if len(bad):
         kind = "NaN" if np.isnan(array[tuple(bad[0])]) else "infinity"
         raise ValueError(
-            f"{name} contains {kind} at {_place(bad[0])}. "
-            "Drop that row or fill in the value."
+            f"{name} contains {kind} at {_place(bad[0])}. Drop that row or fill in the value."
         )
 
 

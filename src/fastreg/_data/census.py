@@ -29,8 +29,8 @@ class Tally(NamedTuple):
 Census = dict[str, Tally]
 
 
-def take_census(frame: Frame, weights: Floats | None, *, allow_missing: bool) -> Census:
-    """Count each column. Unless they are allowed, missing numbers are left for the pass to find."""
+def take_census(frame: Frame, weights: Floats | None, missing: str) -> Census:
+    """Count each column. Missing numbers are counted only to impute them; else the pass finds them."""
     counted = slice(None) if weights is None or weights.all() else weights > 0
     n_rows = frame.n_rows if weights is None else int(np.count_nonzero(weights))
     plain = {}  # one tally serves every column of a kind
@@ -38,14 +38,14 @@ def take_census(frame: Frame, weights: Floats | None, *, allow_missing: bool) ->
     for column in frame.columns:
         if column.kind == TEXT:
             counts = np.bincount(column.values[counted] + 1, minlength=len(column.levels) + 1)
-            if not allow_missing and column.missing().any():
+            if missing == "error" and column.missing().any():
                 raise missing_values(f"column {column.name!r} of X", column.missing())
             levels: Counter[Level] = Counter()
             for level, count in zip(column.levels, counts[1:].tolist(), strict=True):
                 levels[level] += count
-            missing = int(counts[0])
-            census[column.name] = Tally(TEXT, n_rows - missing, missing, +levels, column.declared)
-        elif allow_missing:
+            gaps = int(counts[0])
+            census[column.name] = Tally(TEXT, n_rows - gaps, gaps, +levels, column.declared)
+        elif missing == "impute":
             census[column.name] = _tally_numbers(column, weights, n_rows)
         else:
             if column.kind not in plain:

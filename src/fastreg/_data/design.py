@@ -78,7 +78,9 @@ class Design:
         if len(self.parts) == 1 and self.sparse is None:
             return _EPS32 if self.parts[0][1].dtype.char == "f" else _EPS
         coarse = [(at, part.shape[1]) for at, part in self.parts if part.dtype.char == "f"]
-        resolution = np.full(self.n_features, max(_EPS, self.sparse.resolution if self.sparse else 0))
+        resolution = np.full(
+            self.n_features, max(_EPS, self.sparse.resolution if self.sparse else 0)
+        )
         for at, width in coarse:
             resolution[at : at + width] = _EPS32
         return resolution

@@ -1,5 +1,6 @@
 """How a frame's columns become features."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ from fastreg._typing import Array
 Key: TypeAlias = tuple[str, str]
 VALUE, MISSING, RARE = "", "(missing)", "(rare)"
 
+ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing text is a level
 _NOWHERE, _UNSEEN = -1, -2  # in place of a feature's position
 
 
@@ -80,8 +82,13 @@ class Code(NamedTuple):
         """Return the code that a column's tally calls for."""
         levels = tuple(sorted(tally.levels, key=lambda level: (isinstance(level, str), level)))
         counts = tuple(tally.levels[level] for level in levels)
-        fill = tally.mean if encoder.missing == "impute" else None
+        fill = {"impute": tally.mean, ROUTE: math.nan}.get(encoder.missing)
         return cls(name, tally.kind, levels, counts, encoder.min_count, tally.n_missing, fill)
+
+    @property
+    def fills(self) -> bool:
+        """Whether a missing number is replaced."""
+        return self.fill is not None and not math.isnan(self.fill)
 
     def entries(self) -> list[tuple[Key, str, int | None]]:
         """Return the key, label and row count of each feature, the reference included."""
@@ -141,7 +148,7 @@ class Encoding:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the features are simply the columns."""
-        return all(code.kind != TEXT and code.fill is None for code in self.codes)
+        return all(code.kind != TEXT and not code.fills for code in self.codes)
 
     @property
     def depends_on_rows(self) -> bool:
@@ -168,18 +175,22 @@ class Encoding:
     def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
         """Return the features of a frame whose columns are this encoding's, in order."""
         parts, indicators, tolerant = [], [], tolerant or self.tolerant
-        for column, (code, at, levels, missing, rare) in zip(frame.columns, self._plan, strict=True):
+        for column, (code, at, levels, missing, rare) in zip(
+            frame.columns, self._plan, strict=True
+        ):
             if column.kind != code.kind:
                 column = _as_kind(column, code)
             if code.kind == TEXT:
-                lookup = [levels.get(level, rare if tolerant else _UNSEEN) for level in column.levels]
+                lookup = [
+                    levels.get(level, rare if tolerant else _UNSEEN) for level in column.levels
+                ]
                 lookup.append(_UNSEEN if code.fill is None else missing)
                 indicators.append(np.array(lookup, dtype=np.int32)[column.values])
                 if (indicators[-1] == _UNSEEN).any():
                     raise _unseen(column, indicators[-1] == _UNSEEN)
                 continue
             values = column.values
-            if code.fill is not None and (gaps := column.missing()).any():
+            if code.fills and (gaps := column.missing()).any():
                 values = np.where(gaps, np.float64(code.fill), values)
                 indicators.append(np.where(gaps, missing, _NOWHERE).astype(np.int32))
             elif missing >= 0:
@@ -209,7 +220,9 @@ class Encoding:
             elif (indicator := levels.get(value, _UNSEEN)) == _UNSEEN:
                 indicator = levels.get(as_level(value), rare if self.tolerant else _UNSEEN)
                 if indicator == _UNSEEN:
-                    raise _unseen(Column(code.name, TEXT, np.zeros(1, int), (value,)), np.ones(1, bool))
+                    raise _unseen(
+                        Column(code.name, TEXT, np.zeros(1, int), (value,)), np.ones(1, bool)
+                    )
             if at >= 0:
                 entries.append((at, value))
             if indicator >= 0:

@@ -44,7 +44,9 @@ class Frame(NamedTuple):
     def of(cls, matrix: Array, names: list[str] | None = None, named: bool = False) -> "Frame":
         """Wrap a matrix, by default naming its columns x0, x1, ..."""
         names = default_names(matrix.shape[1]) if names is None else names
-        columns = [Column(name, NUMBER, values) for name, values in zip(names, matrix.T, strict=True)]
+        columns = [
+            Column(name, NUMBER, values) for name, values in zip(names, matrix.T, strict=True)
+        ]
         return cls(columns, len(matrix), matrix, named)
 
     def take(self, rows: slice | Indices) -> "Frame":

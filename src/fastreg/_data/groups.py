@@ -8,7 +8,7 @@ from fastreg._data.frames import TEXT, as_level, read_column
 from fastreg._typing import Array, Indices
 
 
-def _factorise(labels: Any, n_rows: int) -> tuple[Array, Indices]:
+def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
     """Return the distinct labels in any order, and each row's position among them."""
     if hasattr(labels, "value_counts"):  # a series of any frame library
         import narwhals as nw
@@ -19,14 +19,14 @@ def _factorise(labels: Any, n_rows: int) -> tuple[Array, Indices]:
             if series.dtype.is_temporal():
                 labels = series.to_numpy()
             else:
-                column = read_column(series, "groups", TEXT)
-                _check(column.missing(), n_rows)
+                column = read_column(series, name, TEXT)
+                _check(column.missing(), n_rows, name)
                 return np.array(column.levels, dtype=object), column.values
     values = np.asarray(labels)
     if values.ndim != 1:
-        raise ValueError(f"groups must be a vector, but has shape {values.shape}.")
+        raise ValueError(f"{name} must be a vector, but has shape {values.shape}.")
     missing = values != values
-    _check(missing | np.equal(values, None) if values.dtype == object else missing, n_rows)  # type: ignore[call-overload]
+    _check(missing | np.equal(values, None) if values.dtype == object else missing, n_rows, name)  # type: ignore[call-overload]
     if values.dtype.kind == "M":  # as text, which sorts alike and which a model file can hold
         names, codes = np.unique(values.astype("M8[us]"), return_inverse=True)
         return np.datetime_as_string(names, unit="auto").astype(object), codes
@@ -39,30 +39,32 @@ def _factorise(labels: Any, n_rows: int) -> tuple[Array, Indices]:
             return np.flatnonzero(present) + least, codes
     if values.dtype.kind in "OUT":
         positions: dict[Any, int] = {}
-        codes = np.array([positions.setdefault(x, len(positions)) for x in values.tolist()], np.intp)
+        codes = np.array(
+            [positions.setdefault(x, len(positions)) for x in values.tolist()], np.intp
+        )
         return np.array([as_level(x) for x in positions], dtype=object), codes
     return np.unique(values, return_inverse=True)
 
 
-def _check(missing: Array, n_rows: int) -> None:
+def _check(missing: Array, n_rows: int, name: str) -> None:
     if len(missing) != n_rows:
-        raise ValueError(f"X has {n_rows} rows but groups has {len(missing)}.")
+        raise ValueError(f"X has {n_rows} rows but {name} has {len(missing)}.")
     if missing.any():
         raise ValueError(
-            f"The group is missing in {np.count_nonzero(missing)} row(s), the first being row "
-            f"{missing.argmax()}. Give those rows a label, or drop them."
+            f"{name} is missing in {np.count_nonzero(missing)} row(s), the first being row "
+            f"{missing.argmax()}. Give those rows a value, or drop them."
         )
 
 
-def read_groups(labels: Any, n_rows: int) -> tuple[Array, Indices]:
+def read_groups(labels: Any, n_rows: int, name: str = "groups") -> tuple[Array, Indices]:
     """Return the sorted labels, and each row's position among them."""
-    names, codes = _factorise(labels, n_rows)
+    names, codes = _factorise(labels, n_rows, name)
     if names.dtype != object:
         return names, codes
     try:
         names, ranks = np.unique(names, return_inverse=True)
     except TypeError:
-        raise TypeError("groups mixes numbers and text. Convert them all to one type.") from None
+        raise TypeError(f"{name} mixes numbers and text. Convert them all to one type.") from None
     return names, ranks[codes]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastreg._backend import kernels
 from fastreg._checks import check_memory
 from fastreg._data.design import Design
 from fastreg._data.encoding import VALUE, Encoding
@@ -126,3 +127,16 @@ class Basis(NamedTuple):
         return replace(
             design.by_rows(), n_features=len(terms), expansion=(self.centre, self.scale, runs)
         )
+
+    def to_raw(self, high: Floats, low: Floats | None = None) -> Floats:
+        """Turn columns of coefficients of these terms, and then an intercept, into raw ones."""
+        targets, sources, factors = self.powers.shift(-self.centre * self.scale)
+        rows = np.array([high, np.zeros_like(high) if low is None else low], order="C")
+        kernels.add_rows(rows, sources[::-1].copy(), targets[::-1].copy(), factors[::-1].copy())
+        with np.errstate(all="ignore"):
+            raw: Floats = rows[0] * np.append(self.powers.products(self.scale), 1)[:, None]
+        if not np.isfinite(raw).all():
+            raise ValueError(
+                "The raw powers' coefficients overflow. Rescale X or lower the degree."
+            )
+        return raw

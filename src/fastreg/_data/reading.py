@@ -49,8 +49,10 @@ def read_features(X: Features, encoding: Encoding | None, n_jobs: int | None) ->
 def _numeric_design(frame: Frame, n_jobs: int | None) -> Design:
     for column in frame.columns:
         if column.kind == TEXT:
-            raise TypeError(f"Column {column.name!r} holds text, but the model was fitted on numbers.")
-    census = take_census(frame, None, allow_missing=False)
+            raise TypeError(
+                f"Column {column.name!r} holds text, but the model was fitted on numbers."
+            )
+    census = take_census(frame, None, "error")
     return Encoding.learn(census, Encoder(), "no", frame.named).apply(frame, n_jobs)
 
 
@@ -71,20 +73,32 @@ def _by_position(frame: Frame, encoding: Encoding) -> Frame:
     return frame._replace(columns=columns)
 
 
-def read_row(row: Mapping[str, Any], encoding: Encoding | None, width: int) -> list[tuple[int, float]]:
+def read_row(
+    row: Mapping[str, Any], encoding: Encoding | None, width: int, *, keep_missing: bool = False
+) -> list[tuple[int, float]]:
     """Return the positions and values of the features of one row, given by name."""
     if type(row) is not dict and not hasattr(row, "keys"):
-        raise TypeError(f"The row must be a dict of values by column name, not {type(row).__name__}.")
-    return (encoding or _array_encoding(width)).encode_row(row)
+        raise TypeError(
+            f"The row must be a dict of values by column name, not {type(row).__name__}."
+        )
+    return (encoding or _array_encoding(width, keep_missing)).encode_row(row)
 
 
 @lru_cache(maxsize=16)
-def _array_encoding(width: int) -> Encoding:
-    return Encoding(tuple(Code(name, NUMBER) for name in default_names(width)), False, False)
+def _array_encoding(width: int, keep_missing: bool) -> Encoding:
+    codes = (
+        Code(name, NUMBER, fill=np.nan if keep_missing else None) for name in default_names(width)
+    )
+    return Encoding(tuple(codes), named=False, tolerant=False)
 
 
 def read_outcome(
-    X: Features, y: Target | None, sample_weight: Weights, n_rows: int, *, may_be_empty: bool = False
+    X: Features,
+    y: Target | None,
+    sample_weight: Weights,
+    n_rows: int,
+    *,
+    may_be_empty: bool = False,
 ) -> tuple[Array, Floats | None]:
     """Return y and the weights, checked against X."""
     targets = read_target(y)
@@ -132,7 +146,9 @@ class Batch(NamedTuple):
         source = read_source(X, kinds, imputes=encoder is not None and encoder.missing == "impute")
         width = source.n_features if isinstance(source, Design) else len(source.columns)
         check_not_empty(source.n_rows or may_be_empty, width)
-        return cls(source, *read_outcome(X, y, sample_weight, source.n_rows, may_be_empty=may_be_empty))
+        return cls(
+            source, *read_outcome(X, y, sample_weight, source.n_rows, may_be_empty=may_be_empty)
+        )
 
     def take(self, rows: slice | Indices) -> "Batch":
         """Return some rows."""
@@ -147,7 +163,7 @@ class Batch(NamedTuple):
     def census(self, encoder: Encoder) -> Census:
         """Count a frame's columns."""
         assert isinstance(self.source, Frame)
-        return take_census(self.source, self.weights, allow_missing=encoder.missing == "impute")
+        return take_census(self.source, self.weights, encoder.missing)
 
     def design(self, encoding: Encoding | None, n_jobs: int | None) -> Design:
         """Return the rows for a solver. A level that the encoding lacks counts as unseen."""

@@ -129,6 +129,19 @@ cdef class Factor:
                 spend(&work, self.n * self.n)
         return result
 
+    def whiten(self, cnp.ndarray vectors):
+        """Return U^-T times each row, with high and low parts on the first axis of both."""
+        cdef Index i, j, work = 0, count = vectors.shape[1]
+        result = np.zeros((2, count, self.rank))
+        cdef Planes source = planes_of(vectors), out = planes_of(result)
+        with nogil:
+            for i in range(count):
+                self.solve_halfway(advanced(source, i * self.n))
+                for j in range(self.rank):
+                    copy_entry(self.vector, j, out, i * self.rank + j)
+                spend(&work, self.n * self.n)
+        return result
+
     def condition(self):
         """Estimate the norm of the inverse correlation matrix, by inverse iteration."""
         cdef Planes upper = planes(self.upper.high, NULL), x = planes(self.vector.high, NULL)
@@ -147,12 +160,16 @@ cdef class Factor:
                 scale_wide(widen(1 / norm), x, x, self.rank)
         return norm
 
-    cdef void solve_into(self, Planes vector, Planes out) noexcept nogil:
+    cdef void solve_halfway(self, Planes vector) noexcept nogil:
         cdef Index i, j
         for i in range(self.rank):
             j = self.pivots[i]
             set_entry(self.vector, i, times(entry(vector, j), widen(self.scale[j])))
         solve_transposed(self.upper, self.pitch, self.rank, self.vector)
+
+    cdef void solve_into(self, Planes vector, Planes out) noexcept nogil:
+        cdef Index i, j
+        self.solve_halfway(vector)
         solve_upper(self.upper, self.pitch, self.rank, self.vector)
         for i in range(self.rank):
             j = self.pivots[i]

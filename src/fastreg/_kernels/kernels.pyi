@@ -42,11 +42,17 @@ class Factor:
     n_constant: int
     order: Indices
     def __init__(
-        self, mean: Floats, scatter: Floats, n: int, ridge: float | Floats, resolution: float | Floats
+        self,
+        mean: Floats,
+        scatter: Floats,
+        n: int,
+        ridge: float | Floats,
+        resolution: float | Floats,
     ) -> None: ...
     def root(self) -> Floats: ...
     def regress(self, first: int, stop: int) -> Floats: ...
     def solve(self, vectors: Floats) -> Floats: ...
+    def whiten(self, vectors: Floats) -> Floats: ...
     def condition(self) -> float: ...
 
 class SupportFactor:
@@ -84,34 +90,87 @@ class CoordinateDescent:
 
 def largest_excess(correlations: Floats, l1: Floats, penalty: Floats, scale: Floats) -> Floats: ...
 def descend(
-    problem: Quadratic, weight: float, means: Floats, rates: Floats, limits: Floats, l1: float,
-    l2: float, momentum: float, accelerate: bool, state: Floats, schedule: Floats, costs: Floats,
+    problem: Quadratic,
+    weight: float,
+    means: Floats,
+    rates: Floats,
+    limits: Floats,
+    l1: float,
+    l2: float,
+    momentum: float,
+    accelerate: bool,
+    state: Floats,
+    schedule: Floats,
+    costs: Floats,
     history: Floats | None,
 ) -> tuple[int, bool]: ...
 
 class Epoch:
     def __init__(
-        self, table: Table, dense: Floats, sparse: Floats, batch_size: int, rate: float,
-        power: float, decay_steps: float, momentum: float, l1: float, l2: float,
-        weight_scale: float, cautious: bool,
+        self,
+        table: Table,
+        dense: Floats,
+        sparse: Floats,
+        batch_size: int,
+        rate: float,
+        power: float,
+        decay_steps: float,
+        momentum: float,
+        l1: float,
+        l2: float,
+        weight_scale: float,
+        cautious: bool,
     ) -> None: ...
     def run(self, step: int) -> tuple[int, bool]: ...
 
-def predict(table: Table, coef: Any, intercept: Any, out: Floats, start: int, stop: int) -> bool: ...
+def predict(
+    table: Table, coef: Any, intercept: Any, out: Floats, start: int, stop: int
+) -> bool: ...
 def correlate_residuals(
     table: Table, coef: Floats, intercept: float, with_target: bool, start: int, stop: int
 ) -> tuple[Floats, float, float]: ...
 def column_moments(matrix: Array, weights: Floats, out: Floats) -> None: ...
 def sparse_column_moments(compressed: _Compressed, weights: Floats, out: Floats) -> None: ...
 def leave_one_out(
-    table: Table, means: Floats, basis: Floats, gains: Floats, coefs: Floats, base: float,
-    start: int, stop: int, leverages: Floats | None = None, residuals: Floats | None = None,
+    table: Table,
+    means: Floats,
+    basis: Floats,
+    gains: Floats,
+    coefs: Floats,
+    base: float,
+    start: int,
+    stop: int,
+    leverages: Floats | None = None,
+    residuals: Floats | None = None,
 ) -> Floats: ...
 def sort_by_group(codes: Indices, n_groups: int) -> tuple[Indices, Indices]: ...
 def regress_groups(
-    table: Table, starts: Indices, ridge: float, resolution: float | Floats, centre: bool, out: Floats
+    table: Table,
+    starts: Indices,
+    ridge: float,
+    resolution: float | Floats,
+    centre: bool,
+    out: Floats,
 ) -> None: ...
 def error_sums(
     truth: Array, predicted: Array, weights: Floats | None, origin_row: int, start: int, stop: int
 ) -> list[tuple[float, float, float, float, float, float]]: ...
 def subtract(truth: Array, predicted: Array, out: Floats, start: int, stop: int) -> bool: ...
+
+class TreeBuilder:
+    def __init__(
+        self,
+        columns: Any,
+        y: Floats,
+        weights: Floats,
+        max_depth: int,
+        min_split: int,
+        min_leaf: int,
+        n_tried: int,
+        seed: int,
+    ) -> None: ...
+    def grow(self, nodes: Array, gains: Floats) -> int: ...
+
+def walk_trees(
+    table: Table, nodes: Array, roots: Indices, out: Floats, start: int, stop: int
+) -> bool: ...

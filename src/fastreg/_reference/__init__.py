@@ -25,6 +25,7 @@ from fastreg._reference.products import (
 )
 from fastreg._reference.quadratics import DenseColumns, Evaluated, Gram, SparseColumns
 from fastreg._reference.table import Table
+from fastreg._reference.trees import TreeBuilder, walk_trees
 
 __all__ = [
     "Accumulator",
@@ -37,6 +38,7 @@ __all__ = [
     "SparseColumns",
     "SupportFactor",
     "Table",
+    "TreeBuilder",
     "add_rows",
     "column_moments",
     "correlate_residuals",
@@ -53,4 +55,5 @@ __all__ = [
     "sparse_column_moments",
     "subtract",
     "uncentre",
+    "walk_trees",
 ]

@@ -14,7 +14,12 @@ class Factor:
     """U'U = the features' scatter plus a ridge, taking first what stands furthest above noise."""
 
     def __init__(
-        self, mean: Floats, scatter: Floats, n: int, ridge: float | Floats, resolution: float | Floats
+        self,
+        mean: Floats,
+        scatter: Floats,
+        n: int,
+        ridge: float | Floats,
+        resolution: float | Floats,
     ) -> None:
         self.mean, self.scatter, self.n = Wide(*mean), Wide(*scatter), n
         spread = scatter[0].diagonal()[:n]
@@ -43,12 +48,17 @@ class Factor:
         """Return R, of `rank` rows and in the features' order, with R'R the factored matrix."""
         return self.upper.high[: self.rank]
 
-    def _solve(self, columns: Wide) -> Wide:
+    def _solve_halfway(self, columns: Wide) -> Wide:
         basis = self.order[: self.rank]
         upper, x = self.upper[: self.rank, basis], columns[basis]
         for i in range(self.rank):
             x[i] = x[i] / upper[i, i]
             x[i + 1 :] = x[i + 1 :] - outer(upper[i, i + 1 :], x[i])
+        return x
+
+    def _solve(self, columns: Wide) -> Wide:
+        basis = self.order[: self.rank]
+        upper, x = self.upper[: self.rank, basis], self._solve_halfway(columns)
         for i in reversed(range(self.rank)):
             x[i] = x[i] / upper[i, i]
             x[:i] = x[:i] - outer(upper[:i, i], x[i])
@@ -67,6 +77,10 @@ class Factor:
     def solve(self, vectors: Floats) -> Floats:
         """Return the inverse of the basis's block times each row; zero off the basis."""
         return np.ascontiguousarray(self._solve(Wide(vectors.T)).high.T)
+
+    def whiten(self, vectors: Floats) -> Floats:
+        """Return U^-T times each row, with high and low parts on the first axis of both."""
+        return self._solve_halfway(Wide(*vectors.swapaxes(1, 2))).planes().swapaxes(1, 2).copy()
 
     def condition(self) -> float:
         """Return the norm of the inverse correlation matrix."""

@@ -33,7 +33,9 @@ class CoordinateDescent:
         coefs, gaps, squares, sweeps = map(np.array, zip(*rows, strict=True))
         return coefs, gaps, squares, sweeps
 
-    def _solve(self, l1: float, l2: float, tol: float, max_iter: int) -> tuple[Floats, float, float, int]:
+    def _solve(
+        self, l1: float, l2: float, tol: float, max_iter: int
+    ) -> tuple[Floats, float, float, int]:
         self.l1, self.l2 = l1 * self.l1_weights, l2 * self.l2_weights
         self.problem.evaluate(self.coef)
         for sweeps in range(1, max_iter + 1):  # noqa: B007

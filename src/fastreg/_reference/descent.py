@@ -12,10 +12,20 @@ from fastreg._typing import Floats
 
 @np.errstate(all="ignore")
 def descend(
-    problem: Quadratic, weight: float, means: Floats, rates: Floats, limits: Floats, l1: float,
-    l2: float, momentum: float, accelerate: bool, state: Floats, schedule: Floats, costs: Floats,
+    problem: Quadratic,
+    weight: float,
+    means: Floats,
+    rates: Floats,
+    limits: Floats,
+    l1: float,
+    l2: float,
+    momentum: float,
+    accelerate: bool,
+    state: Floats,
+    schedule: Floats,
+    costs: Floats,
     history: Floats | None,
-) -> tuple[int, bool]:  # fmt: skip
+) -> tuple[int, bool]:
     """Take up to one proximal step per entry of `schedule`; return the count and convergence."""
     w, before, slopes_before, run = state
     penalised, inputs = np.append(np.ones(len(w) - 1), 0), np.append(means[:-1], 1)
@@ -37,7 +47,9 @@ def descend(
             momentum = run[0] / (run[0] + 3)
             pull = slopes + momentum * (slopes - slopes_before)
         ahead = w + momentum * (w - before)
-        new = soft_threshold(ahead - rate * pull, rate * l1 * penalised) / (1 + rate * l2 * penalised)
+        new = soft_threshold(ahead - rate * pull, rate * l1 * penalised) / (
+            1 + rate * l2 * penalised
+        )
         uphill = ((ahead - new) * (new - w) / rate)[rate > 0].sum() > 0
         before[:], slopes_before[:], run[0] = w, slopes, 0 if uphill else run[0] + 1
         w[:] = new

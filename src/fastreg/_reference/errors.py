@@ -17,10 +17,17 @@ def error_sums(
     rows, sums = slice(start, stop), []
     s = np.ones(stop - start) if weights is None else weights[rows]
     origins = _columns(truth, slice(origin_row, origin_row + 1))
-    for y, fitted, origin in zip(_columns(truth, rows), _columns(predicted, rows), origins, strict=True):
+    for y, fitted, origin in zip(
+        _columns(truth, rows), _columns(predicted, rows), origins, strict=True
+    ):
         errors, mean = np.abs(y - fitted), s @ (y - origin) / (s.sum() or 1)
-        largest, spread = errors[s > 0].max(initial=0), s * (y - origin - mean) @ (y - origin - mean)
-        sums.append(tuple(map(float, (s.sum(), s * errors @ errors, s @ errors, largest, mean, spread))))
+        largest, spread = (
+            errors[s > 0].max(initial=0),
+            s * (y - origin - mean) @ (y - origin - mean),
+        )
+        sums.append(
+            tuple(map(float, (s.sum(), s * errors @ errors, s @ errors, largest, mean, spread)))
+        )
     return sums
 
 

@@ -17,14 +17,21 @@ def sort_by_group(codes: Indices, n_groups: int) -> tuple[Indices, Indices]:
 
 
 def regress_groups(
-    table: Table, starts: Indices, ridge: float, resolution: float | Floats, centre: bool, out: Floats
+    table: Table,
+    starts: Indices,
+    ridge: float,
+    resolution: float | Floats,
+    centre: bool,
+    out: Floats,
 ) -> None:
     """Fill `out` with each group's coefficients and intercept; NaN if columns are dependent."""
     n = table.n_features
     for g, (start, stop) in enumerate(pairwise(starts)):
         sums = Accumulator(table, start, stop, True)
         sums.add()
-        factor = Factor(*(sums.moments() if centre else uncentre(*sums.moments())), n, ridge, resolution)
+        factor = Factor(
+            *(sums.moments() if centre else uncentre(*sums.moments())), n, ridge, resolution
+        )
         out[g] = factor.regress(n, n + table.n_targets)[0, :, :-1]
         if factor.rank + factor.n_constant < n:
             out[g, :, n] = np.nan

@@ -26,7 +26,11 @@ class Accumulator:
             self.result = merge([self.result, self._of_block(rows)])
 
     def _of_block(self, rows: slice) -> Pair:
-        features, y, s = self.table.exact_features(rows), self.table.y[rows], self.table.weights[rows]
+        features, y, s = (
+            self.table.exact_features(rows),
+            self.table.y[rows],
+            self.table.weights[rows],
+        )
         values = Wide(np.c_[features.high, y], np.c_[features.low, np.zeros(y.shape)])
         if not np.isfinite(values.high).all():  # whatever the row's weight
             return self.result[0] + np.nan, self.result[1] + np.nan

@@ -35,9 +35,17 @@ def correlate_residuals(
 
 @np.errstate(all="ignore")
 def leave_one_out(
-    table: Table, means: Floats, basis: Floats, gains: Floats, coefs: Floats, base: float,
-    start: int, stop: int, leverages: Floats | None = None, residuals: Floats | None = None,
-) -> Floats:  # fmt: skip
+    table: Table,
+    means: Floats,
+    basis: Floats,
+    gains: Floats,
+    coefs: Floats,
+    base: float,
+    start: int,
+    stop: int,
+    leverages: Floats | None = None,
+    residuals: Floats | None = None,
+) -> Floats:
     """Return each target's weighted sum of squared leave-one-out residuals, for several fits."""
     n, totals = table.n_features, np.zeros((len(coefs), gains.shape[1]))
     for rows in table.blocks(start, stop, n + totals.size):
@@ -46,7 +54,9 @@ def leave_one_out(
         if leverages is not None:
             leverages[rows] = h
         for t, coef in enumerate(coefs):
-            left_out = ((table.y[rows, t] - means[n + t])[:, None] - z @ coef) / (1 - s[:, None] * h)
+            left_out = ((table.y[rows, t] - means[n + t])[:, None] - z @ coef) / (
+                1 - s[:, None] * h
+            )
             totals[t] += s @ left_out**2
             if residuals is not None:
                 residuals[rows, t] = left_out
@@ -61,7 +71,9 @@ def column_moments(matrix: Array, weights: Floats, out: Floats) -> None:
     out[0], out[1] = origin + offset, weights @ (matrix - origin - offset) ** 2
 
 
-def sparse_column_moments(compressed: tuple[Array, Array, Floats], weights: Floats, out: Floats) -> None:
+def sparse_column_moments(
+    compressed: tuple[Array, Array, Floats], weights: Floats, out: Floats
+) -> None:
     """As `column_moments`, for compressed sparse columns: the zeros count as one more row."""
     indptr, indices, values = compressed
     total, n_weighted = weights.sum(), np.count_nonzero(weights)

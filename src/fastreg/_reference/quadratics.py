@@ -70,9 +70,13 @@ class SparseColumns(Quadratic):
     """Columns x_j - mean_j * ones, with each x_j a row of `columns`."""
 
     def __init__(
-        self, compressed: tuple[Array, Array, Floats], means: Floats, ones: Floats,
-        target: Floats, diagonal: Floats,
-    ) -> None:  # fmt: skip
+        self,
+        compressed: tuple[Array, Array, Floats],
+        means: Floats,
+        ones: Floats,
+        target: Floats,
+        diagonal: Floats,
+    ) -> None:
         from scipy.sparse import csr_array
 
         self.columns: Any = csr_array(compressed[::-1], shape=(len(means), len(target)))

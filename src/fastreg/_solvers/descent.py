@@ -145,7 +145,9 @@ def _conjugate_steps(
             done, shown = converged and squares <= goal, coef[None]
             if null_vectors is not None:
                 shown = shown - null_component(shown, null_vectors)
-            yield Stretch(with_intercept(problem, shown), np.array([squares / problem.weight / 2]), done)
+            yield Stretch(
+                with_intercept(problem, shown), np.array([squares / problem.weight / 2]), done
+            )
             if done:
                 return
         if left == before:  # the slope is exactly zero
@@ -177,9 +179,20 @@ def _proximal_steps(problem: Problem, plan: Plan, start: Floats, singly: bool) -
         schedule = (1 + steps / plan.decay_steps) ** (0.0 if automatic else -plan.power)
         costs, history = np.empty(count), np.empty((count, p + 1)) if plan.keep_all else None
         count, converged = kernels.descend(
-            quadratic, problem.weight, means, rates, limits, plan.l1, plan.l2, plan.momentum,
-            automatic, state, schedule, costs, history,
-        )  # fmt: skip
+            quadratic,
+            problem.weight,
+            means,
+            rates,
+            limits,
+            plan.l1,
+            plan.l2,
+            plan.momentum,
+            automatic,
+            state,
+            schedule,
+            costs,
+            history,
+        )
         parameters = state[:1].copy() if history is None else history[:count]
         if automatic:
             parameters = with_intercept(problem, parameters[:, :p])

@@ -35,7 +35,9 @@ class DualProblem:
         check_memory(4 * self.n_rows**2, "The products of all pairs of rows", "Use fewer rows.")
         _, weights, lower, upper = columns.penalty_table(penalty)
         usable = lower < upper
-        self.scale = np.divide(usable, np.sqrt(weights), out=np.zeros_like(weights), where=weights > 0)
+        self.scale = np.divide(
+            usable, np.sqrt(weights), out=np.zeros_like(weights), where=weights > 0
+        )
         self.unpenalised = np.flatnonzero(usable & (weights == 0))
         self.free = columns.dense(self.unpenalised)
         self.basis = np.zeros((0, self.n_rows))
@@ -93,7 +95,9 @@ class DualProblem:
         """ZZ', with a typical eigenvalue in place of the zeros along Q."""
         products = self.row_products
         typical = np.trace(products) / self.n_rows or 1.0
-        return np.ascontiguousarray(products + typical * self.fitted_exactly.T @ self.fitted_exactly)
+        return np.ascontiguousarray(
+            products + typical * self.fitted_exactly.T @ self.fitted_exactly
+        )
 
     def correlate(self, vectors: Floats) -> Floats:
         """Return Z' times each row."""

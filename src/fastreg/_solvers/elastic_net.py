@@ -58,7 +58,9 @@ class GramSolver:
         self, l1: Floats, l2: Floats, tol: float, max_iter: int, advance: Advance
     ) -> tuple[Indices | None, Floats, Floats, Floats, Indices]:
         """Solve for each pair of strengths; see `CoordinateDescent.path`."""
-        solver = kernels.CoordinateDescent(self.gram, self.table, self.coef, kernels.SupportFactor())
+        solver = kernels.CoordinateDescent(
+            self.gram, self.table, self.coef, kernels.SupportFactor()
+        )
         size = max(2**24 // len(self.coef) ** 2, 1)  # so that progress shows
         parts = []
         for first in range(0, len(l1), size):

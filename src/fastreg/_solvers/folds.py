@@ -114,7 +114,9 @@ def _masked(columns: Design, rows: Design, split: Split, layout: Layout, k: int)
 
 def _measured(design: Design, split: Split, layout: Layout, precise: bool, k: int) -> Fold:
     train, test = design.take(split.train_rows(design.n_rows)), design.take(split.test)
-    return _checked(Fold(measure(train, precise=precise), measure(test, precise=precise), layout, test), k)
+    return _checked(
+        Fold(measure(train, precise=precise), measure(test, precise=precise), layout, test), k
+    )
 
 
 def make_folds(design: Design, splits: list[Split], layout: Layout, precise: bool | None) -> Folds:
@@ -128,7 +130,7 @@ def make_folds(design: Design, splits: list[Split], layout: Layout, precise: boo
         columns = stored if stored.expansion else stored.consolidated()
         return Folds(columns, len(splits), lambda k: _masked(columns, design, splits[k], layout, k))
     affordable = len(splits) <= _FEW_FOLDS or len(splits) * (design.n_features + 16) <= n
-    if not affordable or (plan := _partition(splits, n)) is None:
+    if not affordable or (plan := partition(splits, n)) is None:
         whole = measure(design, precise=precise)
         return Folds(whole, len(splits), lambda k: _measured(design, splits[k], layout, precise, k))
     pieces, members = plan
@@ -148,7 +150,7 @@ def make_folds(design: Design, splits: list[Split], layout: Layout, precise: boo
     return Folds(merge(parts), len(splits), get)
 
 
-def _partition(splits: list[Split], n: int) -> tuple[list[Rows], list[list[int] | None]] | None:
+def partition(splits: list[Split], n: int) -> tuple[list[Rows], list[list[int] | None]] | None:
     """Return the test sets and the other rows, and which of those each training set is made of."""
     count, pieces = len(splits), [split.test for split in splits]
     if all(split.train is None and isinstance(split.test, slice) for split in splits):
@@ -178,7 +180,10 @@ def held_out_errors(test: Design | Sums, fits: Solution) -> tuple[Floats, bool]:
     """
     if (k := test.n_targets) > 1:
         each = [
-            held_out_errors(test.for_target(t), Solution(fits.coef[t::k], fits.intercept[t::k], columns=fits.columns))
+            held_out_errors(
+                test.for_target(t),
+                Solution(fits.coef[t::k], fits.intercept[t::k], columns=fits.columns),
+            )
             for t in range(k)
         ]
         return np.column_stack([mse for mse, _ in each]).ravel(), any(coarse for _, coarse in each)

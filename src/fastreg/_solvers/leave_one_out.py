@@ -52,7 +52,9 @@ class LeaveOneOut:
         design, out = self.design.by_rows(), []
         for row in rows:
             weights = self.weights * (np.arange(design.n_rows) != row)
-            fits = ridge_path(replace(design, weights=weights), alphas, self.penalty, centre=self.centre)
+            fits = ridge_path(
+                replace(design, weights=weights), alphas, self.penalty, centre=self.centre
+            )
             test = design.take(slice(row, row + 1))
             fitted = test.predict(fits.coef, fits.intercept, (len(fits.coef),))
             out.append((test.targets() - fitted.reshape(len(alphas), -1)).T)
@@ -102,7 +104,9 @@ class TallLeaveOneOut(LeaveOneOut):
             lambda span: kernels.leave_one_out(
                 table, self.moments.means, self.basis, gains, coefs, base, *span, None, out
             ),
-            row_spans(design.n_rows, design.n_features * (1 + (design.n_features + len(alphas)) / 16)),
+            row_spans(
+                design.n_rows, design.n_features * (1 + (design.n_features + len(alphas)) / 16)
+            ),
             design.n_jobs,
         )
         return np.sum(parts, axis=0)  # type: ignore[no-any-return]
@@ -131,7 +135,11 @@ class TallLeaveOneOut(LeaveOneOut):
         The usual formula holds with u = (A + D)^-1 x, the fixed point of u = A^-1 (x - D u).
         """
         assert self.sums is not None
-        rows, p, total = self.design.take(slice(start, stop)), self.design.n_features, self.sums.weight
+        rows, p, total = (
+            self.design.take(slice(start, stop)),
+            self.design.n_features,
+            self.sums.weight,
+        )
         raw, s = rows.table().read(0, rows.n_rows), self.weights[start:stop, None]
         x, y = raw - self.moments.means[:p], rows.targets() - self.moments.means[p:]
         spreads = np.where(self.ridge > 0, self.sums.spreads[:p], np.inf)
@@ -179,10 +187,15 @@ class WideLeaveOneOut(LeaveOneOut):
         if not self.is_clear:
             root = np.zeros((len(values), len(values)))
             for _, block in problem.blocks(largest_first=True):
-                root = np.linalg.qr(np.vstack([block, root] if not root.any() else [root, block]), mode="r")
+                root = np.linalg.qr(
+                    np.vstack([block, root] if not root.any() else [root, block]), mode="r"
+                )
             _, values, turn = np.linalg.svd(root)
             values, vectors = values**2, turn.T
-        self.eigenvalues, self.vectors = np.maximum(values, 0), vectors - exact.T @ (exact @ vectors)
+        self.eigenvalues, self.vectors = (
+            np.maximum(values, 0),
+            vectors - exact.T @ (exact @ vectors),
+        )
 
     def _duals(self, alphas: Floats) -> tuple[Floats, Floats]:
         gains = 1 / (self.eigenvalues + alphas[:, None])
@@ -207,7 +220,9 @@ def leave_one_out(design: Design, penalty: Penalty, least: float, *, centre: boo
     """Return the quickest exact method for a problem whose alphas are `least` or more."""
     n_rows = np.count_nonzero(design.row_weights())
     if n_rows < 2:
-        raise ValueError(f"Leave-one-out needs two rows of positive weight, but n_samples={n_rows}.")
+        raise ValueError(
+            f"Leave-one-out needs two rows of positive weight, but n_samples={n_rows}."
+        )
     wide = design.n_features + 1 >= n_rows
     if penalty.bounds is not None or (wide and penalty.standardize):
         return LeaveOneOut(design, penalty, centre=centre)

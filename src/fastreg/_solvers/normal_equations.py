@@ -27,7 +27,9 @@ def solve_normal_equations(
     """Minimise the sum of squares plus the ridge; among equal minima, the norm too."""
     p, moments = sums.n_features, sums.about(centre=centre)
     plain = penalty is NO_PENALTY or not alpha
-    factor = factorise(moments, alpha if plain else alpha * weights_for(penalty, sums, centre=centre)[1])
+    factor = factorise(
+        moments, alpha if plain else alpha * weights_for(penalty, sums, centre=centre)[1]
+    )
     fit = factor.regress(p, sums.scatter.shape[1])
     coef, intercept = fit[0, :, :p], fit[0, :, p]
     if too_coarse(moments, factor, fit):

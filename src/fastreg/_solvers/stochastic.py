@@ -71,10 +71,14 @@ def _split_columns(design: Design) -> tuple[Design, Indices]:
     positions = [np.arange(at, at + part.shape[1]) for at, part in design.parts]
     if design.sparse is not None:
         matrix = design.sparse.matrix()
-        frequent = np.bincount(matrix.indices, minlength=design.n_features) > _FREQUENT * design.n_rows
+        frequent = (
+            np.bincount(matrix.indices, minlength=design.n_features) > _FREQUENT * design.n_rows
+        )
         if frequent.any():
             positions.append(np.flatnonzero(frequent))
-            dense = Design.of(Compressed.of(matrix[:, positions[-1]])).table().read(0, design.n_rows)
+            dense = (
+                Design.of(Compressed.of(matrix[:, positions[-1]])).table().read(0, design.n_rows)
+            )
             rest = matrix.copy()
             rest.data[frequent[rest.indices]] = 0
             rest.eliminate_zeros()
@@ -109,13 +113,24 @@ def epochs(
         order = walk.random.permutation(rows) if sampling.shuffle else rows
         stored = np.vstack([walk.state, scaling, centres]).take(dense, axis=1)
         stored[:3, -1] += np.einsum("kj,j->k", walk.state, centres)  # the intercept at the centre
-        lazy = np.vstack([walk.state[0], walk.state[2], scaling])[:, : (p + 1) * bool(design.sparse)]
+        lazy = np.vstack([walk.state[0], walk.state[2], scaling])[
+            :, : (p + 1) * bool(design.sparse)
+        ]
         lazy = np.ascontiguousarray(lazy)
         walk.step, held_back = kernels.Epoch(
-            design.take(order).table(), stored, lazy, batch_size, rate, plan.power,
-            plan.decay_steps, plan.momentum, plan.l1, plan.l2, walk.n_rows / walk.weight,
+            design.take(order).table(),
+            stored,
+            lazy,
+            batch_size,
+            rate,
+            plan.power,
+            plan.decay_steps,
+            plan.momentum,
+            plan.l1,
+            plan.l2,
+            walk.n_rows / walk.weight,
             plan.rate is None,
-        ).run(walk.step)  # fmt: skip
+        ).run(walk.step)
         with np.errstate(all="ignore"):
             if design.sparse:
                 walk.state[[0, 2]] = lazy[:2]
@@ -149,7 +164,9 @@ def _assess(problem: Problem, plan: Plan, parameters: Floats) -> tuple[float, Fl
 
 
 def _divergence(problem: Problem, plan: Plan, batch_size: int) -> str:
-    row = problem.squares.sum() / problem.weight + dot(problem.means, problem.means) + problem.centre
+    row = (
+        problem.squares.sum() / problem.weight + dot(problem.means, problem.means) + problem.centre
+    )
     curvature = largest_curvature(problem, None) * (1 - 1 / batch_size) + row / batch_size
     return (
         f"learning_rate={plan.rate:g} diverges on this data: with batches of {batch_size} the "

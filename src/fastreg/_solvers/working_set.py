@@ -1,12 +1,11 @@
 """The elastic net on wide or sparse data: solve on a few columns, then check them all."""
 
-from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
 
 from fastreg._backend import kernels
-from fastreg._progress import Advance, silent
+from fastreg._progress import Advance
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._typing import Floats, Indices
@@ -15,7 +14,10 @@ _BATCH = 8  # strengths checked per pass over X: one vector's worth
 _BATCH_RATIO = 0.55  # a batch ends before the strength falls by this much
 # Candidates beside the support: at least this many, and this share of its size.
 _LEAST_CANDIDATES, _CANDIDATE_SHARE = 100, 0.7
-_LEAST_GRAM_COLUMNS, _MOST_GRAM_COLUMNS = 500, 4000  # then the matrix and its factor take 128 MB each
+_LEAST_GRAM_COLUMNS, _MOST_GRAM_COLUMNS = (
+    500,
+    4000,
+)  # then the matrix and its factor take 128 MB each
 _NOISE = 64 * float(np.finfo(np.float64).eps)  # of a correlation, relative to its two norms
 # Without a factor: sweeps that find the support, then conjugate steps on it.
 _SWEEPS, _MOST_STEPS, _STEP_GAIN = 2, 100, 1e-2
@@ -72,7 +74,9 @@ class WorkingSet:
             size = _BATCH if self._gram is not None else 2
             last = first + max(np.count_nonzero(l1[first:][:size] >= _BATCH_RATIO * l1[first]), 1)
             self._renew(guide, l1[last - 1] if may_replace else l1[first], may_replace)
-            coefs, gaps, squares, sweeps = self._solve(l1[first:last], l2[first:last], tol, max_iter)
+            coefs, gaps, squares, sweeps = self._solve(
+                l1[first:last], l2[first:last], tol, max_iter
+            )
             correlations = self._correlate(coefs)
             n_good = self._count_optimal(correlations, l1[first:last])
             facts[:, first : first + n_good] = gaps[:n_good], squares[:n_good], sweeps[:n_good]
@@ -115,7 +119,11 @@ class WorkingSet:
         count = max(_LEAST_CANDIDATES, int(_CANDIDATE_SHARE * np.count_nonzero(self.coef)))
         if not may_replace:  # all that pull too hard, up to doubling the set, and a margin
             count = min(2 * np.count_nonzero(scores > 0) + count // 4, len(held) + count)
-        best = np.argpartition(scores, -count)[-count:] if count < len(scores) else np.arange(len(scores))
+        best = (
+            np.argpartition(scores, -count)[-count:]
+            if count < len(scores)
+            else np.arange(len(scores))
+        )
         wanted = np.zeros(len(scores), dtype=bool)
         wanted[best] = scores[best] > -np.inf
         spare = np.flatnonzero(~held & ~wanted[self.index])
@@ -135,7 +143,9 @@ class WorkingSet:
         self.index[slots] = entering
         new = self.columns.block(entering)
         self._block = self.columns.block(self.index)
-        if self._gram is None or size > min(max(self._block.gram_limit(), _LEAST_GRAM_COLUMNS), _MOST_GRAM_COLUMNS):
+        if self._gram is None or size > min(
+            max(self._block.gram_limit(), _LEAST_GRAM_COLUMNS), _MOST_GRAM_COLUMNS
+        ):
             self._gram, self._factor = None, kernels.SupportFactor()
             return
         if size >= self._gram.shape[1]:

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from fastreg._checks import check_jobs
 from fastreg._data.design import Design
-from fastreg._data.encoding import Encoder, check_encoder
+from fastreg._data.encoding import ROUTE, Encoder, check_encoder
 from fastreg._data.frames import Frame, default_names
 from fastreg._data.reading import Batch, read_features, read_outcome, read_row
 from fastreg._docs import documented
@@ -141,6 +141,8 @@ class Estimator(Parameters):
 class Regressor(Estimator):
     """An estimator that predicts from the features of each row alone."""
 
+    _routes_missing: ClassVar[bool] = False
+
     encoder: Encoder | None = None
     n_jobs: int | None = None
 
@@ -178,7 +180,9 @@ class Regressor(Estimator):
         self._check_fitted()
         encoding = self._layout.encoding
         features = np.zeros((1, len(encoding.labels) if encoding else self.n_features_in_))
-        for j, value in read_row(row, encoding, self.n_features_in_):
+        for j, value in read_row(
+            row, encoding, self.n_features_in_, keep_missing=self._routes_missing
+        ):
             features[0, j] = value
         design = Design.of(features)
         design.names = encoding and encoding.labels
@@ -223,7 +227,10 @@ class Regressor(Estimator):
         """Learn a layout from some rows, and return them under it."""
         encoding, shape = None, self._shape()
         if isinstance(batch.source, Frame):
-            encoding = batch.learn(check_encoder(self.encoder), self._references(), check=check_text)
+            encoder = check_encoder(self.encoder)
+            if self._routes_missing and encoder.missing == "error":
+                encoder.missing = ROUTE
+            encoding = batch.learn(encoder, self._references(), check=check_text)
         design = batch.design(encoding, check_jobs(self.n_jobs))
         if encoding is None and shape is None:
             return Training(design, _PLAIN, batch.y.shape[1:], batch)
@@ -246,7 +253,11 @@ class Regressor(Estimator):
         """Return the fitted attributes that describe the input."""
         data, layout = training.data, training.layout
         width = len(layout.basis.centre) if layout.basis else data.n_features
-        fitted = {"n_features_in_": width, "_layout": layout, "_target_shape": training.target_shape}
+        fitted = {
+            "n_features_in_": width,
+            "_layout": layout,
+            "_target_shape": training.target_shape,
+        }
         if layout.encoding is not None:
             fitted["n_features_in_"] = len(layout.encoding.codes)
             if layout.encoding.named:
@@ -262,11 +273,15 @@ class Regressor(Estimator):
     def _check_loaded(self) -> None:
         encoding, basis = self._layout
         check_jobs(self.n_jobs)
-        files.require(type(self.n_features_in_) is int and self.n_features_in_ > 0, "n_features_in_")
+        files.require(
+            type(self.n_features_in_) is int and self.n_features_in_ > 0, "n_features_in_"
+        )
         files.require(all(type(k) is int and k > 0 for k in self._target_shape), "target_shape")
         files.require(len(self._target_shape) <= 1, "target_shape")
         if encoding is not None:
-            files.require(len(encoding.kinds) == len(encoding.codes) == self.n_features_in_, "encoding")
+            files.require(
+                len(encoding.kinds) == len(encoding.codes) == self.n_features_in_, "encoding"
+            )
             files.require(len(encoding.positions) == len(encoding.labels), "encoding")
             names = list(getattr(self, "feature_names_in_", encoding.kinds))
             files.require(names == list(encoding.kinds), "feature_names_in_")

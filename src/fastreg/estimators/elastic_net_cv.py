@@ -43,7 +43,8 @@ class _PathCV(DescentOptions, ValidatedModel):
 
     def _search(self, folds: Folds, training: Training) -> Search:
         searches = [
-            self._search_one(folds.for_target(t), one) for t, one in enumerate(training.each_target())
+            self._search_one(folds.for_target(t), one)
+            for t, one in enumerate(training.each_target())
         ]
         return Search(
             self._join_targets([search.fitted for search in searches], training),
@@ -60,7 +61,9 @@ class _PathCV(DescentOptions, ValidatedModel):
         check_memory(2 * count * p, "The path's coefficients", "Use fewer alphas.")
         whole = one_target(folds.whole, 0, centre=self.fit_intercept)
         top = largest_l1(whole, settings[0])
-        grids = [alpha_grid(top, r, self.eps, grid) if isinstance(grid, int) else grid for r in ratios]
+        grids = [
+            alpha_grid(top, r, self.eps, grid) if isinstance(grid, int) else grid for r in ratios
+        ]
 
         def task(k: int) -> Any:
             if k == folds.count:
@@ -120,7 +123,9 @@ def _check_edge(alphas: Floats, errors: Floats, best: int, top: float, variance:
     error = errors[best]
     if best == len(alphas) - 1:  # the excess error of a small penalty falls as its square
         gain = (errors[-2] - error) / ((alphas[-2] / alphas[-1]) ** 2 - 1)
-        warn_at_edge(alphas[best], "smallest", gain, error, variance, "Lower eps, or add smaller alphas.")
+        warn_at_edge(
+            alphas[best], "smallest", gain, error, variance, "Lower eps, or add smaller alphas."
+        )
     elif alphas[-1] >= top > 0:  # every fit was empty, which says nothing of smaller alphas
         warn(f"Every alpha of the grid zeroes all coefficients. Go past its edge, under {top:.3g}.")
     elif best == 0 and top > alphas[0] > alphas[1]:

@@ -133,7 +133,7 @@ def _check_code(code: Code) -> None:
     require(isinstance(code.name, str) and code.kind in (NUMBER, DATE, TEXT), "a column")
     require(len(set(code.levels)) == len(code.levels) == len(code.counts), "a column's levels")
     require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")
-    require(code.fill is None or math.isfinite(code.fill), "a column's fill")
+    require(code.fill is None or not math.isinf(code.fill), "a column's fill")
 
 
 def _read_object(entry: dict[str, Any]) -> Any:
@@ -204,6 +204,13 @@ def load(path: str | os.PathLike[str]) -> Any:
         require(document["sha256"] == _checksum(document["model"]), "the checksum")
         require("fitted" in document["model"], "the model")
         return _read_object(document["model"])
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}. Save the model again.") from None

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -133,8 +133,13 @@ class GradientDescentRegressor(LinearModel):
         """
         plan, training = self._plan(), self._read(X, y, sample_weight)
         walks = self._new_walks(training, resume=check_flag("warm_start", self.warm_start))
-        fits = [self._fit_one(one, plan, walk) for one, walk in zip(training.each_target(), walks, strict=True)]
-        return self._become(self._join_targets(fits, training) | {"_walks": walks if self.batch_size else None})
+        fits = [
+            self._fit_one(one, plan, walk)
+            for one, walk in zip(training.each_target(), walks, strict=True)
+        ]
+        return self._become(
+            self._join_targets(fits, training) | {"_walks": walks if self.batch_size else None}
+        )
 
     def _fit_one(self, training: Training, plan: Plan, walk: Walk) -> dict[str, Any]:
         design, test = training.data, None
@@ -142,13 +147,15 @@ class GradientDescentRegressor(LinearModel):
         if check_flag("early_stopping", self.early_stopping):
             share = check_number("validation_fraction", self.validation_fraction, 0, 1, strict=True)
             design, test = hold_out(design, share, walk.random)
+        start, extras = walk.state[0].copy(), {}  # type: ignore[var-annotated]
         stretches = self._descend(design, plan, walk, self.batch_size)
-        extras: dict[str, Any] = {}
         if test is not None:
             patience = check_integer("n_iter_no_change", self.n_iter_no_change)
             stretches = stop_early(stretches, test, patience, extras)
         taken = []
-        with progress(self.verbose, plan.max_iter, "epoch" if self.batch_size else "step") as advance:
+        with progress(
+            self.verbose, plan.max_iter, "epoch" if self.batch_size else "step"
+        ) as advance:
             for stretch in stretches:
                 if taken and not self.store_history:
                     taken[-1] = taken[-1]._replace(parameters=np.empty(0))
@@ -160,7 +167,7 @@ class GradientDescentRegressor(LinearModel):
                 f"Raise max_iter{'' if plan.rate is None else _OR_AUTO}, or set tol=0 if that many "
                 "iterations is what you want."
             )
-        return self._record(taken, training, extras)
+        return self._record(taken, training, extras) | ({"_start": start} if plan.keep_all else {})
 
     @documented
     def partial_fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
@@ -182,7 +189,9 @@ class GradientDescentRegressor(LinearModel):
             design = self._read_features(X)
             design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
             if design.n_targets != np.size(self.intercept_):
-                raise ValueError(f"y had {np.size(self.intercept_)} column(s) before, not {design.n_targets}.")
+                raise ValueError(
+                    f"y had {np.size(self.intercept_)} column(s) before, not {design.n_targets}."
+                )
             training = Training(design, self._layout, self._target_shape)
         else:
             training = self._read(X, y, sample_weight)
@@ -194,7 +203,11 @@ class GradientDescentRegressor(LinearModel):
             assert isinstance(one.data, Design)
             stretches = self._descend(one.data, plan, walk, self.batch_size or one.data.n_rows)
             fitted = self._record(list(stretches), one, {})
-            for name in {"cost_history_", "coef_history_", "intercept_history_"} & fitted.keys() & before.keys():
+            for name in (
+                {"cost_history_", "coef_history_", "intercept_history_"}
+                & fitted.keys()
+                & before.keys()
+            ):
                 earlier = before[name][k] if len(walks) > 1 else before[name]
                 fitted[name] = np.concatenate([earlier, fitted[name]])
             fits.append(fitted | {"n_iter_": len(fitted["cost_history_"])})
@@ -206,17 +219,26 @@ class GradientDescentRegressor(LinearModel):
             rate = None
         else:
             rate = check_number("learning_rate", self.learning_rate, strict=True)
-        stochastic = self.batch_size is not None and check_integer("batch_size", self.batch_size) > 0
+        stochastic = (
+            self.batch_size is not None and check_integer("batch_size", self.batch_size) > 0
+        )
         schedule = check_choice("schedule", self.schedule, ["auto", *_POWERS])
-        alpha, ratio = check_number("alpha", self.alpha), check_number("l1_ratio", self.l1_ratio, 0, 1)
+        alpha, ratio = (
+            check_number("alpha", self.alpha),
+            check_number("l1_ratio", self.l1_ratio, 0, 1),
+        )
         max_iter = 1000 if stochastic or rate else 100_000
         if check_number("momentum", self.momentum, 0, 1) == 1:
             raise ValueError("momentum must be under 1.")
         check_flag("fit_intercept", self.fit_intercept)
         return Plan(
             rate=rate,
-            max_iter=max_iter if self.max_iter is None else check_integer("max_iter", self.max_iter),
-            tol=(1e-3 if stochastic else 1e-10) if self.tol is None else check_number("tol", self.tol),
+            max_iter=max_iter
+            if self.max_iter is None
+            else check_integer("max_iter", self.max_iter),
+            tol=(1e-3 if stochastic else 1e-10)
+            if self.tol is None
+            else check_number("tol", self.tol),
             l1=alpha * ratio,
             l2=alpha * (1 - ratio),
             momentum=float(self.momentum),
@@ -241,7 +263,9 @@ class GradientDescentRegressor(LinearModel):
         problem, exact = make_problem(design, plan, n_passes, centre=self.fit_intercept)
         if batch_size is None:
             return descend(problem, plan, walk.state[0], exact, singly=self.early_stopping)
-        average = plan.rate is None if self.average == "auto" else check_flag("average", self.average)
+        average = (
+            plan.rate is None if self.average == "auto" else check_flag("average", self.average)
+        )
         sampling = Sampling(batch_size, check_flag("shuffle", self.shuffle), average)
         return epochs(design, problem, plan, sampling, walk)
 

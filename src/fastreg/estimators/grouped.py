@@ -60,7 +60,9 @@ class GroupedRegressor(Estimator):
     min_rows: int | None = None
 
     @documented
-    def fit(self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None
+    ) -> Self:
         """Fit every group.
 
         Parameters
@@ -84,7 +86,9 @@ class GroupedRegressor(Estimator):
         assert isinstance(design, Design)
         names, codes = read_groups(labels, design.n_rows)
         p, shape = design.n_features, training.target_shape
-        check_memory(2 * len(names) * design.n_targets * (p + 1), "The coefficients", "Use fewer groups.")
+        check_memory(
+            2 * len(names) * design.n_targets * (p + 1), "The coefficients", "Use fewer groups."
+        )
         counted = codes if design.weights is None else codes[design.weights > 0]
         n_rows = np.bincount(counted, minlength=len(names))
         least = p + 1 + pooled.fit_intercept if self.min_rows is None else self.min_rows
@@ -165,7 +169,9 @@ class GroupedRegressor(Estimator):
         return total if pooled._target_shape else float(total)
 
     @documented
-    def score(self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None) -> float:
+    def score(
+        self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None
+    ) -> float:
         """Return the R2 of the predictions.
 
         Parameters
@@ -199,7 +205,9 @@ class GroupedRegressor(Estimator):
         files.require(names.ndim == 1 and len(names) and (names[1:] > names[:-1]).all(), "groups_")
         files.require_floats(state["coef_"], (*shape, pooled.coef_.shape[-1]), "coef_")
         files.require_floats(state["intercept_"], shape, "intercept_")
-        files.require(state["is_pooled_"].shape == state["n_rows_"].shape == shape[:1], "is_pooled_")
+        files.require(
+            state["is_pooled_"].shape == state["n_rows_"].shape == shape[:1], "is_pooled_"
+        )
         files.require(state["is_pooled_"].dtype == bool and "n_features_in_" in state, "is_pooled_")
 
 
@@ -224,12 +232,16 @@ def _fit_groups(model: Any, training: Training, codes: Indices, skipped: Array) 
         table = rows.table()
         run(
             lambda span: kernels.regress_groups(
-                table, starts[span[0] : span[1] + 1], alpha, design.resolution, model.fit_intercept,
+                table,
+                starts[span[0] : span[1] + 1],
+                alpha,
+                design.resolution,
+                model.fit_intercept,
                 fits[span[0] : span[1]],
             ),
             spans(len(skipped), _TASK_ROWS * len(skipped) / len(order)),
             design.n_jobs,
-        )  # fmt: skip
+        )
     for g in np.flatnonzero(np.isnan(fits[:, 0, p]) & ~skipped):
         own = model._solve(training._replace(data=rows.take(slice(starts[g], starts[g + 1]))))
         fits[g, :, :p], fits[g, :, p] = own["coef_"], own["intercept_"]

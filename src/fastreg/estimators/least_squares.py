@@ -14,6 +14,7 @@ from fastreg._solvers.solution import Solution
 from fastreg._sums import factorise
 from fastreg._typing import Floats
 from fastreg.estimators.base import Training
+from fastreg.estimators.inferring import Inferring
 from fastreg.estimators.linear import IncrementalModel
 from fastreg.estimators.penalties import PenaltyOptions
 
@@ -30,7 +31,7 @@ def check_converged(solution: Solution) -> Solution:
 
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class LinearRegression(IncrementalModel):
+class LinearRegression(Inferring, IncrementalModel):
     """Least squares: minimises ``sum(weight * residual**2)``.
 
     Where columns are dependent, it gives the solution of least norm.
@@ -76,6 +77,7 @@ class LinearRegression(IncrementalModel):
         solution = check_converged(solve_ridge(data, 0.0, penalty, centre=centre))
         fitted = self._fitted(solution, training)
         fitted["rank_"], fitted["_row_products"] = solution.rank, solution.row_products
+        fitted["_is_least_squares"] = not self.positive
         if self.positive and solution.sums is not None:
             fitted["rank_"] = factorise(solution.sums.about(centre=centre)).rank
         return fitted
@@ -85,7 +87,9 @@ class LinearRegression(IncrementalModel):
         """The singular values of the centred, weighted features, computed on request."""
         sums, products = vars(self).get("_sums"), vars(self).get("_row_products")
         if sums is not None:
-            values = np.linalg.svd(factorise(sums.about(centre=self._centred)).root(), compute_uv=False)
+            values = np.linalg.svd(
+                factorise(sums.about(centre=self._centred)).root(), compute_uv=False
+            )
             return np.pad(values, (0, sums.n_features - len(values)))
         if products is None:
             raise AttributeError("singular_ is known only after a fit by a direct method.")

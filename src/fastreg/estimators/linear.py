@@ -58,6 +58,10 @@ class LinearModel(Regressor):
                 joined[name] = np.array(values) if alike else values
         return joined
 
+    def _fitted_terms(self) -> tuple[Floats, Any]:
+        """Return the coefficients and intercept of the features that the solver saw."""
+        return self.coef_, self.intercept_
+
     def _predict(self, design: Design) -> Floats:
         return design.predict(self.coef_, self.intercept_, self._target_shape)
 
@@ -93,7 +97,9 @@ class LinearModel(Regressor):
         if self._centred:
             terms, coef = ["intercept", *terms], np.vstack([self.intercept_, coef])
             rows = rows and [None, *rows]
-        return CoefTable(terms, coef if coef.shape[1] > 1 else coef[:, 0], rows if rows and any(rows) else None)
+        return CoefTable(
+            terms, coef if coef.shape[1] > 1 else coef[:, 0], rows if rows and any(rows) else None
+        )
 
     def _stored(self) -> dict[str, Any]:
         return {name: value for name, value in super()._stored().items() if name not in _NOT_STORED}
@@ -191,7 +197,9 @@ class MomentModel(LinearModel):
         return Training(sums, layout, moments._filled().target_shape, moments)
 
     def _fit_stream(self, stream: Any, least_ids: int = LEAST_IDS) -> Self:
-        return self._become(self._solve(self._stream_training(stream, least_ids)) | {"_stream": stream})
+        return self._become(
+            self._solve(self._stream_training(stream, least_ids)) | {"_stream": stream}
+        )
 
 
 class IncrementalModel(MomentModel):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,6 +22,16 @@ class PenaltyOptions:
     standardize: bool = False
     penalty_factor: Any = None
     bounds: Any = None
+
+    @property
+    def summary(self) -> NoReturn:
+        """Not available: a penalised fit has no classical p-values or intervals."""
+        raise AttributeError(
+            "A penalised fit is biased, so classical p-values and intervals would mislead. "
+            "For those, use LinearRegression."
+        )
+
+    predict_interval = summary
 
     def _penalty(self, n_features: int, encoding: Encoding | None) -> Penalty:
         check_flag("fit_intercept", self.fit_intercept)

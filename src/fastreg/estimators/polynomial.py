@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._backend import kernels
 from fastreg._checks import check_flag, check_integer, check_number
 from fastreg._data.design import Design
 from fastreg._data.powers import Basis, Powers
@@ -22,6 +21,7 @@ from fastreg._typing import Floats
 from fastreg.estimators import files
 from fastreg.estimators.base import Training
 from fastreg.estimators.elastic_net import check_gap
+from fastreg.estimators.inferring import Inferring
 from fastreg.estimators.linear import IncrementalModel, MomentModel
 from fastreg.estimators.validated import Search, ValidatedModel
 
@@ -29,7 +29,7 @@ _SETTINGS = Settings(0.0, Penalty(), True, 1e-10, 1000)
 _ROUNDING = 1e-24  # errors closer than this share of the variance of y are equal
 
 
-class _Polynomial(MomentModel):
+class _Polynomial(Inferring, MomentModel):
     interaction_only: bool
     alpha: float
     l1_ratio: float
@@ -61,11 +61,14 @@ class _Polynomial(MomentModel):
         assert basis is not None
         raw = super()._fitted(in_raw_powers(solution, basis), training)
         terms = {"_term_coef": fitted["coef_"], "_term_intercept": fitted["intercept_"]}
+        terms["_is_least_squares"] = not self.alpha
         return raw | terms | {"_fitted_shape": (basis.powers.degree, self.interaction_only)}
 
+    def _fitted_terms(self) -> tuple[Floats, Any]:
+        return self._term_coef, self._term_intercept
+
     def _predict(self, design: Design) -> Floats:
-        coef, intercept = self._term_coef, self._term_intercept
-        return self._layout.expand(design).predict(coef, intercept, self._target_shape)
+        return self._layout.expand(design).predict(*self._fitted_terms(), self._target_shape)
 
     def get_feature_names_out(self) -> list[str]:
         """Return the name of each coefficient's term, such as ``age^2`` or ``age*hours``.
@@ -84,32 +87,21 @@ class _Polynomial(MomentModel):
         n = len(encoding.labels) if encoding else self.n_features_in_
         files.require_floats(basis.centre, (n,), "centre")
         files.require_floats(basis.scale, (n,), "scale")
-        expected = Powers.of(check_integer("degree", degree), check_flag("powers", interaction_only), n, encoding)
+        expected = Powers.of(
+            check_integer("degree", degree), check_flag("powers", interaction_only), n, encoding
+        )
         files.require(basis.powers == expected, "powers")
         self._check_coefficients(self._term_coef, self._term_intercept, "term_coef")
         super()._check_loaded()
 
 
-def to_raw_powers(rows: Floats, basis: Basis) -> Floats:
-    """Turn coefficients of the terms of z, then the intercept, into those of the terms of x.
-
-    `rows` has high and low parts, one row per term, and a column for each set of coefficients.
-    """
-    targets, sources, factors = basis.powers.shift(-basis.centre * basis.scale)
-    rows = np.array(rows, order="C")
-    kernels.add_rows(rows, sources[::-1].copy(), targets[::-1].copy(), factors[::-1].copy())
-    raw: Floats = rows[0] * np.append(basis.powers.products(basis.scale), 1)[:, None]
-    if not np.isfinite(raw).all():
-        raise ValueError("The coefficients of the raw powers overflow. Rescale X or lower the degree.")
-    return raw
-
-
 def in_raw_powers(solution: Solution, basis: Basis) -> Solution:
     """Return a solution in terms of the raw columns."""
     high = np.column_stack([solution.full_coef(len(basis.powers.terms())), solution.intercept])
-    low = np.zeros_like(high) if solution.low_parts is None else solution.low_parts
-    raw = to_raw_powers(np.array([high.T, low.T]), basis).T
-    return solution._replace(coef=np.ascontiguousarray(raw[:, :-1]), intercept=raw[:, -1], columns=None)
+    raw = basis.to_raw(high.T, None if solution.low_parts is None else solution.low_parts.T).T
+    return solution._replace(
+        coef=np.ascontiguousarray(raw[:, :-1]), intercept=raw[:, -1], columns=None
+    )
 
 
 @documented

@@ -80,7 +80,9 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
 
     def _new_stream(self, n_jobs: int | None) -> Any:
         if self.cv is None:
-            raise ValueError("Leave-one-out reads the rows twice, so a stream needs cv=5 or similar.")
+            raise ValueError(
+                "Leave-one-out reads the rows twice, so a stream needs cv=5 or similar."
+            )
         return super()._new_stream(n_jobs)
 
     def _grid(self) -> Floats:
@@ -108,7 +110,9 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         def within_one_error(targets: slice, best: int) -> Floats:
             if self.scoring not in (None, MSE):
                 raise ValueError('With leave-one-out, rule="1se" needs the default scoring.')
-            rows = (method.residuals(alphas[[best]])[:, targets, 0] ** 2).mean(axis=1) * method.weights
+            rows = (method.residuals(alphas[[best]])[:, targets, 0] ** 2).mean(
+                axis=1
+            ) * method.weights
             rows /= 1 if self.scoring is None else method.weights.mean()
             margin = rows.std(ddof=1) / np.sqrt(len(rows))
             curve = scores[:, targets].mean(axis=1)
@@ -116,9 +120,13 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
 
         whole = method.sums or design
         fitted, warnings = self._choose(
-            training._replace(data=whole), alphas, scores, within_one_error,
-            lambda probes: self._score_rows(method, probes)[0], method.path(alphas),
-        )  # fmt: skip
+            training._replace(data=whole),
+            alphas,
+            scores,
+            within_one_error,
+            lambda probes: self._score_rows(method, probes)[0],
+            method.path(alphas),
+        )
         fitted["mse_path_"] = mse.mean(axis=1, keepdims=True)
         if self.store_cv_results:
             residuals = method.residuals(alphas)
@@ -138,7 +146,10 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
                 "An encoder that imputes or pools has to be learnt again for every row left out, "
                 f"which allows {_MOST_REENCODINGS:,} rows. Pass cv=5 or another number of folds."
             )
-        folds, out = self._folds(training, [Split(None, slice(i, i + 1)) for i in range(n)], None), []
+        folds, out = (
+            self._folds(training, [Split(None, slice(i, i + 1)) for i in range(n)], None),
+            [],
+        )
         for fold in map(folds.get, range(n)):
             assert isinstance(fold.test, Design)
             fits = self._path(fold.train, fold.layout, alphas)
@@ -160,7 +171,9 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         identity._become(identity._fitted(Solution(np.ones((1, 1)), np.zeros(1)), _ONE_COLUMN))
         for a in range(len(alphas)):
             for t, fitted in enumerate((y - method.residuals(alphas[[a]])[:, :, 0]).T):
-                scores[a, t] = score(self.scoring, identity, fitted[:, None], y[:, t], design.weights)
+                scores[a, t] = score(
+                    self.scoring, identity, fitted[:, None], y[:, t], design.weights
+                )
         return scores, mse
 
     def _path(self, data: Design | Sums, layout: Layout, alphas: Floats) -> Solution:
@@ -176,7 +189,9 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             mse[:, t], lacking = held_out_errors(test, own)
             coarse |= lacking
             if self.scoring is None or self.scoring in FROM_SQUARES:
-                scores[:, t] = score_from_squares(self.scoring or R2, mse[:, t], test.target_variance())
+                scores[:, t] = score_from_squares(
+                    self.scoring or R2, mse[:, t], test.target_variance()
+                )
             elif fold.test_rows is None:
                 raise ValueError(f"A stream can be scored only by one of {list(FROM_SQUARES)}.")
             else:
@@ -196,10 +211,13 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             scores, mse, coarse = validate(alphas, advance)
         path = self._path(folds.whole, training.layout, alphas)
         fitted, warnings = self._choose(
-            training._replace(data=folds.whole), alphas, scores.mean(axis=2),
+            training._replace(data=folds.whole),
+            alphas,
+            scores.mean(axis=2),
             lambda targets, best: one_standard_error(-scores[:, targets].mean(axis=1), best),
-            lambda probes: validate(probes)[0].mean(axis=2), path,
-        )  # fmt: skip
+            lambda probes: validate(probes)[0].mean(axis=2),
+            path,
+        )
         fitted["mse_path_"] = mse.mean(axis=1)
         return Search(fitted, bool(coarse.any()) or path.needs_precision, warnings)
 
@@ -225,10 +243,14 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             if choice == best and alphas.max() > alphas.min() > 0:
                 scale = (data.for_target(targets.start) if separate else data).target_variance()
                 check = partial(self._check_edge, alphas, best, curve[best], scale)
-                warnings.append(partial(check, lambda a, t=targets: score_probes(a)[:, t].mean(axis=1)))
+                warnings.append(
+                    partial(check, lambda a, t=targets: score_probes(a)[:, t].mean(axis=1))
+                )
         alpha, best_score = np.array(chosen).T if separate else map(float, chosen[0])
         penalty = self._penalty(data.n_features, training.layout.encoding)
-        final = solve_ridge_per_target(data, np.resize(alpha, k), penalty, None, centre=self.fit_intercept)
+        final = solve_ridge_per_target(
+            data, np.resize(alpha, k), penalty, None, centre=self.fit_intercept
+        )
         coefs = path.coef.reshape(len(alphas), k, -1).transpose(1, 2, 0)
         return self._fitted(check_converged(final), training) | {
             "alpha_": alpha,
@@ -239,16 +261,22 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         }, warnings  # type: ignore[return-value]
 
     def _check_edge(
-        self, alphas: Floats, best: int, best_score: float, variance: float,
+        self,
+        alphas: Floats,
+        best: int,
+        best_score: float,
+        variance: float,
         score_probes: Callable[[Floats], Floats],
-    ) -> None:  # fmt: skip
+    ) -> None:
         alpha, scoring = alphas[best], self.scoring or (MSE if self.cv is None else R2)
         if alphas.min() < alpha < alphas.max():
             return
         end, further = ("largest", "larger") if alpha == alphas.max() else ("smallest", "smaller")
         probes = alpha * _PROBES if end == "largest" else alpha / _PROBES[:2]
         gain = np.nan_to_num(score_probes(probes), nan=-np.inf).max() - best_score
-        loss, scale = (1 - best_score, 1.0) if scoring == R2 else (best_score, variance * (scoring == MSE))
+        loss, scale = (
+            (1 - best_score, 1.0) if scoring == R2 else (best_score, variance * (scoring == MSE))
+        )
         warn_at_edge(alpha, end, gain, loss, scale, f"Add {further} alphas.")
 
 

@@ -40,4 +40,6 @@ def score(scoring: Any, model: Any, X: Any, y: Any, weights: Floats | None) -> f
         scoring = get_scorer(scoring)
     if not callable(scoring):
         raise TypeError(f"scoring must be a name or a function of (model, X, y), not {scoring!r}.")
-    return float(scoring(model, X, y) if weights is None else scoring(model, X, y, sample_weight=weights))
+    return float(
+        scoring(model, X, y) if weights is None else scoring(model, X, y, sample_weight=weights)
+    )

@@ -91,14 +91,18 @@ class ValidatedModel(MomentModel):
             test = learnt.expand(batch.take(splits[k].test).design(learnt.encoding, train.n_jobs))
             if precise is None:
                 return Fold(train, test, learnt, test)
-            return Fold(measure(train, precise=precise), measure(test, precise=precise), learnt, test)
+            return Fold(
+                measure(train, precise=precise), measure(test, precise=precise), learnt, test
+            )
 
         whole = design if precise is None else measure(design, precise=precise)
         return Folds(whole, len(splits), get)
 
     def _new_stream(self, n_jobs: int | None) -> Any:
         if not (self.cv is None or isinstance(self.cv, Integral)):
-            raise ValueError("A stream has no row numbers for a splitter. Set cv to a number of folds.")
+            raise ValueError(
+                "A stream has no row numbers for a splitter. Set cv to a number of folds."
+            )
         check_choice("rule", self.rule, ("min", "1se"))
         count = 5 if self.cv is None else check_integer("cv", self.cv, 2)
         return FoldMoments([super()._new_stream(n_jobs)] * count)
@@ -107,14 +111,18 @@ class ValidatedModel(MomentModel):
         parts: list[Moments] = stream.parts
         training = self._stream_training(sum(parts[1:], parts[0]), least_ids)
         if not all(part.n_rows for part in parts):
-            raise ValueError(f"The stream has too few rows of positive weight for {len(parts)} folds.")
+            raise ValueError(
+                f"The stream has too few rows of positive weight for {len(parts)} folds."
+            )
 
         def get(k: int) -> Fold:
             first, *others = parts[:k] + parts[k + 1 :]
             train, layout, *_ = self._stream_training(sum(others, first), 0)
             return Fold(train, parts[k]._under(layout), layout)
 
-        return self._become(_announce(self._search(Folds(training.data, len(parts), get), training)))
+        return self._become(
+            _announce(self._search(Folds(training.data, len(parts), get), training))
+        )
 
 
 def _announce(search: Search) -> dict[str, Any]:
@@ -123,7 +131,9 @@ def _announce(search: Search) -> dict[str, Any]:
     return search.fitted
 
 
-def warn_at_edge(alpha: float, end: str, gain: float, error: float, scale: float, remedy: str) -> None:
+def warn_at_edge(
+    alpha: float, end: str, gain: float, error: float, scale: float, remedy: str
+) -> None:
     """Warn that the grid should go on, if the gain from doing so would matter."""
     if gain > _MATTERS * abs(error) and gain > _TRIFLE * scale:
         warn(

@@ -1,0 +1,234 @@
+"""Every estimator and metric over shapes, forms and conditioning: `pytest --benchmark --sweep`.
+
+Each case changes one thing from a tall, clean, C-ordered array. Peers that miss the answer by
+more than the case allows do not count.
+"""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+import fastreg as fr
+from bench import data, peers
+
+TALL = 130_000, 37
+SHAPES = {
+    "tiny": (45, 3),
+    "tall": TALL,
+    "square": (700, 640),
+    "wide": (170, 3100),
+    "one column": (310_000, 1),
+    "ten times the rows": (1_300_000, 37),
+}
+FORMS = {
+    "Fortran": np.asfortranarray,
+    "float32": np.float32,
+    "sparse": sparse.csr_matrix,
+    "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
+    "Polars": pl.DataFrame,
+}
+CASES = [*SHAPES, *FORMS, "weighted", "dependent dummies", "badly scaled"]
+
+
+def problem(case, shrink=1):
+    """Return X as the user holds it, the same as a float64 array, y, and the weights."""
+    n, p = SHAPES.get(case, TALL)
+    X, y = data.dense(n // shrink if n > 1000 else n, p, 0.3, min(p, 12))
+    rng = np.random.default_rng(1)
+    if case == "sparse":
+        X *= rng.random(X.shape) < 0.06
+        y = X @ rng.standard_normal(p) + rng.standard_normal(len(X))
+    elif case == "dependent dummies":
+        X[:, :9] = np.eye(9)[rng.integers(9, size=len(X))]
+    elif case == "badly scaled":
+        X = (X + 50) * np.geomspace(1e-3, 1e4, p)
+    elif case == "float32":
+        X = X.astype(np.float32).astype(np.float64)
+    return FORMS.get(case, np.asarray)(X), X, y, rng.random(len(X)) if case == "weighted" else None
+
+
+def rivals(modules, name, X, y, weights, **options):
+    def fit(module):
+        return lambda: peers.find(f"{module}.{name}")(**options).fit(X, y, sample_weight=weights)
+
+    return {peer: fit(module) for peer, module in modules.items()}
+
+
+def predicts_like(model, X, digits):
+    """Return a check on a model, or on bare coefficients, by predictions less their mean."""
+    rows = X[:500] if hasattr(X, "shape") else X
+
+    def shape_of(fit):
+        predictions = (
+            fit.predict(rows)
+            if hasattr(fit, "predict")
+            else np.asarray(rows @ fit if sparse.issparse(rows) else np.asarray(rows) @ fit)
+        )
+        return predictions - predictions.mean()
+
+    check = data.close_to(shape_of(model), digits)
+    return lambda fit: check(shape_of(fit))
+
+
+SKLEARN = {"scikit-learn": "sklearn.linear_model"}
+INTELEX = SKLEARN | {"intelex": "sklearnex.linear_model"}
+every_case = pytest.mark.parametrize("case", CASES)
+
+
+@every_case
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_direct(race, name, case):
+    X, _, y, weights = problem(case)
+    alpha, others = float(name == "Ridge"), rivals(INTELEX, name, X, y, weights)
+    if case != "sparse":
+        others["NumPy normal equations"] = lambda: peers.normal_equations(
+            np.asarray(X), y, alpha, weights
+        )
+    if not alpha and case not in ("sparse", "weighted"):
+        others["NumPy lstsq"] = lambda: peers.lstsq(np.asarray(X), y)
+
+    def ours():
+        return getattr(fr, name)().fit(X, y, weights)
+
+    race(f"{name}, {case}", ours, others, predicts_like(ours(), X, 4))
+
+
+@every_case
+@pytest.mark.parametrize("name", ["Lasso", "ElasticNet", "LassoCV", "ElasticNetCV", "RidgeCV"])
+def test_penalised(race, name, case):
+    X, plain, y, weights = problem(case)
+    options = {"eps": 0.03} if case in ("square", "wide") and name != "RidgeCV" else {}
+    if "CV" not in name:
+        options = {"alpha": 0.02 * data.alpha_max(plain, y)}
+    others = rivals(SKLEARN, name, X, y, weights, **options)
+    if "CV" not in name and weights is None:
+        others["scikit-learn, precomputed"] = rivals(
+            SKLEARN, name, X, y, None, precompute=case not in ("sparse", "wide"), **options
+        )["scikit-learn"]
+        others["celer"] = lambda: peers.find(f"celer.{name}")(
+            **options, **{"l1_ratio": 0.5} if name != "Lasso" else {}
+        ).fit(X, y)
+
+    def ours():
+        return getattr(fr, name)(**options).fit(X, y, weights)
+
+    race(f"{name}, {case}", ours, others, predicts_like(ours(), X, 1.5))
+
+
+@every_case
+def test_descent(race, case):
+    X, _, y, weights = problem(case)
+
+    def ours():
+        return fr.GradientDescentRegressor().fit(X, y, weights)
+
+    others = rivals(SKLEARN, "SGDRegressor", X, y, weights, penalty=None)
+    others["scikit-learn lsqr"] = rivals(
+        SKLEARN, "Ridge", X, y, weights, alpha=0, solver="lsqr", tol=1e-8
+    )["scikit-learn"]
+    race(f"GradientDescentRegressor, {case}", ours, others, predicts_like(ours(), X, 1.5))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case not in ("square", "wide")])
+@pytest.mark.parametrize("name", ["PolynomialRegression", "PolynomialRegressionCV"])
+def test_polynomial(race, name, case):
+    X, _, y, weights = problem(case, shrink=10)
+    validated = name.endswith("CV")
+    pipeline = peers.find("sklearn.pipeline.Pipeline")(
+        [
+            ("terms", peers.find("sklearn.preprocessing.PolynomialFeatures")(2)),
+            ("fit", peers.sklearn("Ridge")(1e-9)),
+        ]
+    )
+    if validated:
+        pipeline = peers.find("sklearn.model_selection.GridSearchCV")(
+            pipeline, {"terms__degree": [1, 2]}
+        )
+
+    def ours():
+        return getattr(fr, name)([1, 2] if validated else 2).fit(X, y, weights)
+
+    others = {
+        "scikit-learn": lambda: pipeline.fit(
+            X, y, **{} if weights is None else {"fit__sample_weight": weights}
+        )
+    }
+    race(f"{name}, {case}", ours, others, predicts_like(ours(), X, 1.5))
+
+
+@every_case
+@pytest.mark.parametrize("name", ["DecisionTreeRegressor", "RandomForestRegressor"])
+def test_trees(race, name, case):
+    X, _, y, weights = problem(case, shrink=25)
+    options, modules = {}, {"scikit-learn": "sklearn.tree"}
+    if name == "RandomForestRegressor":
+        options = {"n_estimators": 8, "n_jobs": 1 if case == "tiny" else -1}
+        modules = {"scikit-learn": "sklearn.ensemble", "intelex": "sklearnex.ensemble"}
+    race(
+        f"{name}, {case}",
+        lambda: getattr(fr, name)(**options).fit(X, y, weights),
+        rivals(modules, name, X, y, weights, **options),
+        lambda model: model.score(X, y) > 0.5,
+    )
+
+
+@pytest.mark.parametrize(
+    "case", ["tiny", "tall", "one column", "Fortran", "float32", "dependent dummies"]
+)
+def test_groups(race, case):
+    X, plain, y, _ = problem(case)
+    groups = np.random.default_rng(0).integers(len(y) // 170 + 2, size=len(y))
+
+    def loop():
+        pieces = np.split(order := np.argsort(groups), np.flatnonzero(np.diff(groups[order])) + 1)
+        return np.array(
+            [np.linalg.lstsq(plain[i] - plain[i].mean(axis=0), y[i])[0] for i in pieces]
+        )
+
+    def ours():
+        return fr.GroupedRegressor().fit(X, y, groups=groups).coef_
+
+    race(f"GroupedRegressor, {case}", ours, {"NumPy loop": loop}, data.close_to(ours(), 6))
+
+
+BY_HAND = {
+    "residuals": lambda a, b, s: np.subtract(a, b, dtype=float),
+    "residual_sum_of_squares": lambda a, b, s: np.sum(
+        (a - b) ** 2 if s is None else s * (a - b) ** 2
+    ),
+    "mean_squared_error": lambda a, b, s: np.average((a - b) ** 2, weights=s),
+    "root_mean_squared_error": lambda a, b, s: np.sqrt(np.average((a - b) ** 2, weights=s)),
+    "mean_absolute_error": lambda a, b, s: np.average(abs(a - b), weights=s),
+    "max_error": lambda a, b, s: np.max(abs(a - b)),
+    "r2_score": lambda a, b, s: (
+        1
+        - np.average((a - b) ** 2, weights=s)
+        / np.average((a - np.average(a, weights=s)) ** 2, weights=s)
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "case", ["tiny", "tall", "ten times the rows", "float32", "weighted", "pandas", "Polars"]
+)
+@pytest.mark.parametrize("name", BY_HAND)
+def test_metrics(race, name, case):
+    a, b, weights = np.random.default_rng(0).random((3, SHAPES.get(case, TALL)[0]))
+    a, b = map(
+        {"float32": np.float32, "pandas": pd.Series, "Polars": pl.Series}.get(case, np.asarray),
+        (a, b),
+    )
+    weights = weights if case == "weighted" and name != "residuals" else None
+    options, metric = (
+        {} if weights is None else {"sample_weight": weights},
+        getattr(fr.metrics, name),
+    )
+    others = {"NumPy": lambda: BY_HAND[name](np.asarray(a), np.asarray(b), weights)}
+    race(
+        f"{name}, {case}",
+        lambda: metric(a, b, **options),
+        others,
+        data.close_to(metric(a, b, **options), 5),
+    )

@@ -1,0 +1,291 @@
+"""Regression trees and random forests: the non-linear baseline."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastreg._checks import check_choice, check_flag, check_integer, check_number, random_generator
+from fastreg._data.arrays import check_finite
+from fastreg._data.design import Design
+from fastreg._data.ranks import rank_columns
+from fastreg._docs import documented
+from fastreg._exceptions import warn
+from fastreg._progress import progress
+from fastreg._solvers.forest import NODE, Forest, Grown, Growth, grow_forest
+from fastreg._typing import Features, Floats, Indices, Target, Weights
+from fastreg.estimators import files
+from fastreg.estimators.base import Regressor
+from fastreg.metrics import r2_score
+
+
+def _count(name: str, value: Any, whole: float, least: int, rounding: Any) -> int:
+    """Return a parameter that is a count, or a share of `whole`."""
+    if isinstance(value, Integral):
+        return check_integer(name, value, least)
+    share = check_number(name, check_number(name, value, strict=True), 0, 1)
+    return max(int(rounding(share * whole)), least)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Trees(Regressor):
+    _routes_missing: ClassVar[bool] = True
+
+    criterion: str = "squared_error"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    max_features: float | str | None = None
+    random_state: Any = None
+
+    def _growth(self, design: Design) -> Growth:
+        n, p, features = design.n_rows, design.n_features, self.max_features
+        check_choice("criterion", self.criterion, ["squared_error"])
+        if isinstance(features, str):
+            root = check_choice("max_features", features, ("sqrt", "log2")) == "sqrt"
+            features = max(int(math.sqrt(p) if root else math.log2(p)), 1)
+        return Growth(
+            n if self.max_depth is None else min(check_integer("max_depth", self.max_depth), n),
+            _count("min_samples_split", self.min_samples_split, n, 2, math.ceil),
+            _count("min_samples_leaf", self.min_samples_leaf, n, 1, math.ceil),
+            p if features is None else min(_count("max_features", features, p, 1, int), p),
+            None,
+        )
+
+    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
+        raise NotImplementedError
+
+    @documented
+    def fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+        """Grow the trees. NaN in X is a missing value; each target gets trees of its own.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+
+        Returns
+        -------
+        self
+        """
+        training = self._read(X, y, sample_weight)
+        design, encoding = training.data, training.layout.encoding
+        assert isinstance(design, Design) and design.y is not None
+        check_finite(design.y, "y")
+        grown, fitted = self._grow(design, self._growth(design))
+        importances = np.mean([one.importances for one in grown], axis=0)
+        if encoding is not None:
+            columns = {name: j for j, name in enumerate(encoding.kinds)}
+            importances = np.bincount(
+                [columns[name] for name, _ in encoding.positions], importances
+            )
+        fitted |= {"_forests": [one.forest for one in grown], "feature_importances_": importances}
+        return self._become(fitted | self._describe(training) | {"n_outputs_": len(grown)})
+
+    def _grow_each(
+        self, design: Design, growth: Growth, n_trees: int, verbose: bool | int, *, out_of_bag: bool
+    ) -> list[Grown]:
+        seeds, columns = (
+            random_generator(self.random_state).integers(2**63, size=n_trees),
+            rank_columns(design),
+        )
+        with progress(verbose, n_trees * design.n_targets, "tree") as advance:
+            return [
+                grow_forest(
+                    design.for_target(k), columns, growth, seeds, advance, out_of_bag=out_of_bag
+                )
+                for k in range(design.n_targets)
+            ]
+
+    def _predict(self, design: Design) -> Floats:
+        predictions = [forest.predict(design) for forest in vars(self)["_forests"]]
+        return np.column_stack(predictions) if self._target_shape else predictions[0]  # type: ignore[no-any-return]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _stored(self) -> dict[str, Any]:
+        stored = {
+            name: value for name, value in super()._stored().items() if name != "oob_prediction_"
+        }
+        stored["_forests"] = [
+            [*(forest.nodes[name] for name in NODE.names or ()), forest.roots]
+            for forest in stored["_forests"]
+        ]
+        return stored
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        forests, width = (
+            [],
+            len(self._layout.encoding.labels) if self._layout.encoding else self.n_features_in_,
+        )
+        for *fields, roots in vars(self)["_forests"]:
+            nodes = np.empty(len(fields[0]), dtype=NODE)
+            for name, values in zip(NODE.names or (), fields, strict=True):
+                files.require(values.shape == nodes.shape and values.dtype == NODE[name], "a tree")
+                nodes[name] = values
+            files.require(roots.ndim == 1 and roots.dtype == np.int64, "a tree's root")
+            forests.append(Forest(nodes, roots))
+            files.require(forests[-1].is_sound(width), "a tree's node")
+        files.require(len(forests) == math.prod(self._target_shape), "the number of targets")
+        vars(self)["_forests"] = forests
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A tree's nodes, under scikit-learn's names. The root is node 0.
+
+    Attributes
+    ----------
+    feature, children_left, children_right : ndarray of int
+        At a leaf, -2, -1 and -1.
+    threshold : ndarray
+        Values up to it go left; -2 at a leaf.
+    missing_go_to_left : ndarray of bool
+    value : ndarray
+        Each leaf's prediction; NaN at a split.
+    """
+
+    feature: Indices
+    threshold: Floats
+    children_left: Indices
+    children_right: Indices
+    missing_go_to_left: Any
+    value: Floats
+
+    @property
+    def node_count(self) -> int:
+        """The number of splits and leaves."""
+        return len(self.feature)
+
+
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTreeRegressor(_Trees):
+    """One regression tree, with exact splits on float64 values.
+
+    Parameters
+    ----------
+    {tree}
+    {common}
+
+    Attributes
+    ----------
+    tree_ : Tree
+        Of the first target.
+    {tree_fitted}
+    """
+
+    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
+        return self._grow_each(design, growth, 1, False, out_of_bag=False), {}
+
+    @property
+    def tree_(self) -> Tree:
+        """The fitted tree."""
+        self._check_fitted()
+        nodes = vars(self)["_forests"][0].nodes
+        leaf, left = nodes["feature"] < 0, np.abs(nodes["left"])
+        return Tree(
+            np.where(leaf, -2, nodes["feature"]),
+            np.where(leaf, -2, nodes["value"]),
+            np.where(leaf, -1, left),
+            np.where(leaf, -1, left + 1),
+            nodes["left"] < 0,
+            np.where(leaf, nodes["value"], np.nan),
+        )
+
+    def get_n_leaves(self) -> int:
+        """Return the number of leaves."""
+        return (self.tree_.node_count + 1) // 2
+
+    def get_depth(self) -> int:
+        """Return the most splits between the root and a leaf."""
+        left, level, depth = self.tree_.children_left, np.zeros(1, dtype=np.intp), 0
+        while len(children := left[level][left[level] > 0]):
+            level, depth = np.concatenate([children, children + 1]), depth + 1
+        return depth
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class RandomForestRegressor(_Trees):
+    """The mean of many trees, each grown on a resample of the rows.
+
+    Parameters
+    ----------
+    n_estimators : int, default=100
+    {tree}
+    bootstrap : bool, default=True
+        Draw each tree's rows with replacement, with probabilities that follow the weights.
+    max_samples : int or float, optional
+        How many to draw, or what share of the total weight; by default, the number of rows.
+    oob_score : bool or callable, default=False
+        Score each row by the trees that did not draw it: by R2, or by a function of
+        ``(y_true, y_pred)``.
+    {verbose}
+    {common}
+
+    Attributes
+    ----------
+    estimators_ : list of DecisionTreeRegressor
+    oob_score_ : float
+    oob_prediction_ : ndarray, shaped as y
+        NaN for a row that every tree drew. Model files leave it out.
+    {tree_fitted}
+    """
+
+    n_estimators: int = 100
+    _: KW_ONLY
+    max_features: float | str | None = 1.0
+    bootstrap: bool = True
+    max_samples: float | None = None
+    oob_score: Any = False
+    verbose: bool | int = False
+
+    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
+        n_trees, weights = check_integer("n_estimators", self.n_estimators), design.row_weights()
+        scored = callable(self.oob_score) or check_flag("oob_score", self.oob_score)
+        if check_flag("bootstrap", self.bootstrap):
+            size = design.n_rows if self.max_samples is None else self.max_samples
+            growth = growth._replace(n_draws=_count("max_samples", size, weights.sum(), 1, int))
+        elif scored or self.max_samples is not None:
+            raise ValueError("oob_score and max_samples need bootstrap=True.")
+        grown = self._grow_each(design, growth, n_trees, self.verbose, out_of_bag=scored)
+        if not scored:
+            return grown, {}
+        predictions = np.column_stack([one.out_of_bag for one in grown]).reshape(
+            -1, *design.target_shape
+        )  # type: ignore[misc]
+        known = ~np.isnan(predictions.reshape(design.n_rows, -1)[:, 0]) & (weights > 0)
+        if not known.any():
+            raise ValueError(
+                "Every tree drew every row, so oob_score has none. Raise n_estimators."
+            )
+        if n_unknown := np.count_nonzero(weights) - np.count_nonzero(known):
+            warn(
+                f"Every tree drew {n_unknown} row(s), which oob_score_ leaves out. Raise n_estimators."
+            )
+        pair = design.targets().reshape(predictions.shape)[known], predictions[known]
+        score = (
+            self.oob_score(*pair)
+            if callable(self.oob_score)
+            else r2_score(*pair, sample_weight=weights[known])
+        )
+        return grown, {"oob_prediction_": predictions, "oob_score_": float(score)}
+
+    @property
+    def estimators_(self) -> list[DecisionTreeRegressor]:
+        """The trees, as models that share this one's memory."""
+        self._check_fitted()
+        shared = {name: vars(self)[name] for name in ("n_features_in_", "_layout", "_target_shape")}
+        return [
+            DecisionTreeRegressor()._become(
+                shared | {"_forests": [Forest(nodes, np.zeros(1, np.intp)) for nodes in trees]}
+            )
+            for trees in zip(*(forest.trees() for forest in vars(self)["_forests"]), strict=True)
+        ]

@@ -1,0 +1,110 @@
+"""The features' cross-products, in coordinates where they are the identity."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._data.design import Design
+from fastreg._parallel import row_spans, run
+from fastreg._solvers.normal_equations import null_space
+from fastreg._sums import WIDE_NOISE, Sums, factorise
+from fastreg._typing import Array, Floats
+
+_ALIASED = 1e-7  # a sum that keeps this share of its terms' sizes did not cancel
+
+
+class Geometry:
+    """Whitened features z, with sum(weight z z') = I, and what follows from them.
+
+    z is (x - mean) @ basis and then, if there is an intercept, one over the root of the weight.
+    """
+
+    def __init__(self, sums: Sums, *, centre: bool) -> None:
+        self.sums, self.centre = sums.about(centre=centre), centre
+        self.factor, self.n_features = factorise(self.sums), sums.n_features
+        self.n_parameters = self.factor.rank + centre
+        self.degrees_of_freedom = sums.n_rows - self.n_parameters
+
+    def require_freedom(self, least: int = 1) -> None:
+        """Raise unless enough rows are left over to estimate the noise."""
+        if self.degrees_of_freedom < least:
+            raise ValueError(
+                f"{self.sums.n_rows} rows are too few to judge {self.n_parameters} parameters; "
+                f"that takes at least {self.n_parameters + least}. Use more rows or fewer columns."
+            )
+
+    @cached_property
+    def basis(self) -> Floats:
+        """B, with BB' the inverse of the cross-products."""
+        return self.factor.whiten(np.eye(self.n_features)[None])[0]
+
+    @cached_property
+    def loadings(self) -> Floats:
+        """The coefficients and then the intercept (rows) that each coordinate of z stands for."""
+        p, rank = self.n_features, self.factor.rank
+        loadings = np.zeros((p + 1, self.n_parameters))
+        loadings[:p, :rank] = self.basis
+        loadings[p, :rank] = -self.factor.whiten(self.sums.mean[:, None, :p].copy())[0, 0]
+        loadings[p, rank:] = self.sums.weight**-0.5
+        return loadings
+
+    @cached_property
+    def null_vectors(self) -> Floats:
+        """Columns of coefficients and an intercept that change no training row's prediction."""
+        p, means = self.n_features, self.sums.means[: self.n_features]
+        vectors = null_space(self.sums, self.factor)
+        dependent = self.factor.order[self.factor.rank :]
+        constant = dependent[~vectors[:, dependent].any(axis=0)]
+        vectors = np.vstack([vectors, np.eye(p)[constant]])
+        spread = np.sqrt(self.sums.spreads[:p] / self.sums.weight)
+        offsets, sizes = vectors @ means, np.abs(vectors) * np.hypot(means, spread)
+        noise = 64 * (sizes * np.maximum(self.sums.resolution, 1e-14)).sum(axis=1)
+        return np.vstack([vectors.T, -offsets * (np.abs(offsets) > noise)])
+
+    @cached_property
+    def residual_squares(self) -> Floats:
+        """Each target's residual sum of squares; zero if it is under the rounding floor."""
+        p = self.n_features
+        left = self.factor.regress(p, p + self.sums.n_targets)[0, :, -1]
+        return np.where(left > WIDE_NOISE * self.sums.spreads[p:], left, 0)
+
+    def leverages(self, design: Design) -> Floats:
+        """Return z'z for each row, which times the row's weight is its leverage."""
+        out, table = np.empty((design.n_rows, 1)), design.table()
+        gains, coefs = np.ones((self.factor.rank, 1)), np.zeros((0, self.factor.rank, 1))
+        means, basis, base = self.sums.means, self.basis, self.centre / self.sums.weight
+        run(
+            lambda span: kernels.leave_one_out(table, means, basis, gains, coefs, base, *span, out),
+            row_spans(design.n_rows, design.n_features * (1 + design.n_features / 16)),
+            design.n_jobs,
+        )
+        return out[:, 0]
+
+    def whitened(self, rows: Floats) -> Floats:
+        """Return z for some rows of features."""
+        z = np.full((len(rows), self.n_parameters), self.sums.weight**-0.5)
+        z[:, : self.factor.rank] = (rows - self.sums.means[: self.n_features]) @ self.basis
+        return z
+
+    def whitened_products(self, sums: Sums) -> Floats:
+        """Return sum(weight z z') under the weights of other moments of the same features."""
+        p, rank = self.n_features, self.factor.rank
+        half = self.factor.whiten(sums.scatter[:, :p, :p].copy())
+        products = np.zeros((self.n_parameters, self.n_parameters))
+        products[:rank, :rank] = self.factor.whiten(half.swapaxes(1, 2).copy())[0]
+        gap = (sums.mean[:, :p] - self.sums.mean[:, :p]).sum(axis=0)
+        mean = np.append(
+            self.factor.whiten(gap[None, None])[0], [self.sums.weight**-0.5] * self.centre
+        )
+        return products + sums.weight * np.outer(mean, mean)
+
+    def determines(self, design: Design) -> Array:
+        """Return which rows have a prediction that every least-squares solution agrees on."""
+        vectors, p = self.null_vectors, self.n_features
+        if not vectors.shape[1]:
+            return np.ones(design.n_rows, dtype=bool)
+        misses = design.predict(vectors[:p].T, vectors[p], (vectors.shape[1],))
+        sizes = np.hypot(self.sums.means[:p], np.sqrt(self.sums.spreads[:p] / self.sums.weight))
+        limits = (sizes * np.maximum(64 * self.sums.resolution, _ALIASED)) @ np.abs(vectors[:p])
+        return (np.abs(misses) <= limits).all(axis=1)  # type: ignore[return-value]

@@ -1,0 +1,163 @@
+"""Scores as a parameter, or the amount of data, changes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg._checks import random_generator
+from fastreg._docs import documented
+from fastreg._parameters import clone
+from fastreg._report import Report
+from fastreg._typing import Array, Features, Floats, Target, Weights
+from fastreg.model_selection.splitting import row_count
+from fastreg.model_selection.trials import Trial, Trials, read_one_scoring
+
+TRAINING_ROWS = "training rows"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Curve(Report):
+    """Training and test scores at several values of something.
+
+    It unpacks as scikit-learn's results do: into the two arrays of scores, which for a
+    learning curve follow the sizes.
+
+    Attributes
+    ----------
+    name : str
+        What was varied.
+    values : ndarray of shape (n_values,)
+    train_scores, test_scores : ndarray of shape (n_values, n_folds)
+    scoring : str
+    """
+
+    name: str
+    values: Array
+    train_scores: Floats
+    test_scores: Floats
+    scoring: str
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(
+            [self.values] * (self.name == TRAINING_ROWS) + [self.train_scores, self.test_scores]
+        )
+
+    def __getitem__(self, index: int) -> Array:
+        return list(self)[index]
+
+    def _columns(self) -> dict[str, Any]:
+        means = {"train": self.train_scores.mean(axis=1), "test": self.test_scores.mean(axis=1)}
+        return {self.name: self.values} | means
+
+
+def as_values(values: Sequence[Any]) -> Array:
+    """Return a parameter's values as a vector, of objects unless all are numbers."""
+    if not len(values):
+        raise ValueError("param_range is empty; give the values to try.")
+    if all(isinstance(value, int | float | np.number) for value in values):
+        return np.array(values)
+    return np.fromiter(values, dtype=object)
+
+
+def _curve(
+    name: str, values: Array, scorers: dict[str, Any], scores: list[list[tuple[float, float]]]
+) -> Curve:
+    train, test = np.moveaxis(np.array(scores), -1, 0)
+    return Curve(
+        name, values, train, test, getattr(scorers["score"], "__name__", str(scorers["score"]))
+    )
+
+
+def _scores(trial: Trial) -> tuple[float, float]:
+    return trial.train["score"], trial.test["score"]
+
+
+@documented
+def validation_curve(
+    estimator: Any,
+    X: Features,
+    y: Target,
+    *,
+    param_name: str,
+    param_range: Sequence[Any],
+    cv: Any = None,
+    scoring: Any = None,
+    groups: Any = None,
+    sample_weight: Weights = None,
+) -> Curve:
+    """Score an estimator at each value of one parameter.
+
+    Parameters
+    ----------
+    estimator : any regressor with `set_params`
+    {X}
+    {y}
+    param_name : str
+    param_range : sequence
+    {folds}
+
+    Returns
+    -------
+    Curve
+    """
+    scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    values = as_values(param_range)
+    models = [clone(estimator).set_params(**{param_name: value}) for value in param_range]
+    scores = [
+        [_scores(trials.run(model, k, scorers)) for k in range(len(trials.splits))]
+        for model in models
+    ]
+    return _curve(param_name, values, scorers, scores)
+
+
+@documented
+def learning_curve(
+    estimator: Any,
+    X: Features,
+    y: Target,
+    *,
+    train_sizes: Sequence[float] = (0.1, 0.325, 0.55, 0.775, 1.0),
+    cv: Any = None,
+    scoring: Any = None,
+    groups: Any = None,
+    sample_weight: Weights = None,
+    shuffle: bool = False,
+    random_state: Any = None,
+) -> Curve:
+    """Score an estimator when it is trained on more and more rows.
+
+    Parameters
+    ----------
+    estimator : any regressor
+    {X}
+    {y}
+    train_sizes : sequence of float or int, default=five shares from 0.1 to 1
+        Shares of the smallest training set, or counts.
+    {folds}
+    shuffle : bool, default=False
+        Take each fold's training rows in random order instead of from the first.
+    random_state : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    Curve
+    """
+    scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    rows = [split.train_rows(trials.n_rows) for split in trials.splits]
+    if shuffle:
+        rows = list(map(random_generator(random_state).permutation, rows))
+    most = min(map(len, rows))
+    sizes = np.unique([row_count("train_sizes", size, most) for size in train_sizes])
+    if not len(sizes) or sizes[0] < 1 or sizes[-1] > most:
+        raise ValueError(f"train_sizes must give from 1 to {most} rows, not {sizes.tolist()}.")
+    if not shuffle:
+        trials.cuts = sorted(
+            {*trials.cuts, *(int(train[size - 1]) + 1 for train in rows for size in sizes)}
+        )
+    scores = [
+        [_scores(trials.run(estimator, k, scorers, train[:size])) for k, train in enumerate(rows)]
+        for size in sizes
+    ]
+    return _curve(TRAINING_ROWS, sizes, scorers, scores)

@@ -1,0 +1,189 @@
+"""Fitting and scoring estimators on the same folds, from merged moments where that works."""
+
+import copy
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg._data.arrays import read_weights
+from fastreg._data.frames import Frame
+from fastreg._data.powers import Powers
+from fastreg._data.reading import Batch
+from fastreg._parameters import clone
+from fastreg._solvers.folds import Rows, held_out_errors, partition, read_splits
+from fastreg._solvers.solution import Solution
+from fastreg._typing import Features, Indices, Target, Weights
+from fastreg.estimators.linear import IncrementalModel
+from fastreg.estimators.scoring import FROM_SQUARES, R2, score, score_from_squares
+from fastreg.model_selection.splitting import count_rows, take_rows
+from fastreg.moments import Moments
+
+# Moments serve while there are at most this many features, and fewer than a piece has rows.
+_MOST_FEATURES = 1000
+
+
+class Trial(NamedTuple):
+    """One estimator fitted on one fold."""
+
+    model: Any
+    test: dict[str, float]
+    train: dict[str, float]
+    fit_time: float
+    score_time: float
+
+
+def read_scoring(scoring: Any) -> dict[str, Any]:
+    """Return scorers by the name that their results go under."""
+    if isinstance(scoring, Mapping):
+        return dict(scoring)
+    if isinstance(scoring, list | tuple | set):
+        return {name: name for name in scoring}
+    return {"score": R2 if scoring is None else scoring}
+
+
+def read_one_scoring(scoring: Any) -> dict[str, Any]:
+    """As `read_scoring`, where only one score makes sense."""
+    if isinstance(scoring, Mapping | list | tuple | set):
+        raise TypeError(f"scoring must be one name or function here, not {scoring!r}.")
+    return read_scoring(scoring)
+
+
+def fit(estimator: Any, X: Features, y: Any, weights: Any) -> Any:
+    """Return a fitted copy of any estimator."""
+    model = clone(estimator)
+    model.fit(X, y) if weights is None else model.fit(X, y, sample_weight=weights)
+    return model
+
+
+class Trials:
+    """Data and its folds. Test sets that do not overlap are each read once, for all trials."""
+
+    def __init__(
+        self, X: Features, y: Target, sample_weight: Weights, cv: Any, groups: Any
+    ) -> None:
+        self.X, self.y = X, y
+        self.n_rows = count_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
+        self.weights = None if sample_weight is None else read_weights(sample_weight, self.n_rows)
+        self.splits = read_splits(cv, X, y, groups, self.n_rows)
+        self.cuts = [0, self.n_rows]  # row numbers at which a shortened training set may end
+        self._moments: dict[Any, list[list[Moments]] | None] = {}
+
+    def run(
+        self,
+        estimator: Any,
+        k: int,
+        scorers: dict[str, Any],
+        train: Indices | None = None,
+        *,
+        score_train: bool = True,
+    ) -> Trial:
+        """Fit on fold k, or on the first of its training rows if those are given, and score."""
+        start, split = time.perf_counter(), self.splits[k]
+        trained, tested = self._merged(estimator, k, train)
+        if trained is None or not trained.n_rows:
+            train = split.train_rows(self.n_rows) if train is None else train
+            model = fit(estimator, *self._take(train))
+        else:
+            model = clone(estimator)._fit_stream(trained)
+        fitted = time.perf_counter()
+        test = self._score(model, scorers, tested, lambda: split.test_rows(self.n_rows))
+        scored, training = time.perf_counter(), {}
+        if score_train:
+            rows = train
+            training = self._score(
+                model,
+                scorers,
+                trained,
+                lambda: split.train_rows(self.n_rows) if rows is None else rows,
+            )
+        return Trial(model, test, training, fitted - start, scored - fitted)
+
+    def _take(self, rows: Indices) -> list[Any]:
+        return [take_rows(data, rows) for data in (self.X, self.y, self.weights)]
+
+    def _score(
+        self, model: Any, scorers: dict[str, Any], moments: Moments | None, rows: Any
+    ) -> dict[str, float]:
+        by_squares = all(scorer in FROM_SQUARES for scorer in scorers.values())
+        if moments is None or not (by_squares and moments.n_rows and _knows_levels(model, moments)):
+            data = self._take(rows())
+            return {name: score(scorer, model, *data) for name, scorer in scorers.items()}
+        sums, (coef, intercept) = moments._under(model._layout), model._fitted_terms()
+        mse, _ = held_out_errors(sums, Solution(np.atleast_2d(coef), np.ravel(intercept)))
+        variance = sums.spreads[sums.n_features :] / sums.weight
+        return {
+            name: float(score_from_squares(s, mse, variance).mean()) for name, s in scorers.items()
+        }
+
+    @cached_property
+    def _partition(self) -> tuple[list[Rows], list[list[int] | None]] | None:
+        return partition(self.splits, self.n_rows)
+
+    def _merged(
+        self, estimator: Any, k: int, train: Indices | None
+    ) -> tuple[Moments | None, Moments | None]:
+        """Return the moments of a fold's training and test rows, if they can be had by merging."""
+        if not isinstance(estimator, IncrementalModel) or self._partition is None:
+            return None, None
+        empty, members = estimator._new_stream(estimator.n_jobs), self._partition[1][k]
+        in_order = train is None or (train[-1] + 1 in self.cuts and (np.diff(train) > 0).all())
+        if members is None or not in_order:
+            return None, None
+        key = empty.encoder.missing, empty._shape
+        if key not in self._moments:
+            self._moments[key] = self._measure(empty, self._partition[0])
+        if (parts := self._moments[key]) is None:
+            return None, None
+        n_spans = len(self.cuts) - 1 if train is None else self.cuts.index(train[-1] + 1)
+        trained = sum((part for i in members for part in parts[i][:n_spans]), empty)
+        if train is not None and len(train) != self._count(members, train[-1] + 1):
+            return None, None
+        return trained, sum(parts[k], empty)
+
+    def _count(self, members: list[int], end: int) -> int:
+        assert self._partition is not None
+        return sum(_between(self._partition[0][i], 0, end)[1] for i in members)
+
+    def _measure(self, empty: Moments, pieces: list[Rows]) -> list[list[Moments]] | None:
+        batch = Batch.read(self.X, self.y, self.weights, empty.encoder)
+        if isinstance(batch.source, Frame):
+            width = sum(len(column.levels) or 1 for column in batch.source.columns)
+        else:
+            width = batch.source.n_features
+        if empty._shape is not None:
+            width = Powers.of(*empty._shape, width, None).counts()[-1]
+        if width > min(_MOST_FEATURES, self.n_rows / len(pieces) / (len(self.cuts) - 1) + 16):
+            return None
+        try:
+            return [
+                [
+                    copy.copy(empty)._add(batch.take(_between(piece, *span)[0]))
+                    for span in pairwise(self.cuts)
+                ]
+                for piece in pieces
+            ]
+        except ValueError:
+            copy.copy(empty)._add(batch)  # fails too, counting rows as the caller does
+            raise
+
+
+def _between(rows: Rows, start: int, stop: int) -> tuple[Rows, int]:
+    """Return the rows from `start` to `stop`, and how many there are."""
+    if isinstance(rows, slice):
+        first = max(rows.start, start)
+        count = max(min(rows.stop, stop) - first, 0)
+        return slice(first, first + count), count
+    kept = rows[(start <= rows) & (rows < stop)]
+    return kept, len(kept)
+
+
+def _knows_levels(model: Any, moments: Moments) -> bool:
+    """Whether `predict` would accept these rows; if not, it is left to say why."""
+    encoding, census = model._layout.encoding, moments._filled().census
+    if encoding is None or census is None or encoding.tolerant:
+        return True
+    return all(census[code.name].levels.keys() <= set(code.levels) for code in encoding.codes)

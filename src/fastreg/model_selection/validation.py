@@ -1,0 +1,142 @@
+"""Cross-validating one model, and comparing several."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg._docs import documented
+from fastreg._report import Report
+from fastreg._typing import Features, Floats, Target, Weights
+from fastreg.model_selection.trials import Trials, read_one_scoring, read_scoring
+
+
+@documented
+def cross_validate(
+    estimator: Any,
+    X: Features,
+    y: Target,
+    *,
+    cv: Any = None,
+    scoring: Any = None,
+    groups: Any = None,
+    sample_weight: Weights = None,
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+) -> dict[str, Any]:
+    """Score an estimator on held-out folds.
+
+    fastreg's least squares, ridge, lasso, elastic net and polynomials read tall data once.
+
+    Parameters
+    ----------
+    estimator : any regressor
+    {X}
+    {y}
+    {folds}
+        A list or dict gives several scores.
+    return_train_score, return_estimator : bool, default=False
+
+    Returns
+    -------
+    dict
+        As in scikit-learn, with one entry per fold under ``"test_score"`` (or ``"test_"`` and
+        each score's name), ``"fit_time"``, ``"score_time"``, and on request ``"train_score"``
+        and ``"estimator"``.
+    """
+    scorers, trials = read_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    result: dict[str, Any] = {}
+    for k in range(len(trials.splits)):
+        trial = trials.run(estimator, k, scorers, score_train=return_train_score)
+        row: dict[str, Any] = {"fit_time": trial.fit_time, "score_time": trial.score_time}
+        row |= {f"test_{name}": value for name, value in trial.test.items()}
+        row |= {f"train_{name}": value for name, value in trial.train.items()}
+        for name, value in (row | {"estimator": trial.model} if return_estimator else row).items():
+            result.setdefault(name, []).append(value)
+    return {
+        name: values if name == "estimator" else np.array(values) for name, values in result.items()
+    }
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Report):
+    """Several models' scores on the same folds, best first.
+
+    Attributes
+    ----------
+    names : list of str
+    scores : ndarray of shape (n_models, n_folds)
+    mean, stderr : ndarray of shape (n_models,)
+    difference, difference_stderr : ndarray of shape (n_models,)
+        From the best model, and the standard error of that difference taken fold by fold.
+        Training sets overlap, so these errors are somewhat too small.
+    """
+
+    names: list[str]
+    scores: Floats
+    mean: Floats
+    stderr: Floats
+    difference: Floats
+    difference_stderr: Floats
+
+    @property
+    def best(self) -> str:
+        """The name of the model with the highest mean score."""
+        return self.names[0]
+
+    def _columns(self) -> dict[str, Any]:
+        shown = "mean", "stderr", "difference", "difference_stderr"
+        return {"model": self.names} | {name: getattr(self, name) for name in shown}
+
+
+@documented
+def compare(
+    estimators: Mapping[str, Any] | Sequence[Any],
+    X: Features,
+    y: Target,
+    *,
+    cv: Any = None,
+    scoring: Any = None,
+    groups: Any = None,
+    sample_weight: Weights = None,
+) -> Comparison:
+    """Score several estimators on the same folds, with paired standard errors.
+
+    Parameters
+    ----------
+    estimators : dict from names to regressors, or list of regressors
+    {X}
+    {y}
+    {folds}
+
+    Returns
+    -------
+    Comparison
+    """
+    pairs = (
+        list(estimators.items())
+        if isinstance(estimators, Mapping)
+        else [(repr(e), e) for e in estimators]
+    )
+    scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    n_folds = len(trials.splits)
+    if not pairs or n_folds < 2:
+        raise ValueError("compare needs at least one estimator and two folds.")
+    scores = np.array(
+        [
+            [
+                trials.run(estimator, k, scorers, score_train=False).test["score"]
+                for k in range(n_folds)
+            ]
+            for _, estimator in pairs
+        ]
+    )
+    order = np.argsort(-scores.mean(axis=1), kind="stable")
+    scores, names = scores[order], [str(pairs[i][0]) for i in order]
+    columns = [
+        statistic
+        for values in (scores, scores - scores[0])
+        for statistic in (values.mean(axis=1), values.std(axis=1, ddof=1) / np.sqrt(n_folds))
+    ]
+    return Comparison(names, scores, *columns)

@@ -1,0 +1,175 @@
+"""The fitted curve, and the four classic views of the residuals."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.design import Design
+from fastreg._data.frames import TEXT
+from fastreg._data.reading import read_outcome, read_source
+from fastreg._docs import documented
+from fastreg._typing import Features, Floats, Target
+from fastreg.inference import Diagnosis
+from fastreg.plot.canvas import GUIDE, Axes, cells, labelled, legend, points, pyplot
+
+_TREND_CELLS, _TREND_ROWS = 30, 10  # the most cells of a running mean, and the least rows in one
+_QUANTILES = 1000  # drawn from the middle, beside as many from the tails
+
+
+def read_line(X: Features, y: Target) -> tuple[Floats, Floats, str, str]:
+    """Return the one column of X, y, and their names."""
+    source, name = read_source(X, None, imputes=False), "x"
+    if isinstance(source, Design):
+        x = source.table().read(0, source.n_rows) if source.n_features == 1 else None
+    else:
+        column = source.columns[0]
+        x = column.values if len(source.columns) == 1 and column.kind != TEXT else None
+        name = column.name if source.named else name
+    targets, _ = read_outcome(X, y, None, source.n_rows)
+    if x is None or targets.size != source.n_rows:
+        raise ValueError("This plot needs one numeric column and one target. Try plot.residuals.")
+    return (
+        x.astype(np.float64).ravel(),
+        targets.astype(np.float64).ravel(),
+        name,
+        str(getattr(y, "name", None) or "y"),
+    )
+
+
+@documented
+def fit(
+    model: Any,
+    X: Features,
+    y: Target,
+    *,
+    level: float = 0.95,
+    kind: str = "confidence",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the data and the fitted line or curve, with its band if the model has intervals.
+
+    Parameters
+    ----------
+    model : fitted estimator of one column
+    X : array-like or data frame of shape (n, 1)
+    y : array-like of shape (n,)
+    level : float, default=0.95
+    kind : {"confidence", "prediction"}, default="confidence"
+    {ax}
+    """
+    x, targets, *names = read_line(X, y)
+    ax, grid = labelled(ax, *names), np.linspace(np.nanmin(x), np.nanmax(x), 400)
+    points(ax, x, targets)
+    entries: list[tuple[Any, str]] = [(ax.plot(grid, model.predict(grid[:, None]), "C1")[0], "fit")]
+    if getattr(model, "_is_least_squares", False) and model._sums and len(x) > model.coef_.size + 1:
+        lower, upper = map(np.ravel, model.predict_interval(grid[:, None], level, kind))
+        band = ax.fill_between(grid, lower, upper, color="C1", alpha=0.25, linewidth=0)
+        entries.append((band, f"{level * 100:g}% {kind} band"))
+    return legend(ax, entries)
+
+
+def _with_trend(ax: Axes, x: Floats, y: Floats) -> Axes:
+    points(ax, x, y)
+    x, y = x[np.isfinite(y)], y[np.isfinite(y)]
+    if len(x):
+        index, _ = cells(x, int(np.clip(len(x) // (2 * _TREND_ROWS), 1, _TREND_CELLS)))
+        counts = np.bincount(index)
+        full = counts >= max(_TREND_ROWS, len(x) // 2000)
+        ax.plot(*(np.bincount(index, values)[full] / counts[full] for values in (x, y)), "C1")
+    return ax
+
+
+@documented
+def residuals(report: Diagnosis, *, ax: Axes | None = None) -> Axes:
+    """Draw residuals against fitted values. A bend in their running mean shows non-linearity.
+
+    Parameters
+    ----------
+    {report}
+    {ax}
+    """
+    ax = labelled(ax, "fitted value", "residual")
+    ax.axhline(0, **GUIDE)
+    return _with_trend(ax, report.fitted, np.where(report.leverage > 0, report.residuals, np.nan))
+
+
+@documented
+def scale_location(report: Diagnosis, *, ax: Axes | None = None) -> Axes:
+    """Draw the residuals' size against fitted values. A slope shows unequal variance.
+
+    Parameters
+    ----------
+    {report}
+    {ax}
+    """
+    ax = labelled(ax, "fitted value", "root of |studentised residual|")
+    return _with_trend(ax, report.fitted, np.sqrt(np.abs(report.studentized_residuals)))
+
+
+@documented
+def qq(report: Diagnosis, *, ax: Axes | None = None) -> Axes:
+    """Draw the residuals' quantiles against a normal distribution's, which the line follows.
+
+    Parameters
+    ----------
+    {report}
+    {ax}
+    """
+    from scipy.special import ndtri
+
+    ax = labelled(ax, "normal quantile", "studentised residual")
+    values = np.sort(report.studentized_residuals[np.isfinite(report.studentized_residuals)])
+    n, tail = len(values), np.arange(min(len(values), _QUANTILES // 2))
+    middle = np.linspace(0, n - 1, min(n, _QUANTILES)).astype(np.intp)
+    ranks = np.unique(np.concatenate([tail, middle, n - 1 - tail]))
+    points(ax, ndtri((ranks + 0.5) / n), values[ranks])
+    ax.axline((0, 0), slope=1, **GUIDE)
+    return ax
+
+
+@documented
+def leverage(report: Diagnosis, *, ax: Axes | None = None) -> Axes:
+    """Draw residuals against leverage, numbering the three rows that move the fit most.
+
+    Parameters
+    ----------
+    {report}
+    {ax}
+    """
+    ax = labelled(ax, "leverage", "studentised residual")
+    ax.axhline(0, **GUIDE)
+    points(ax, report.leverage, report.studentized_residuals)
+    ax.locator_params(axis="x", nbins=5)
+    for row in np.argsort(-np.nan_to_num(report.cooks_distance))[:3]:
+        place = report.leverage[row], report.studentized_residuals[row]
+        if np.isfinite(place).all():
+            ax.plot(*place, "o", color="C3", fillstyle="none")
+            ax.annotate(
+                str(row),
+                place,
+                (-5, 2),
+                textcoords="offset points",
+                ha="right",
+                color="C3",
+                fontsize="small",
+            )
+    return ax
+
+
+@documented
+def diagnostics(report: Diagnosis, *, ax: Any = None) -> Any:
+    """Draw `residuals`, `qq`, `scale_location` and `leverage` together.
+
+    Parameters
+    ----------
+    {report}
+    ax : four matplotlib Axes, optional
+
+    Returns
+    -------
+    array of matplotlib Axes
+    """
+    axes = pyplot.subplots(2, 2, figsize=(9, 7), layout="constrained")[1] if ax is None else ax
+    for draw, panel in zip((residuals, qq, scale_location, leverage), np.ravel(axes), strict=True):
+        draw(report, ax=panel)
+    return axes

@@ -1,0 +1,148 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import linear_model
+from sklearn import model_selection as theirs
+
+import fastreg as fr
+from fastreg import model_selection as ours
+from tests.oracles import make
+from tests.tables import LIBRARIES, flats
+
+SPLITTERS = [
+    4,
+    theirs.KFold(3, shuffle=True, random_state=0),
+    theirs.TimeSeriesSplit(3),
+    theirs.ShuffleSplit(3, random_state=0),
+]
+MODELS = [
+    fr.LinearRegression(),
+    fr.Lasso(0.1, standardize=True),
+    fr.PolynomialRegression(alpha=0.1),
+    fr.GradientDescentRegressor(),
+    linear_model.Ridge(),
+]
+every_splitter = pytest.mark.parametrize("cv", SPLITTERS, ids=lambda cv: type(cv).__name__)
+every_model = pytest.mark.parametrize("model", MODELS, ids=repr)
+
+
+@pytest.mark.parametrize(
+    "sizes", [{}, {"test_size": 7}, {"train_size": 0.5}, {"test_size": 0.1, "shuffle": False}]
+)
+def test_a_seed_gives_scikit_learns_split(sizes):
+    X, y = make(33, 2)
+    for a, b in zip(
+        *(m.train_test_split(X, y, random_state=3, **sizes) for m in (ours, theirs)), strict=True
+    ):
+        assert_array_equal(a, b)
+
+
+def test_splits_keep_each_container():
+    frame, y = flats(20)
+    inputs = [
+        *(library(frame) for library in LIBRARIES.values()),
+        pd.Series(y),
+        list(y),
+        sparse.csc_array(y[:, None]),
+    ]
+    parts = ours.train_test_split(*inputs, random_state=0)
+    assert list(map(type, parts[1::2])) == list(map(type, inputs))
+    for test in parts[1:6:2]:
+        assert_array_equal(test["area"], frame.area[parts[7].index])
+
+
+@every_model
+@every_splitter
+@pytest.mark.parametrize(
+    "scoring", [None, ["neg_root_mean_squared_error", "neg_mean_absolute_error"]]
+)
+def test_cross_validate_matches_scikit_learn(model, cv, scoring):
+    X, y = make(200, 3)
+    a, b = (
+        m.cross_validate(model, X, np.c_[y, y**2], cv=cv, scoring=scoring, return_train_score=True)
+        for m in (ours, theirs)
+    )
+    assert a.keys() == b.keys()
+    for name in a.keys() - {"fit_time", "score_time"}:
+        assert_allclose(a[name], b[name], 1e-9)
+
+
+@every_model
+@every_splitter
+def test_learning_curves_match_scikit_learn(model, cv):
+    X, y = make(1000, 3)
+    curves = (
+        m.learning_curve(model, X, y, cv=cv, train_sizes=[30, 100, 240]) for m in (ours, theirs)
+    )
+    for a, b in zip(*curves, strict=True):
+        assert_allclose(a, b, 1e-9)
+
+
+def test_validation_curves_match_scikit_learn_on_frames():
+    frame, y = flats(300, gaps=True)
+    model = fr.PolynomialRegression(
+        alpha=0.01, encoder=fr.Encoder(missing="impute", unseen="ignore", min_count=9)
+    )
+    curves = (
+        m.validation_curve(model, frame, y, param_name="degree", param_range=[1, 2])
+        for m in (ours, theirs)
+    )
+    assert_allclose(*map(list, curves), 1e-9)
+
+
+def test_linear_models_read_each_row_once(monkeypatch):
+    rows, measure = [], fr.moments.measure_for_any_fit
+    monkeypatch.setattr(
+        fr.moments, "measure_for_any_fit", lambda d: rows.append(d.n_rows) or measure(d)
+    )
+    monkeypatch.setattr(fr.Ridge, "fit", None)
+    X, y = make(2000, 3)
+    ours.validation_curve(
+        fr.Ridge(), X, y, param_name="alpha", param_range=[1, 2, 3], sample_weight=y**2
+    )
+    ours.learning_curve(fr.Ridge(), X, y)
+    assert sum(rows) == 2 * 2000
+
+
+def test_a_level_that_a_fold_never_saw_is_an_error():
+    frame, y = flats()
+    frame.loc[0, "city"] = "Rome"
+    with pytest.raises(ValueError, match="Rome"):
+        ours.cross_validate(fr.Ridge(), frame, y)
+
+
+def test_compare_pairs_the_folds():
+    X, y = make(300, 3)
+    y = y + X[:, 0] ** 2
+    models = {
+        "line": fr.LinearRegression(),
+        "curve": fr.PolynomialRegression(),
+        "forest": fr.RandomForestRegressor(9, random_state=0),
+    }
+    result = ours.compare(models, X, y)
+    line, curve = (theirs.cross_val_score(models[name], X, y) for name in ("line", "curve"))
+    row = result.names.index("line")
+    assert result.best == "curve"
+    assert_allclose(
+        [result.difference[row], result.difference_stderr[row]],
+        [np.mean(line - curve), np.std(line - curve, ddof=1) / np.sqrt(5)],
+    )
+
+
+def test_bias_and_noise_separate_only_with_the_truth(rng):
+    x = rng.uniform(-1, 1, (4400, 1))
+    y = x[:, 0] ** 2 + 0.3 * rng.normal(size=4400)
+    data, options = (
+        (x[:400], y[:400], x[400:], y[400:]),
+        {"param_name": "degree", "param_range": [1, 2, 8], "random_state": 0},
+    )
+    known = ours.bias_variance(fr.PolynomialRegression(), *data, truth=lambda x: x**2, **options)
+    assert_allclose(known.noise, 0.09, 0.05)
+    assert_allclose(known.bias_squared[:2], [4 / 45, 0], 0.05, 0.002)
+    assert_allclose(known.variance[1:], [0.09 * 3 / 400, 0.09 * 9 / 400], 0.3)
+    assert_allclose(known.error, known.variance + known.bias_squared_plus_noise)
+    unknown = ours.bias_variance(linear_model.LinearRegression(), *data, random_state=0)
+    assert (unknown.noise, unknown.bias_squared) == (None, None)
+    assert_allclose([unknown.error, unknown.variance], [known.error[0], known.variance[0]])

@@ -1,0 +1,79 @@
+import io
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+from fastreg import model_selection, plot
+from tests.oracles import make
+
+matplotlib.use("Agg")
+NAME = r"_cost in $ per $\bad{"
+x, y = make(80, 1)
+X = pd.DataFrame({NAME: x[:, 0]})
+LINE = fr.LinearRegression().fit(X, y)
+DESCENT = fr.GradientDescentRegressor(0.1, max_iter=40, tol=0, store_history=True).fit(X, y)
+DEGREES = {"param_name": "degree", "param_range": [1, 2, 3]}
+PLOTS = {
+    "fit": lambda: (LINE, X, y),
+    "residuals": lambda: (fr.diagnose(LINE, X, y),),
+    "qq": lambda: (fr.diagnose(LINE, X, y),),
+    "scale_location": lambda: (fr.diagnose(LINE, X, y),),
+    "leverage": lambda: (fr.diagnose(LINE, X, y),),
+    "cost": lambda: ({NAME: DESCENT},),
+    "descent_path": lambda: (DESCENT, X, y),
+    "descent_steps": lambda: (DESCENT, X, y),
+    "coefficient_path": lambda: (fr.ElasticNetCV(l1_ratio=[0.5, 1]).fit(X, y),),
+    "cv_curve": lambda: (fr.PolynomialRegressionCV().fit(X, y),),
+    "learning_curve": lambda: (model_selection.learning_curve(LINE, X, y),),
+    "validation_curve": lambda: (
+        model_selection.validation_curve(fr.PolynomialRegression(), X, y, **DEGREES),
+    ),
+    "bias_variance": lambda: (
+        model_selection.bias_variance(fr.PolynomialRegression(), X, y, n_rounds=5, **DEGREES),
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_each_plot_renders_on_the_axes_it_is_given_whatever_the_names(name):
+    figure, ax = pyplot.subplots()
+    assert getattr(plot, name)(*PLOTS[name](), ax=ax) is ax
+    assert ax.has_data()
+    figure.savefig(io.BytesIO())
+    assert pyplot.get_fignums() == [figure.number]
+
+
+def test_the_band_is_the_models_interval():
+    ax = plot.fit(LINE, X, y, kind="prediction")
+    grid, line = ax.lines[0].get_data()
+    assert_allclose(line, LINE.predict(grid[:, None]))
+    assert_allclose(
+        ax.collections[1].get_paths()[0].vertices[:, 1].max(),
+        LINE.predict_interval(grid[:, None])[1].max(),
+    )
+
+
+def test_many_points_become_a_density_that_loses_none():
+    X, y = make(200_000, 2)
+    axes = plot.diagnostics(fr.diagnose(fr.LinearRegression().fit(X, y), X, y))
+    assert axes[0, 0].collections[0].get_array().sum() == 200_000
+    assert len(axes[0, 1].collections[0].get_offsets()) <= 2000
+
+
+def test_a_path_from_a_function_draws_one_line_per_active_column():
+    path = fr.lasso_path(*make(50, 4))
+    assert_allclose(
+        np.sort([line.get_ydata()[0] for line in plot.coefficient_path(path).lines]),
+        np.sort(path[1][:, -1]),
+    )
