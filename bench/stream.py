@@ -40,6 +40,7 @@ seconds = time.perf_counter() - start - generating
 np.testing.assert_allclose(model.coef_, coef, atol=1e-3)
 print(
     f"stream: {BATCH * N_BATCHES:,} rows x {N_COLUMNS} in {seconds:.2f} s, "
-    f"{in_memory / len(pool) * BATCH * N_BATCHES / seconds:.0%} of the in-memory rate (target 80%), "
+    f"{in_memory / len(pool) * BATCH * N_BATCHES / seconds:.0%} of the in-memory rate "
+    "(target 80%), "
     f"peak memory {peak / 1e6:.0f} MB (target 500)"
 )

@@ -33,7 +33,8 @@ def _choose() -> str:
     if not name and available == ["numpy"]:
         warnings.warn(
             "fastreg was installed without its compiled kernels and runs on NumPy, which is much "
-            "slower. Install a C compiler and reinstall, or set FASTREG_BACKEND=numpy to accept it.",
+            "slower. Install a C compiler and reinstall, or set FASTREG_BACKEND=numpy "
+            "to accept it.",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -98,5 +98,6 @@ def random_generator(random_state: Any) -> "np.random.Generator":
         return np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise ValueError(
-            f"random_state must be a non-negative integer, a generator or None, not {random_state!r}."
+            "random_state must be a non-negative integer, a generator or None, not "
+            f"{random_state!r}."
         ) from None

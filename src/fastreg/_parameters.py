@@ -43,7 +43,8 @@ class Parameters:
         for key in params:
             if key.partition("__")[0] not in known:
                 raise ValueError(
-                    f"Invalid parameter {key!r} for {type(self).__name__}. Choose from {list(known)}."
+                    f"Invalid parameter {key!r} for {type(self).__name__}. Choose from "
+                    f"{list(known)}."
                 )
         for key in sorted(params, key=lambda key: "__" in key):
             name, _, inner = key.partition("__")

@@ -74,7 +74,8 @@ def anchors(old: Layout, encoding: Encoding | None, default: Basis) -> tuple[Flo
 
 
 def _reencode(sums: Sums, old: Layout, new: Layout) -> Sums:
-    assert old.encoding is not None and new.encoding is not None
+    assert old.encoding is not None
+    assert new.encoding is not None
     before, after = old.terms(), new.terms()
     known, steps = list(before), []
     codes = {code.name: code for code in new.encoding.codes}

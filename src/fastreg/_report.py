@@ -81,18 +81,20 @@ class Report:
 
     def _repr_html_(self) -> str:
         (header, *rows), is_text = self._cells()
+        sides = ["left" if left else "right" for left in is_text]
 
         def line(cells: list[str], tag: str) -> str:
             return "".join(
-                f'<{tag} style="text-align:{"left" if left else "right"}">{html.escape(cell)}</{tag}>'
-                for cell, left in zip(cells, is_text, strict=True)
+                f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+                for cell, side in zip(cells, sides, strict=True)
             )
 
         body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in rows)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
         return (  # the classes keep a notebook from reading dollar signs in names as mathematics
             '<div class="tex2jax_ignore mathjax_ignore"><table>'
-            f"<thead><tr>{line(header, 'th')}</tr></thead><tbody>{body}</tbody></table>{notes}</div>"
+            f"<thead><tr>{line(header, 'th')}</tr></thead><tbody>{body}</tbody></table>"
+            f"{notes}</div>"
         )
 
 

@@ -56,7 +56,7 @@ class Sums(NamedTuple):
     @property
     def n_targets(self) -> int:
         """The number of targets."""
-        return self.scatter.shape[1] - self.n_features
+        return self.scatter.shape[1] - self.n_features  # type: ignore[no-any-return]
 
     @property
     def means(self) -> Floats:
@@ -66,7 +66,7 @@ class Sums(NamedTuple):
     @property
     def spreads(self) -> Floats:
         """The centred sum of squares of each column."""
-        return self.scatter[0].diagonal()
+        return self.scatter[0].diagonal()  # type: ignore[no-any-return]
 
     def target_variance(self) -> float:
         """Return the weighted variance of the targets, averaged over them."""
@@ -76,7 +76,8 @@ class Sums(NamedTuple):
         """Return the moments about the means, or about zero for a fit with no intercept."""
         if centre:
             return self
-        return Sums(*kernels.uncentre(self.mean, self.scatter), *self[2:])
+        mean, scatter = kernels.uncentre(self.mean, self.scatter)
+        return Sums(mean, scatter, *self[2:])
 
     def widened(self) -> "Sums":
         """Return the moments with low parts, so that merging them rounds nothing more."""

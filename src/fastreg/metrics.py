@@ -141,7 +141,8 @@ def _adjust(r2: Score, y_true: ArrayLike, sample_weight: Weights, n_features: in
         n = int(np.count_nonzero(read_weights(sample_weight, n)))
     if check_integer("n_features", n_features, 0) >= n - 1:
         raise ValueError(
-            f"Adjusted R2 needs more than n_features + 1 = {n_features + 1} rows, but there are {n}."
+            f"Adjusted R2 needs more than n_features + 1 = {n_features + 1} rows, but "
+            f"there are {n}."
         )
     return 1 - (1 - r2) * (n - 1) / (n - 1 - n_features)
 

@@ -159,7 +159,8 @@ class Moments:
             raise TypeError("Some batches are frames and some are not. Use one kind for all.")
         elif _width(a) != _width(b):
             raise ValueError(
-                f"X has {_width(b)} features, but fastreg is expecting {_width(a)} features as input, as in the earlier rows."
+                f"X has {_width(b)} features, but fastreg is expecting {_width(a)} "
+                "features as input, as in the earlier rows."
             )
         layout = self._layout(encoding, a, b)
         sums = merge([recode(state.sums, state.layout, layout) for state in (a, b)])

@@ -30,7 +30,7 @@ Census = dict[str, Tally]
 
 
 def take_census(frame: Frame, weights: Floats | None, missing: str) -> Census:
-    """Count each column. Missing numbers are counted only to impute them; else the pass finds them."""
+    """Count each column. Unless they are imputed, missing numbers are left for the pass."""
     counted = slice(None) if weights is None or weights.all() else weights > 0
     n_rows = frame.n_rows if weights is None else int(np.count_nonzero(weights))
     plain = {}  # one tally serves every column of a kind

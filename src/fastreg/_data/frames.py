@@ -125,9 +125,9 @@ def read_frame(X: Any, kinds: Mapping[str, str] | None = None) -> Frame:
         raise ValueError("X has columns whose names differ only in type; rename them.")
     names, named = list(kinds or labels), all(isinstance(label, str) for label in frame.columns)
     _check_present(names, labels)
-    if frame.implementation.is_pandas() and names == list(labels) and _is_one_block(X):
-        if kinds is None or TEXT not in kinds.values():
-            return Frame.of(as_numbers(X.to_numpy(), "X"), names, named)
+    as_stored = names == list(labels) and TEXT not in (kinds or {}).values()
+    if as_stored and frame.implementation.is_pandas() and _is_one_block(X):
+        return Frame.of(as_numbers(X.to_numpy(), "X"), names, named)
     columns = [
         read_column(frame.get_column(labels[name]), name, kinds and kinds[name]) for name in names
     ]

@@ -123,7 +123,7 @@ def rank_columns(design: Design) -> RankedColumns:
     return RankedColumns(
         values,
         listed,
-        np.array(orders, dtype=np.int32).reshape(-1, n),  # type: ignore[arg-type]
+        np.array(orders, dtype=np.int32).reshape(-1, n),
         np.array([r for r in ranks if r is not None], dtype=np.int32).reshape(-1, n),
         np.where(has_ranks, np.cumsum(has_ranks) - 1, -1),
         slots,

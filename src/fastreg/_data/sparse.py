@@ -26,9 +26,9 @@ class Compressed(NamedTuple):
         """Wrap a canonical CSR or CSC matrix."""
         by_rows = matrix.format == "csr"
         return cls(
-            np.require(matrix.indptr, np.intp, "CA"),
-            np.require(matrix.indices, np.int32, "CA"),
-            np.require(matrix.data, np.float64, "CA"),
+            np.require(matrix.indptr, np.intp, ["C", "A"]),
+            np.require(matrix.indices, np.int32, ["C", "A"]),
+            np.require(matrix.data, np.float64, ["C", "A"]),
             by_rows,
             matrix.shape[by_rows],
             resolution,

@@ -208,7 +208,8 @@ cdef class Factor:
             )
             self.noise[j] = max(self.noise[j], WIDE_NOISE)
         for i in range(n):
-            row, source = advanced(self.upper, i * self.pitch), advanced(self.scatter, i * self.size)
+            row = advanced(self.upper, i * self.pitch)
+            source = advanced(self.scatter, i * self.size)
             for j from i // LANES * LANES <= j < n by LANES:
                 x, scale = load_wide(source, j, n), splat(self.scale[i]) * load(self.scale + j)
                 store_wide(row, j, j + LANES, wide(x.high * scale, x.low * scale))

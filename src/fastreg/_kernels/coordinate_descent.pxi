@@ -207,7 +207,7 @@ cdef class CoordinateDescent:
         return max(self.lower[j], 0) if kink and self.coef[j] > 0 else self.lower[j]
 
     cdef int refine(self) except -1 nogil:
-        """With double-double correlations, more Newton steps win the digits that the factor lost."""
+        """With double-double correlations, more Newton steps win back the factor's error."""
         cdef double moved, previous = INFINITY
         cdef Index _round
         for _round in range(MOST_REFINEMENTS):

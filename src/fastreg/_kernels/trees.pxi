@@ -101,7 +101,8 @@ cdef class TreeBuilder:
     def grow(self, cnp.ndarray nodes, double[::1] gains):
         """Fill `nodes`, add each feature's gains, and return the number of nodes."""
         cdef Node* tree = <Node*>cnp.PyArray_DATA(nodes)
-        cdef Pending* stack = <Pending*>self.reserve(min(self.n, self.max_depth) + 2, sizeof(Pending))
+        cdef Index deepest = min(self.n, self.max_depth)
+        cdef Pending* stack = <Pending*>self.reserve(deepest + 2, sizeof(Pending))
         cdef Pending node
         cdef Index top = 1, count = 1, work = 0, middle
         with nogil:
@@ -151,7 +152,8 @@ cdef class TreeBuilder:
                 row = self.lists[i]
                 gap = (self.y[row] - first) - offset
                 self.pulls[row] = Pull(self.weights[row] * gap, self.weights[row])
-                total, squares = total + self.pulls[row].total, squares + self.pulls[row].total * gap
+                total += self.pulls[row].total
+                squares += self.pulls[row].total * gap
         self.whole, self.slack = Tally(total, weight, n), TIE * squares
         return first + offset
 
@@ -172,7 +174,7 @@ cdef class TreeBuilder:
             if self.slots[k] >= 0:
                 self.scan_list(self.slots[k])
             else:
-                self.scan_bins(self.find_bin(self.first_bin[k]), self.find_bin(self.first_bin[k + 1]))
+                self.scan_bins(self.find_bin(k), self.find_bin(k + 1))
         for k in range(self.n_touched):
             self.bins[self.touched[k]] = Tally(0, 0, 0)
         return self.best.feature >= 0
@@ -202,13 +204,14 @@ cdef class TreeBuilder:
     cdef inline bint is_heavier(self, double weight) noexcept nogil:
         return 2 * weight > self.whole.weight * (1 + TIE)
 
+    cdef inline uint64_t luck(self, Index feature) noexcept nogil:
+        return scramble(self.node_seed + feature)
+
     cdef inline void finish_column(self, Index feature) noexcept nogil:
         cdef double lead = self.column_best.gain - self.best.gain
         if self.column_best.gain >= 0 and (
-            self.best.feature < 0 or lead > self.slack or (
-                lead >= -self.slack
-                and scramble(self.node_seed + feature) > scramble(self.node_seed + self.best.feature)
-            )
+            self.best.feature < 0 or lead > self.slack
+            or (lead >= -self.slack and self.luck(feature) > self.luck(self.best.feature))
         ):
             self.best = self.column_best
             self.best.feature = feature
@@ -243,7 +246,7 @@ cdef class TreeBuilder:
         for i in range(start, self.stop - 1):
             total, weight = total + pulls[rows[i]].total, weight + pulls[rows[i]].weight
             if total * total > bar * (weight * (whole - weight)):
-                self.consider(Tally(total, weight, i + 1 - start), i, i + 1, self.is_heavier(weight))
+                self.consider_both(Tally(total, weight, i + 1 - start), Tally(0, 0, 0), i, i + 1)
                 bar = max(bar, self.column_best.gain / whole)
 
     cdef void count_bins(self) noexcept nogil:
@@ -269,9 +272,9 @@ cdef class TreeBuilder:
             n += self.bins[e].count > 0
         self.n_touched = n
 
-    cdef Index find_bin(self, Index first) noexcept nogil:
-        """Return how many touched bins come before `first`."""
-        cdef Index low = 0, high = self.n_touched, middle
+    cdef Index find_bin(self, Index feature) noexcept nogil:
+        """Return how many touched bins come before a feature's."""
+        cdef Index low = 0, high = self.n_touched, middle, first = self.first_bin[feature]
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if self.touched[middle] < first else (low, middle)
@@ -292,7 +295,7 @@ cdef class TreeBuilder:
                 missing, end = self.bins[self.touched[end - 1]], end - 1
             self.column_best.gain = -INFINITY
             while i < end or usual >= 0:
-                above = usual if usual >= 0 and (i == end or usual < self.touched[i]) else self.touched[i]
+                above = usual if i == end or 0 <= usual < self.touched[i] else self.touched[i]
                 if below >= 0:
                     self.consider_both(left, missing, below, above)
                 if above == usual:
@@ -329,7 +332,9 @@ cdef class TreeBuilder:
             row = rows[i]
             if slot < 0:
                 k = self.bin_of(row, split.feature)
-                self.goes_left[row] = split.missing_left if isnan(self.bin_value[k]) else k <= split.below
+                self.goes_left[row] = (
+                    split.missing_left if isnan(self.bin_value[k]) else k <= split.below
+                )
             elif self.rank_rows[slot] >= 0 and self.ranks[self.rank_rows[slot], row] < 0:
                 self.goes_left[row] = split.missing_left
             else:
@@ -345,7 +350,7 @@ cdef class TreeBuilder:
         return self.start + n_left
 
     cdef inline Index bin_of(self, Index row, Index feature) noexcept nogil:
-        cdef Index e, found = -1, first = self.first_bin[feature], stop = self.first_bin[feature + 1]
+        cdef Index e, found = -1, stop = self.first_bin[feature + 1]
         for e in range(self.indptr[row], self.indptr[row + 1]):
             found = max(found, self.entries[e] if self.entries[e] < stop else -1)
-        return found if found >= first else self.usual_bin[feature]
+        return found if found >= self.first_bin[feature] else self.usual_bin[feature]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastreg._reference.double_double import Wide, outer
-from fastreg._typing import Floats, Indices
+from fastreg._typing import Floats, Indices, Mask
 
 _WIDE_NOISE = 2.0**-90  # the relative rounding error of double-double sums
 _INDEPENDENT_SHARE = 1e-4  # a column that keeps this share of its variance is never dependent
@@ -107,10 +107,11 @@ class SupportFactor:
         self.upper[:, -1] = np.append(column, np.sqrt(pivot))
         self.support = np.append(self.support, j)
 
-    def keep(self, kept: Floats) -> None:
+    def keep(self, kept: Mask) -> None:
         """Drop the columns that are not marked, and restore the triangle."""
         if not kept.all():
-            self.support, self.upper = self.support[kept], np.linalg.qr(self.upper[:, kept], "r")
+            self.support = self.support[kept]
+            self.upper = np.asarray(np.linalg.qr(self.upper[:, kept], mode="r"))
 
     def solve(self, vector: Floats) -> Floats:
         """Return the inverse of the block times a vector."""

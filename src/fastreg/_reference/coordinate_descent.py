@@ -4,7 +4,7 @@ import numpy as np
 
 from fastreg._reference.cholesky import SupportFactor
 from fastreg._reference.quadratics import Gram, Quadratic
-from fastreg._typing import Floats, Indices
+from fastreg._typing import Floats, Indices, Mask
 
 _NOISE = 8 * np.finfo(np.float64).eps  # of a correlation, relative to what was summed
 _REFINEMENTS = 6
@@ -12,7 +12,7 @@ _REFINEMENTS = 6
 
 def soft_threshold(x: Floats | float, threshold: Floats | float) -> Floats:
     """Move x towards zero by the threshold, stopping there."""
-    return x - np.clip(x, -threshold, threshold)
+    return x - np.clip(x, -threshold, threshold)  # type: ignore[no-any-return]
 
 
 class CoordinateDescent:
@@ -61,7 +61,7 @@ class CoordinateDescent:
                 self.coef[j] = np.clip(new, self.lower[j], self.upper[j])
                 self.problem.move(j, self.coef[j] - old)
 
-    def _free(self) -> Floats:
+    def _free(self) -> Mask:
         inside = (self.lower < self.coef) & (self.coef < self.upper) & (self.norms > 0)
         return inside & ((self.coef != 0) | (self.l1 == 0))  # type: ignore[no-any-return]
 

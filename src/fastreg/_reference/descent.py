@@ -7,7 +7,7 @@ import numpy as np
 from fastreg._reference.coordinate_descent import soft_threshold
 from fastreg._reference.quadratics import Quadratic
 from fastreg._reference.table import Table
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Indices
 
 
 @np.errstate(all="ignore")
@@ -112,7 +112,7 @@ class Epoch:
         self._catch_up(slice(None), seen, now)
         return step, bool(held_back)
 
-    def _catch_up(self, columns: Floats | slice, seen: Floats, now: Floats) -> None:
+    def _catch_up(self, columns: Indices | slice, seen: Floats, now: Floats) -> None:
         """Give sparse coefficients the penalty steps that they missed."""
         old, scaling = self.sparse[0, columns].copy(), self.sparse[2, columns]
         missed = (now[0] - seen[columns, 0]) * scaling / (1 - self.momentum)

@@ -6,7 +6,7 @@ from fastreg._typing import Array, Floats
 
 
 def _columns(values: Array, rows: slice) -> Floats:
-    return np.c_[values[rows]].astype(np.float64).T
+    return np.c_[values[rows]].astype(np.float64).T  # type: ignore[no-any-return]
 
 
 @np.errstate(all="ignore")

@@ -81,7 +81,7 @@ class SparseColumns(Quadratic):
 
         self.columns: Any = csr_array(compressed[::-1], shape=(len(means), len(target)))
         self.means, self.ones, self.target, self.diagonal = means, ones, target, diagonal
-        self.total = target @ target
+        self.total = float(target @ target)
 
     def _column(self, j: int) -> Floats:
         column, held = -self.means[j] * self.ones, slice(*self.columns.indptr[j : j + 2])
@@ -118,7 +118,7 @@ class DenseColumns(SparseColumns):
     def __init__(self, columns: Floats, target: Floats, diagonal: Floats) -> None:
         self.columns, self.target, self.diagonal = columns, target, diagonal
         self.means, self.ones = np.zeros(len(columns)), np.zeros(len(target))
-        self.total = target @ target
+        self.total = float(target @ target)
 
     def _column(self, j: int) -> Floats:
         return self.columns[j]  # type: ignore[no-any-return]

@@ -69,7 +69,7 @@ class TreeBuilder:
         self, rows: Indices, y: Floats, s: Floats, seed: int
     ) -> tuple[float, int, float, bool] | None:
         """Try `n_tried` random features, and then more until one can split the node."""
-        order, slack, splits = self.candidates, _TIE * (s @ y**2), []  # type: ignore[var-annotated]
+        order, slack, splits = self.candidates, _TIE * float(s @ y**2), []  # type: ignore[var-annotated]
         for drawn in range(len(order)):
             if drawn >= self.n_tried and splits:
                 break

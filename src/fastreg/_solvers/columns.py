@@ -55,7 +55,7 @@ class ColumnMoments:
     def intercepts(self, coef: Floats, columns: Indices | slice = slice(None)) -> Floats:
         """Return the intercept that goes with each row of `coef`."""
         means = np.resize(self.target_means, len(coef))  # rows take the targets in turn
-        return means - np.einsum("kj,j->k", coef, self.means[columns])
+        return means - np.einsum("kj,j->k", coef, self.means[columns])  # type: ignore[no-any-return]
 
 
 class Columns(ColumnMoments):

@@ -13,7 +13,7 @@ from fastreg._solvers.penalty import NO_PENALTY
 from fastreg._solvers.quadratic import GramProblem, Problem, RowProblem, minimise
 from fastreg._solvers.solution import Solution
 from fastreg._sums import factorise, solve_on_moments
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 _LANCZOS_STEPS, _LANCZOS_TOL = 60, 1e-10
 # Moments of this many columns cost one pass over the rows; past the others, too much memory.
@@ -59,7 +59,7 @@ def make_problem(
     return GramProblem(exact.sums, centre=centre), exact
 
 
-def usable_columns(problem: Problem) -> Floats:
+def usable_columns(problem: Problem) -> Mask:
     """Return which columns carry information."""
     _, _, lower, upper = problem.penalty_table(NO_PENALTY)
     return lower < upper  # type: ignore[no-any-return]

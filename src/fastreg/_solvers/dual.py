@@ -74,7 +74,7 @@ class DualProblem:
 
     def norms(self) -> Floats:
         """Return the norm of each scaled column."""
-        return np.sqrt(self.columns.squares) * self.scale
+        return np.sqrt(self.columns.squares) * self.scale  # type: ignore[no-any-return]
 
     @cached_property
     def row_products(self) -> Floats:
@@ -103,7 +103,7 @@ class DualProblem:
         """Return Z' times each row."""
         columns = self.columns
         if (columns.weight * columns.means**2 <= CONDITION_LIMIT * columns.squares).all():
-            return columns.correlate(self.project(vectors)).T * self.scale
+            return columns.correlate(self.project(vectors)).T * self.scale  # type: ignore[no-any-return]
         return np.hstack([vectors @ block.T for _, block in self.blocks()])
 
     def combine(self, coef: Floats) -> Floats:

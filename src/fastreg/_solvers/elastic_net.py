@@ -157,8 +157,8 @@ def solve_path(
     elif solver.table.shape[1] > _FEW_FEATURES:
         l1, owners = _with_stones(l1, _first_strength(solver, settings))
         l2, wanted = l2[owners], np.flatnonzero(np.diff(owners, append=-1))
-    columns, *results = solver.path(l1, l2, tol, settings.max_iter, advance)
-    coef, gaps, squares, n_iter = (result[wanted] for result in results)
+    columns, coef, gaps, squares, n_iter = solver.path(l1, l2, tol, settings.max_iter, advance)
+    coef, gaps, squares, n_iter = coef[wanted], gaps[wanted], squares[wanted], n_iter[wanted]
     cancels = isinstance(solver, GramSolver) and lacks_precision(solver.moments, coef, squares)
     sums = data if isinstance(data, Sums) else None
     if cancels and sums is not None and sums.precise and not refine:
@@ -168,7 +168,7 @@ def solve_path(
         solver.intercepts(coef, columns),
         sums,
         needs_precision=cancels and not (sums and sums.precise),
-        n_iter=n_iter,  # type: ignore[arg-type]
+        n_iter=n_iter,
         gap=gaps / solver.weight,
         converged=bool((gaps <= tol).all()),
         columns=columns,

@@ -16,7 +16,7 @@ from fastreg._solvers.columns import product
 from fastreg._solvers.elastic_net import lacks_precision
 from fastreg._solvers.solution import Solution
 from fastreg._sums import Sums, is_small, measure, merge
-from fastreg._typing import Floats, Indices
+from fastreg._typing import Array, Floats, Indices, Mask
 
 Rows: TypeAlias = slice | Indices
 _FEW_FOLDS = 20  # more folds keep their own moments only if those are smaller than their rows
@@ -82,7 +82,7 @@ class Folds(NamedTuple):
     """All the data, and its folds on demand."""
 
     whole: Design | Sums
-    count: int
+    n_folds: int
     get: Callable[[int], Fold]
 
     def for_target(self, t: int) -> "Folds":
@@ -92,7 +92,7 @@ class Folds(NamedTuple):
             fold = self.get(k)
             return Fold(fold.train.for_target(t), fold.test.for_target(t), fold.layout)
 
-        return Folds(self.whole.for_target(t), self.count, get)
+        return Folds(self.whole.for_target(t), self.n_folds, get)
 
 
 def _checked(fold: Fold, k: int) -> Fold:
@@ -204,6 +204,7 @@ def predictions(design: Design, fits: Solution) -> Floats:
     if fits.columns is None or design.expansion or len(design.parts) + bool(design.sparse) > 1:
         coef = fits.full_coef(design.n_features)
         return design.predict(coef, fits.intercept, (len(coef),))
+    used: Array | Compressed
     if design.sparse is None:
         used = design.chosen(design.parts[0][1][:, fits.columns])
     else:
@@ -211,7 +212,7 @@ def predictions(design: Design, fits: Solution) -> Floats:
     return product(used, fits.coef, design.n_jobs) + fits.intercept
 
 
-def one_standard_error(errors: Floats, best: int) -> Floats:
+def one_standard_error(errors: Floats, best: int) -> Mask:
     """Return which candidates (rows) err, over the folds (columns), within an SE of the best."""
     n_folds = errors.shape[1]
     if n_folds < 2:

@@ -138,7 +138,7 @@ def grow_forest(
         for nodes, gains, unseen, predictions in run(grow, batch, design.n_jobs):
             trees.append(nodes)
             importances += gains / (gains.sum() or 1)
-            if unseen is not None:
+            if predictions is not None:
                 totals[unseen] += predictions
                 votes[unseen] += 1
     roots = np.cumsum([0, *map(len, trees[:-1])], dtype=np.intp)

@@ -185,11 +185,10 @@ class WideLeaveOneOut(LeaveOneOut):
         values, vectors = np.linalg.eigh(problem.system)
         self.is_clear = values[-1] < _EIGEN_CONDITION * (values[0] + least)
         if not self.is_clear:
-            root = np.zeros((len(values), len(values)))
+            root: Floats = np.zeros((0, len(values)))
             for _, block in problem.blocks(largest_first=True):
-                root = np.linalg.qr(
-                    np.vstack([block, root] if not root.any() else [root, block]), mode="r"
-                )
+                root = np.asarray(np.linalg.qr(np.vstack([root, block]), mode="r"))
+            root = np.pad(root, ((0, len(values) - len(root)), (0, 0)))
             _, values, turn = np.linalg.svd(root)
             values, vectors = values**2, turn.T
         self.eigenvalues, self.vectors = (

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 
 class Penalty(NamedTuple):
@@ -30,9 +30,9 @@ class Penalty(NamedTuple):
 NO_PENALTY = Penalty()
 
 
-def varies(weight: float, means: Floats, spreads: Floats, resolution: float | Floats) -> Floats:
+def varies(weight: float, means: Floats, spreads: Floats, resolution: float | Floats) -> Mask:
     """Return which columns vary by more than the rounding of their values."""
-    result: Floats = spreads > resolution**2 * (spreads + weight * means**2)
+    result: Mask = spreads > resolution**2 * (spreads + weight * means**2)
     return result
 
 
@@ -53,6 +53,6 @@ def penalty_table(
     return table
 
 
-def pin(table: Floats, columns: Floats) -> None:
+def pin(table: Floats, columns: Mask) -> None:
     """Hold some coefficients at zero, or at the bound nearest to it."""
     table[2:, columns] = np.clip(0, table[2, columns], table[3, columns])

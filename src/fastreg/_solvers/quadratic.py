@@ -14,7 +14,7 @@ from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
 from fastreg._sums import Sums
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Mask
 
 _CACHED_COLUMNS = 256  # wider, only row-major data can be read twice from cache
 
@@ -90,7 +90,7 @@ Problem = GramProblem | RowProblem
 
 
 def minimise(
-    problem: Problem, ridge: Floats, usable: Floats, coef: Floats, tol: float, max_iter: int
+    problem: Problem, ridge: Floats, usable: Mask, coef: Floats, tol: float, max_iter: int
 ) -> Iterator[tuple[Floats, float, bool]]:
     """Yield conjugate-gradient iterates, their penalised squares, and whether they converged.
 
@@ -102,7 +102,7 @@ def minimise(
     # lead to the minimum norm where no ridge or factor says what that is.
     stages = [(1 / diagonal, max_iter)]
     if isinstance(problem, RowProblem) and not ridge.any():
-        stages = [(usable * 1.0, max_iter // 2), (1 / diagonal, max_iter - max_iter // 2)]
+        stages = [(usable.astype(np.float64), max_iter // 2), (1 / diagonal, max_iter - max_iter // 2)]
     for scaling, budget in stages:
         start, (first_pull, squares) = coef, problem.evaluate(coef)
         first_pull, squares = first_pull - ridge * coef, squares + dot(ridge * coef, coef)

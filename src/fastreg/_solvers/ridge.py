@@ -74,7 +74,7 @@ def ridge_suits_moments(design: Design) -> bool:
 
 
 def ridge_path(data: Design | Sums, alphas: Floats, penalty: Penalty, *, centre: bool) -> Solution:
-    """Return every target's fit at the first of some positive alphas, then the second, and so on."""
+    """Return every target's fit at the first alpha, then at the second, and so on."""
 
     def solve(data: Design | Sums) -> Solution:
         fits = [solve_ridge(data, alpha, penalty, centre=centre) for alpha in alphas]

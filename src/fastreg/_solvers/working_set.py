@@ -72,7 +72,9 @@ class WorkingSet:
         guide, may_replace = self.correlations(), True
         while (first := len(accepted)) < len(l1):
             size = _BATCH if self._gram is not None else 2
-            last = first + max(np.count_nonzero(l1[first:][:size] >= _BATCH_RATIO * l1[first]), 1)
+            last = first + max(
+                int(np.count_nonzero(l1[first:][:size] >= _BATCH_RATIO * l1[first])), 1
+            )
             self._renew(guide, l1[last - 1] if may_replace else l1[first], may_replace)
             coefs, gaps, squares, sweeps = self._solve(
                 l1[first:last], l2[first:last], tol, max_iter
@@ -106,7 +108,7 @@ class WorkingSet:
     def _outside(self) -> Floats:
         scale = self._inverse_norms.copy()
         scale[self.index] = 0
-        return scale
+        return scale  # type: ignore[no-any-return]
 
     def _renew(self, correlations: Floats, l1: float, may_replace: bool) -> None:
         """Admit the columns that come nearest to entering, in place of those furthest from it."""
@@ -118,7 +120,7 @@ class WorkingSet:
         scores[self.index[held]] = -np.inf
         count = max(_LEAST_CANDIDATES, int(_CANDIDATE_SHARE * np.count_nonzero(self.coef)))
         if not may_replace:  # all that pull too hard, up to doubling the set, and a margin
-            count = min(2 * np.count_nonzero(scores > 0) + count // 4, len(held) + count)
+            count = min(2 * int(np.count_nonzero(scores > 0)) + count // 4, len(held) + count)
         best = (
             np.argpartition(scores, -count)[-count:]
             if count < len(scores)
@@ -211,7 +213,7 @@ def _newton_step(problem: "kernels.Columns", squares: Floats, table: Floats, coe
     scaling = 1 / (squares[free] + l2)
 
     def curvature(direction: Floats) -> Floats:
-        return problem.curvature(free, direction) + l2 * direction
+        return problem.curvature(free, direction) + l2 * direction  # type: ignore[no-any-return]
 
     step, goal = np.zeros(len(free)), _STEP_GAIN**2 * dot(pull * scaling, pull)
     for step, left in islice(conjugate_gradient(curvature, pull, scaling), _MOST_STEPS):  # noqa: B007

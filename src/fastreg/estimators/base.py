@@ -48,9 +48,6 @@ class Estimator(Parameters):
     _layout: Layout
     _target_shape: tuple[int, ...]
 
-    def predict(self, X: Features) -> Floats:
-        raise NotImplementedError
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a JSON file that `fastreg.load` reads.
 
@@ -185,7 +182,7 @@ class Regressor(Estimator):
         ):
             features[0, j] = value
         design = Design.of(features)
-        design.names = encoding and encoding.labels
+        design.names = encoding.labels if encoding else None
         prediction = self._predict(design)[0]
         return prediction if self._target_shape else float(prediction)
 

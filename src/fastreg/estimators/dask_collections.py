@@ -59,7 +59,7 @@ def summarise(empty: Any, X: Any, y: Any, sample_weight: Any) -> Any:
         )
         parts = [part.iloc[0] for part in series.to_delayed()]
     else:
-        blocks = [np.ravel(X.to_delayed(optimize_graph=False))]
+        blocks = [list(np.ravel(X.to_delayed(optimize_graph=False)))]
         blocks += [_blocks(X, values, name) for name, values in others.items()]
         parts = [delayed(_summarise)(*block, empty=empty) for block in zip(*blocks, strict=True)]
     while len(parts) > 1:

@@ -66,14 +66,14 @@ class _PathCV(DescentOptions, ValidatedModel):
         ]
 
         def task(k: int) -> Any:
-            if k == folds.count:
+            if k == folds.n_folds:
                 return solve_path(whole, grids[0], settings[0], advance=advance)
             return self._validate_fold(folds, k, ratios, grids, advance)
 
-        with progress(self.verbose, (folds.count * len(ratios) + 1) * count, "fit") as advance:
+        with progress(self.verbose, (folds.n_folds * len(ratios) + 1) * count, "fit") as advance:
             n_jobs = self.n_jobs if p > _THREADED_FEATURES else 1
-            results = run(task, range(folds.count + (len(ratios) == 1)), n_jobs)
-            errors = np.stack([errors for errors, _ in results[: folds.count]], axis=-1)
+            results = run(task, range(folds.n_folds + (len(ratios) == 1)), n_jobs)
+            errors = np.stack([errors for errors, _ in results[: folds.n_folds]], axis=-1)
             r, best = map(int, np.unravel_index(errors.mean(axis=2).argmin(), errors.shape[:2]))
             if len(ratios) == 1:
                 path = results[-1]
@@ -92,7 +92,7 @@ class _PathCV(DescentOptions, ValidatedModel):
         }
         if isinstance(self, ElasticNetCV):
             fitted["l1_ratio_"] = ratios[r]
-        fits = [final, path, *(fit for _, fits in results[: folds.count] for fit in fits)]
+        fits = [final, path, *(fit for _, fits in results[: folds.n_folds] for fit in fits)]
         worst = next((fit for fit in fits if not fit.converged), final)
         curve, variance = errors[r].mean(axis=1), folds.whole.target_variance()
         warnings = [partial(check_gap, worst, settings[r])]

@@ -40,7 +40,7 @@ def require_floats(array: Any, shape: tuple[int, ...], field: str) -> None:
     require(is_array and array.shape == shape and np.isfinite(array).all(), field)
 
 
-def _classes(base: type = Parameters) -> dict[str, type]:
+def _classes(base: Any = Parameters) -> dict[str, Any]:
     found = {base.__name__: base} if base.__module__.startswith("fastreg.") else {}
     for subclass in base.__subclasses__():
         found |= _classes(subclass)

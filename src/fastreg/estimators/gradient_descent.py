@@ -152,7 +152,7 @@ class GradientDescentRegressor(LinearModel):
         if test is not None:
             patience = check_integer("n_iter_no_change", self.n_iter_no_change)
             stretches = stop_early(stretches, test, patience, extras)
-        taken = []
+        taken: list[Stretch] = []
         with progress(
             self.verbose, plan.max_iter, "epoch" if self.batch_size else "step"
         ) as advance:

@@ -78,7 +78,8 @@ class GroupedRegressor(Estimator):
         pooled = LinearRegression() if self.estimator is None else clone(self.estimator)
         if not isinstance(pooled, LinearRegression | Ridge | Lasso | ElasticNet):
             raise TypeError(
-                f"estimator must be fastreg's LinearRegression, Ridge, Lasso or ElasticNet, not {pooled!r}."
+                "estimator must be fastreg's LinearRegression, Ridge, Lasso or "
+                f"ElasticNet, not {pooled!r}."
             )
         features, labels = self._separate(X, groups)
         training = pooled._read(features, y, sample_weight)

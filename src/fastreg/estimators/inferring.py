@@ -73,7 +73,7 @@ class Inferring(LinearModel):
                 'groups goes with cov="cluster", which needs it, and lags with cov="HAC".'
             )
         k = 0 if target is None and sums.n_targets == 1 else target
-        if k not in range(sums.n_targets):
+        if k is None or k not in range(sums.n_targets):
             raise ValueError(
                 f"target must be a column of y, from 0 to {sums.n_targets - 1}, not {k!r}."
             )

@@ -93,7 +93,7 @@ class LinearRegression(Inferring, IncrementalModel):
             return np.pad(values, (0, sums.n_features - len(values)))
         if products is None:
             raise AttributeError("singular_ is known only after a fit by a direct method.")
-        return np.sqrt(np.linalg.eigvalsh(products)[::-1].clip(0))
+        return np.sqrt(np.linalg.eigvalsh(products)[::-1].clip(0))  # type: ignore[no-any-return]
 
 
 @documented

@@ -225,7 +225,8 @@ class IncrementalModel(MomentModel):
             sums: Sums | None = vars(self).get("_sums")
             if sums is None:
                 raise ValueError(
-                    "This model keeps no moments, as it was fitted to wide or sparse data or loaded "
+                    "This model keeps no moments, as it was fitted to wide or sparse "
+                    "data or loaded "
                     "from a file, so rows cannot be added. Start a new one with partial_fit."
                 )
             stream._resume(sums, self._layout, self._target_shape)

@@ -50,12 +50,15 @@ class PenaltyOptions:
             if not ((bounds[0] <= bounds[1]) & (bounds[0] < np.inf) & (bounds[1] > -np.inf)).all():
                 raise ValueError(
                     "bounds leave no room for some coefficient: each lower bound"
-                    f"{', raised to 0 by positive=True,' * positive} must be at most its upper bound."
+                    f"{', raised to 0 by positive=True,' * positive} must be at most "
+                    "its upper bound."
                 )
         return Penalty(factor, bounds, standardize)
 
 
 def _read_bounds(bounds: Any, n_features: int, encoding: Encoding | None) -> Floats:
+    lower: Any
+    upper: Any
     usage = "bounds must be a tuple (lower, upper), or a dict from column names to such pairs"
     try:
         if isinstance(bounds, Mapping):

@@ -184,7 +184,7 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
     l1_ratio: float = 0.0
 
     def _degrees(self) -> list[int]:
-        if not np.iterable(self.degrees) or not len(self.degrees):
+        if np.ndim(self.degrees) != 1 or not len(self.degrees):
             raise ValueError(f"degrees must be a list, such as range(1, 6), not {self.degrees!r}.")
         return sorted({check_integer("Each of degrees", degree) for degree in self.degrees})
 
@@ -196,8 +196,8 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
 
     def _search(self, folds: Folds, training: Training) -> Search:
         degrees, fits = self._degrees(), []
-        errors, coarse = np.empty((2, len(degrees), folds.count)), False
-        for k in range(folds.count):
+        errors, coarse = np.empty((2, len(degrees), folds.n_folds)), False
+        for k in range(folds.n_folds):
             train, test, layout = _about_training_means(*folds.get(k)[:3])
             for d, degree in enumerate(degrees):
                 fits.append(self._solve_terms(*_up_to(degree, train, layout)))
@@ -208,9 +208,9 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
         excess = errors[1] - errors[1, errors[1].mean(axis=1).argmin()]
         margin = _ROUNDING * folds.whole.target_variance()
         if self.rule == "1se":  # folds differ far more from each other than degrees do
-            if folds.count < 2:
+            if folds.n_folds < 2:
                 raise ValueError('rule="1se" needs at least two folds.')
-            margin += excess.std(axis=1, ddof=1) / np.sqrt(folds.count)
+            margin += excess.std(axis=1, ddof=1) / np.sqrt(folds.n_folds)
         degree = degrees[int((excess.mean(axis=1) <= margin).argmax())]
         data, layout = _up_to(degree, folds.whole, training.layout)
         fits.append(self._solve_terms(data, layout))

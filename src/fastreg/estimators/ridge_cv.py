@@ -17,7 +17,7 @@ from fastreg._solvers.leave_one_out import LeaveOneOut, leave_one_out
 from fastreg._solvers.ridge import ridge_path, ridge_suits_moments, solve_ridge_per_target
 from fastreg._solvers.solution import Solution
 from fastreg._sums import Sums
-from fastreg._typing import Features, Floats
+from fastreg._typing import Features, Floats, Mask
 from fastreg.estimators.base import Training
 from fastreg.estimators.least_squares import Ridge, check_converged
 from fastreg.estimators.penalties import PenaltyOptions
@@ -107,7 +107,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             scores, mse = self._score_rows(method, alphas)
             advance(len(alphas))
 
-        def within_one_error(targets: slice, best: int) -> Floats:
+        def within_one_error(targets: slice, best: int) -> Mask:
             if self.scoring not in (None, MSE):
                 raise ValueError('With leave-one-out, rule="1se" needs the default scoring.')
             rows = (method.residuals(alphas[[best]])[:, targets, 0] ** 2).mean(
@@ -201,13 +201,13 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
     def _search(self, folds: Folds, training: Training) -> Search:
         def validate(alphas: Floats, advance: Advance = silent) -> list[Floats]:
             results = []
-            for k in range(folds.count):  # in turn, as wide folds call BLAS
+            for k in range(folds.n_folds):  # in turn, as wide folds call BLAS
                 results.append(self._score_fold(folds.get(k), alphas))
                 advance(1)
             return [np.stack(values, axis=-1) for values in zip(*results, strict=True)]
 
         alphas = self._grid()
-        with progress(self.verbose, folds.count, "fold") as advance:
+        with progress(self.verbose, folds.n_folds, "fold") as advance:
             scores, mse, coarse = validate(alphas, advance)
         path = self._path(folds.whole, training.layout, alphas)
         fitted, warnings = self._choose(
@@ -226,7 +226,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         training: Training,
         alphas: Floats,
         scores: Floats,
-        within_one_error: Callable[[slice, int], Floats],
+        within_one_error: Callable[[slice, int], Mask],
         score_probes: Callable[[Floats], Floats],
         path: Solution,
     ) -> tuple[dict[str, Any], list[Callable[[], object]]]:

@@ -72,8 +72,8 @@ class _Trees(Regressor):
         """
         training = self._read(X, y, sample_weight)
         design, encoding = training.data, training.layout.encoding
-        assert isinstance(design, Design) and design.y is not None
-        check_finite(design.y, "y")
+        assert isinstance(design, Design)
+        check_finite(training.source.y, "y")
         grown, fitted = self._grow(design, self._growth(design))
         importances = np.mean([one.importances for one in grown], axis=0)
         if encoding is not None:
@@ -101,7 +101,7 @@ class _Trees(Regressor):
 
     def _predict(self, design: Design) -> Floats:
         predictions = [forest.predict(design) for forest in vars(self)["_forests"]]
-        return np.column_stack(predictions) if self._target_shape else predictions[0]  # type: ignore[no-any-return]
+        return np.column_stack(predictions) if self._target_shape else predictions[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -258,9 +258,9 @@ class RandomForestRegressor(_Trees):
         grown = self._grow_each(design, growth, n_trees, self.verbose, out_of_bag=scored)
         if not scored:
             return grown, {}
-        predictions = np.column_stack([one.out_of_bag for one in grown]).reshape(
+        predictions = np.array([one.out_of_bag for one in grown]).T.reshape(
             -1, *design.target_shape
-        )  # type: ignore[misc]
+        )
         known = ~np.isnan(predictions.reshape(design.n_rows, -1)[:, 0]) & (weights > 0)
         if not known.any():
             raise ValueError(
@@ -268,7 +268,8 @@ class RandomForestRegressor(_Trees):
             )
         if n_unknown := np.count_nonzero(weights) - np.count_nonzero(known):
             warn(
-                f"Every tree drew {n_unknown} row(s), which oob_score_ leaves out. Raise n_estimators."
+                f"Every tree drew {n_unknown} row(s), which oob_score_ leaves out. "
+                "Raise n_estimators."
             )
         pair = design.targets().reshape(predictions.shape)[known], predictions[known]
         score = (

@@ -137,6 +137,7 @@ def warn_at_edge(
     """Warn that the grid should go on, if the gain from doing so would matter."""
     if gain > _MATTERS * abs(error) and gain > _TRIFLE * scale:
         warn(
-            f"The chosen alpha, {alpha:.3g}, is at the edge of the grid: it is the {end} tried, and "
+            f"The chosen alpha, {alpha:.3g}, is at the edge of the grid: it is the "
+            f"{end} tried, and "
             f"the held-out error is still falling. {remedy}"
         )

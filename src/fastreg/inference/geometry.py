@@ -37,7 +37,7 @@ class Geometry:
     @cached_property
     def basis(self) -> Floats:
         """B, with BB' the inverse of the cross-products."""
-        return self.factor.whiten(np.eye(self.n_features)[None])[0]
+        return self.factor.whiten(np.eye(self.n_features)[None])[0]  # type: ignore[no-any-return]
 
     @cached_property
     def loadings(self) -> Floats:
@@ -97,7 +97,7 @@ class Geometry:
         mean = np.append(
             self.factor.whiten(gap[None, None])[0], [self.sums.weight**-0.5] * self.centre
         )
-        return products + sums.weight * np.outer(mean, mean)
+        return products + sums.weight * np.outer(mean, mean)  # type: ignore[no-any-return]
 
     def determines(self, design: Design) -> Array:
         """Return which rows have a prediction that every least-squares solution agrees on."""
@@ -107,4 +107,4 @@ class Geometry:
         misses = design.predict(vectors[:p].T, vectors[p], (vectors.shape[1],))
         sizes = np.hypot(self.sums.means[:p], np.sqrt(self.sums.spreads[:p] / self.sums.weight))
         limits = (sizes * np.maximum(64 * self.sums.resolution, _ALIASED)) @ np.abs(vectors[:p])
-        return (np.abs(misses) <= limits).all(axis=1)  # type: ignore[return-value]
+        return (np.abs(misses) <= limits).all(axis=1)  # type: ignore[no-any-return]

@@ -28,7 +28,7 @@ def heteroskedastic(geometry: Geometry, design: Design, residuals: Floats, kind:
     scores /= scale
     sums = measure(replace(design, weights=scores * scores), precise=geometry.sums.precise)
     correction = geometry.sums.n_rows / geometry.degrees_of_freedom if kind == "HC1" else 1
-    return geometry.whitened_products(sums) * (correction * scale**2)  # type: ignore[no-any-return]
+    return geometry.whitened_products(sums) * (correction * scale**2)
 
 
 def _scores(
@@ -54,7 +54,7 @@ def clustered(geometry: Geometry, design: Design, residuals: Floats, codes: Indi
         present, starts = np.unique(codes[rows][order], return_index=True)
         totals[present] += np.add.reduceat(scores[order], starts)
     correction = count / (count - 1) * (design.n_rows - 1) / geometry.degrees_of_freedom
-    return totals.T @ totals * correction  # type: ignore[no-any-return]
+    return totals.T @ totals * correction
 
 
 def autocorrelated(geometry: Geometry, design: Design, residuals: Floats, lags: int) -> Floats:

@@ -77,7 +77,8 @@ class Summary(Report):
         }
         return [
             f"{self.n_rows:,} rows; {self.cov} standard errors; {self.level * 100:g}% intervals",
-            f"Residual standard error {shown['residual_stderr']} on {self.df_residual:,} degrees of freedom",
+            f"Residual standard error {shown['residual_stderr']} on "
+            f"{self.df_residual:,} degrees of freedom",
             "R2 {r2}, adjusted {adjusted_r2}; F {f}, p {f_p}".format_map(shown),
             "Log-likelihood {log_likelihood}, AIC {aic}, BIC {bic}".format_map(shown),
         ]
@@ -165,7 +166,7 @@ def _wald(slopes: Floats, middle: Floats) -> float:
 def interval_margins(
     geometry: Geometry, design: Design, level: float, noise: Floats | float
 ) -> Floats:
-    """Return half-widths by row and target. `noise` is a new row's variance over a unit weight's."""
+    """Return half-widths by row and target. `noise` is one over a new row's weight."""
     from scipy.special import stdtrit
 
     df = geometry.degrees_of_freedom

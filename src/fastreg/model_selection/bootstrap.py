@@ -113,8 +113,9 @@ def bias_variance(
         if truth is not None:
             true = _as_matrix(truth(X_test), "truth(X_test)").reshape(observed.shape)
             rows[-1] += [np.mean((mean - true) ** 2), np.mean((observed - true) ** 2)]
-    parts = list(map(float, rows[0])) if values is None else list(np.transpose(rows))
-    return BiasVariance(*[*parts, None, None][:5], name=param_name, values=values)  # type: ignore[misc]
+    parts = np.array(rows[0]).tolist() if values is None else list(np.array(rows).T)
+    known = dict.fromkeys(_PARTS) | dict(zip(_PARTS, parts, strict=False))
+    return BiasVariance(**known, name=param_name, values=values)
 
 
 def _as_matrix(values: Any, name: str) -> Floats:

@@ -33,10 +33,10 @@ def labelled(ax: Axes | None, x: str, y: str) -> Axes:
     return ax
 
 
-def legend(ax: Axes, entries: list[tuple[Any, str]]) -> Axes:
+def legend(ax: Axes, entries: list[tuple[Any, str]], **place: Any) -> Axes:
     """Add a legend of artists and their names."""
     box = ax.legend(
-        [artist for artist, _ in entries], ["-"] * len(entries), loc="best", fontsize="small"
+        [artist for artist, _ in entries], ["-"] * len(entries), fontsize="small", **place
     )
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         text.set_text(_as_text(name))  # set afterwards, so that a leading underscore shows
@@ -56,8 +56,8 @@ def points(ax: Axes, x: Floats, y: Floats) -> None:
     shades = colors.LinearSegmentedColormap.from_list("density", ["#9ecae1", "#08306b"])
     masked = np.ma.masked_equal(counts, 0)
     mesh = ax.pcolormesh(x_edges, y_edges, masked, norm="log", cmap=shades, rasterized=True)
-    mesh.sticky_edges.x.clear()  # type: ignore[union-attr]
-    mesh.sticky_edges.y.clear()  # type: ignore[union-attr]
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
     ax.autoscale_view()
 
 

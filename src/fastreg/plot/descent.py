@@ -43,7 +43,7 @@ def cost(models: Any, *, ax: Axes | None = None) -> Axes:
 
 def _steps(model: Any) -> tuple[Floats, Floats]:
     """Return the slope and the intercept at the start and after each step."""
-    if np.shape(getattr(model, "coef_history_", None))[1:] != (1,):
+    if np.shape(getattr(model, "coef_history_", ()))[1:] != (1,):
         raise ValueError("This plot needs a descent on one column, fitted with store_history=True.")
     slope, intercept = getattr(model, "_start", (0, 0))
     return np.append(slope, model.coef_history_), np.append(intercept, model.intercept_history_)

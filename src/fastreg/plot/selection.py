@@ -69,7 +69,7 @@ def coefficient_path(path: Any, *, ax: Axes | None = None) -> Axes:
     ax.add_collection(LineCollection(rest, colors="0.75", linewidths=0.6, zorder=1))
     for j in ranked[:_MOST_NAMED]:
         entries.append((ax.plot(alphas, coefs[j, order])[0], names[j] if names else f"x{j}"))
-    return legend(ax, entries)
+    return legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 @documented
