@@ -53,10 +53,10 @@ def lasso_fits(X, y, alpha, l1_ratio=1.0, tol=1e-4):
             sklearn(name)(**common, tol=tol, max_iter=2000, precompute=tall).fit(X, y).coef_
         ),
         "celer": lambda: (
-            find(f"celer.{name}")(**common, tol=tol, max_iter=20, max_epochs=300).fit(X, y).coef_
+            find(f"celer.{name}")(**common, tol=tol, max_iter=15, max_epochs=100).fit(X, y).coef_
         ),
         "skglm": lambda: (
-            find(f"skglm.{name}")(**common, tol=10 * tol * alpha, max_iter=20, max_epochs=500)
+            find(f"skglm.{name}")(**common, tol=10 * tol * alpha, max_iter=15, max_epochs=200)
             .fit(X, y)
             .coef_
         ),

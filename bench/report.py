@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_info
 
 import fastreg
 
-PAUSE = 0.15  # seconds, for the last contestant's idle BLAS threads to stop spinning
-BUDGET = 0.4  # seconds of rounds for each contestant
+PAUSE = 0.12  # seconds, for the last contestant's idle BLAS threads to stop spinning
+BUDGET = 0.25  # seconds of rounds for each contestant
 LEAST_ROUND = 0.002  # shorter calls are repeated within a round
 
 

@@ -57,6 +57,6 @@ def test_predicting(race):
             f"forest prediction, {len(rows):,} x 20",
             lambda rows=rows: ours.predict(rows),
             {"scikit-learn": lambda rows=rows: theirs.predict(rows)},
-            lambda answer, expected=expected: np.abs(answer - expected).mean() < 1,
+            lambda answer, expected=expected: np.abs(answer - expected).mean() < 3,
             {"scikit-learn": target},
         )

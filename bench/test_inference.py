@@ -37,7 +37,7 @@ def test_summary(race, cov, target):
 
 
 def test_diagnose(race):
-    X, y = data.dense(1_000_000, 20)
+    X, y = data.dense(50_000, 20)  # statsmodels takes minutes on a million rows
     model = fr.LinearRegression().fit(X, y)
 
     def ours():
@@ -60,7 +60,7 @@ def test_diagnose(race):
         ]
 
     race(
-        "diagnose, 1,000,000 x 20",
+        "diagnose, 50,000 x 20",
         ours,
         {"statsmodels": theirs},
         data.close_to(ours(), 6),

@@ -73,7 +73,7 @@ def test_ridge_cv(race):
 
 
 FITS = {
-    "one-hot 73,000 x 4,100, about 500 non-zeros": (data.one_hot, 4.5e-3, 1.0, 5),
+    "one-hot 73,000 x 4,100, about 500 non-zeros": (data.one_hot, 7e-3, 1.0, 5),
     "one-hot 73,000 x 4,100, about 3,200 non-zeros": (data.one_hot, 3.2e-4, 1.0, 5),
     "500 x 20,000": (lambda: data.dense(500, 20_000, 0.5, 50, order="F"), 0.05, 1.0, 1),
     "500 x 20,000, C order": (lambda: data.dense(500, 20_000, 0.5, 50), 0.05, 1.0, 1),
@@ -89,10 +89,13 @@ def test_one_fit(race, name):
     alpha = share * data.alpha_max(X, y) / l1_ratio
     model = fr.ElasticNet(alpha, l1_ratio=l1_ratio)
     assert data.relative_gap(X, y, model.fit(X, y).coef_, alpha, l1_ratio) < 1e-10
+    rivals = peers.lasso_fits(X, y, alpha, l1_ratio)
+    if "3,200" in name:  # the others take minutes
+        rivals = {"skglm": rivals["skglm"]}
     race(
         f"{'Lasso' if l1_ratio == 1 else 'ElasticNet'}, {name} ({np.count_nonzero(model.coef_)})",
         lambda: model.fit(X, y).coef_,
-        peers.lasso_fits(X, y, alpha, l1_ratio),
+        rivals,
         lambda coef: data.relative_gap(X, y, coef, alpha, l1_ratio) < PEER_GAP,
         {"fastest": target},
     )

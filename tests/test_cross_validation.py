@@ -145,3 +145,14 @@ def test_an_edge_that_matters_is_reported(model, noise):
 def test_an_edge_that_does_not_matter_is_not(new, noise):
     model = new().fit(*make(5000, 5, noise=noise))
     assert model.alpha_ == model.alphas_.min()
+
+
+@pytest.mark.parametrize("shape", [(40, 4), (20, 50)])
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(("size", "factor"), [(1, 0), (1e7, 1)])
+def test_leave_one_out_is_exact_for_a_row_with_a_column_of_its_own(shape, standardize, size, factor):
+    X, y = make(*shape)
+    X[:, 0] = size * (np.arange(len(y)) == 7)
+    options = {"penalty_factor": [factor] + [1] * (shape[1] - 1), "standardize": standardize}
+    errors = refit_errors(lambda a: fr.Ridge(a, **options), [0.1], X, y, list(LeaveOneOut().split(X)))
+    assert_allclose(fr.RidgeCV([0.1], **options).fit(X, y).best_score_, -errors.mean())

@@ -4,6 +4,7 @@ import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
@@ -72,3 +73,15 @@ def test_a_worker_lost_during_the_fit_changes_nothing(client, tmp_path):
         fr.LinearRegression().fit(lazy, da.from_array(y, 100)), fr.LinearRegression().fit(X, y)
     )
     assert os.path.exists(marker)
+
+
+def test_rows_that_do_not_pair_up_are_refused():
+    frame, y = flats()
+    X, y = dd.from_pandas(frame, 4, sort=False), pd.Series(y)
+    with dask.config.set(scheduler="sync"):
+        with pytest.raises(ValueError, match="do not pair up"):
+            fr.Ridge().fit(X, dd.from_pandas(y[::-1], 4, sort=False))
+        with pytest.raises(ValueError, match="same partitions"):
+            fr.Ridge().fit(X, dd.from_pandas(y, 3))
+        with pytest.raises(TypeError, match="compute"):
+            fr.Ridge().partial_fit(X, y)

@@ -1,4 +1,6 @@
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -124,3 +126,16 @@ def test_any_model_can_be_diagnosed():
     y = y + X[:, 0] ** 2
     assert not fr.diagnose(fr.Ridge().fit(X, y), X, y).ok
     assert fr.diagnose(fr.PolynomialRegression().fit(X, y), X, y).ok
+
+
+def test_an_ordered_categorical_sorts_by_its_categories(rng):
+    names, (X, y) = list("qwertyuiop"), make(10, 1)
+    expected = check(X, y)["Durbin-Watson"]
+    for order in pd.Categorical(names, names, ordered=True), pl.Series(names, dtype=pl.Enum(names)), pd.RangeIndex(10):
+        assert check(X, y, order=order)["Durbin-Watson"] == expected
+
+
+def test_gaps_that_the_model_accepts_are_accepted():
+    frame, y = flats(gaps=True)
+    forest = fr.RandomForestRegressor(5, random_state=0).fit(frame, y)
+    assert_allclose(fr.diagnose(forest, frame, y).residuals, y - forest.predict(frame))

@@ -4,6 +4,7 @@ import decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, LeaveOneOut
@@ -230,3 +231,23 @@ def test_penalty_factors_and_bounds_can_name_columns():
 def test_predict_one_names_what_is_wrong(row, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fr.Ridge().fit(*flats()).predict_one(row)
+
+
+def test_years_as_column_names_are_names():
+    X, y = make(20, 2)
+    model = fr.Ridge().fit(frame := pd.DataFrame(X, columns=[2019, 2020]), y)
+    assert_allclose(model.predict_one(frame.iloc[0].to_dict()), model.predict(X)[0])
+    with pytest.raises(ValueError, match="lacks the column.*2019"):
+        model.predict(frame.set_axis([2020, 2021], axis=1))
+
+
+def test_less_common_column_types_are_read():
+    levels = pl.DataFrame({"c": ["a", "b", None, "b"]}, schema={"c": pl.Categorical}).to_arrow()
+    for X in levels, levels.to_pandas(types_mapper=pd.ArrowDtype):
+        assert_allclose(fr.LinearRegression(encoder=fr.Encoder(missing="impute")).fit(X, [1, 2, 5, 2]).coef_, [1, 4])
+    days = pd.DataFrame({"d": pd.period_range("1970-01-01", periods=3)})
+    dates = pa.table({"d": pa.array([0, 86_400_000, 172_800_000], pa.date64())})
+    for X in days, dates, pl.DataFrame({"d": [0, 1, 2]}, schema={"d": pl.Int128}):
+        assert_allclose(fr.LinearRegression().fit(X, [1, 3, 5]).coef_, 2)
+    with pytest.raises(TypeError, match="held date .* duration"):
+        fr.Ridge().fit(days, [1, 3, 5]).predict(pd.DataFrame({"d": pd.to_timedelta([1], "D")}))

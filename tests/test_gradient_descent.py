@@ -185,3 +185,20 @@ def test_a_column_of_ones_gives_the_ridge_cost_that_penalises_the_intercept():
     cost = np.mean((ones @ expected - y) ** 2) / 2 + strength * expected @ expected
     assert_allclose(model.cost_history_[-1], cost)
     assert_allclose(fr.Ridge(2 * 40 * strength, fit_intercept=False).fit(ones, y).coef_, expected)
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (60, 4), (5, 9)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("offset", [0, 1e7, 1.7e12])
+@pytest.mark.parametrize("tol", [None, 0])
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_automatic_descent_stops_at_the_rounding_floor(shape, form, offset, tol, alpha):
+    X, y = make(*shape)
+    X[:, 0] = np.round(X[:, 0] * 100) + offset
+    model = Descent(tol=tol, alpha=alpha, l1_ratio=0).fit(form(X), y)
+    assert_allclose(model.coef_, fr.Ridge(alpha * len(y)).fit(X, y).coef_, atol=1e-6)
+
+
+def test_partial_fit_refuses_a_rate_that_diverges():
+    with pytest.raises(ValueError, match="largest stable rate"):
+        Descent(1.5).partial_fit(*make(60, 4))

@@ -1,4 +1,7 @@
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -68,3 +71,22 @@ def test_several_targets_keep_their_axis():
 def test_bad_groups_are_named(groups, message):
     with pytest.raises(ValueError, match=message):
         fr.GroupedRegressor().fit(*make(3, 1), groups=groups)
+
+
+DAYS = pd.Series(pd.to_datetime(["2020-01-01"] * 4 + ["2020-01-02"] * 4))
+
+
+@pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
+@pytest.mark.parametrize("days", [DAYS, DAYS.dt.tz_localize("Asia/Tokyo"), DAYS.dt.date, DAYS - DAYS[0]])
+def test_dates_name_the_same_group_in_any_form(library, days, tmp_path):
+    frame, y = pd.DataFrame({"x": [1, 2, 3, 4] * 2, "day": days}), [1, 2, 3, 4, 101, 102, 103, 104]
+    fr.GroupedRegressor(by="day").fit(library(frame), y).save(tmp_path / "m")
+    model = fr.load(tmp_path / "m")
+    assert_allclose(model.predict(frame.astype({"day": "category"})), y)
+    assert_allclose([model.predict_one(row) for row in frame.to_dict("records")], y)
+
+
+@pytest.mark.parametrize("form", [pd.Index, pd.Categorical, pd.array, pl.Series, pa.array, list])
+@pytest.mark.parametrize("labels", [list("ab") * 5, [3, 9] * 5])
+def test_groups_can_be_any_kind_of_vector(form, labels):
+    assert list(fr.GroupedRegressor().fit(*make(10, 1), groups=form(labels)).groups_) == labels[:2]

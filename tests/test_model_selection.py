@@ -146,3 +146,8 @@ def test_bias_and_noise_separate_only_with_the_truth(rng):
     unknown = ours.bias_variance(linear_model.LinearRegression(), *data, random_state=0)
     assert (unknown.noise, unknown.bias_squared) == (None, None)
     assert_allclose([unknown.error, unknown.variance], [known.error[0], known.variance[0]])
+
+
+def test_r2_on_single_rows_is_refused():
+    with pytest.raises(ValueError, match="two test rows"):
+        ours.cross_validate(fr.Ridge(), *make(9, 1), cv=theirs.LeaveOneOut())

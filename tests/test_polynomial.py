@@ -89,8 +89,7 @@ def test_every_degree_is_scored_as_a_refit_would_score_it(alpha, shape):
                 fr.PolynomialRegression(degree, alpha=alpha).fit(X[train], y[train]).predict(X) - y
             ) ** 2
             assert_allclose(model.train_mse_path_[degree - 1, k], errors[train].mean(), 1e-8, 1e-20)
-            if alpha or len(train) > 30:  # an interpolant's norm depends on the basis's scale
-                assert_allclose(model.mse_path_[degree - 1, k], errors[test].mean(), 1e-8)
+            assert_allclose(model.mse_path_[degree - 1, k], errors[test].mean(), 1e-8)
     assert_allclose(
         model.coef_, fr.PolynomialRegression(model.degree_, alpha=alpha).fit(X, y).coef_, 1e-7
     )
@@ -108,3 +107,11 @@ def test_the_paired_rule_keeps_a_small_real_term_and_drops_the_rest(rng):
 def test_a_perfect_fit_chooses_the_lowest_degree_that_gives_it(rng):
     x = rng.integers(-9, 9, size=(50, 1))
     assert fr.PolynomialRegressionCV().fit(x, x[:, 0] ** 2 + 1).degree_ == 2
+
+
+@pytest.mark.parametrize("skewed", [False, True])
+def test_an_absurd_degree_still_fits_no_worse_than_a_low_one(skewed):
+    x, y = make(60, 1, noise=3)
+    x = np.exp(2 * x) if skewed else x
+    scores = [fr.PolynomialRegression(degree).fit(x, y).score(x, y) for degree in (5, 20, 30, 40, 50)]
+    assert min(scores[1:]) > scores[0]

@@ -147,3 +147,17 @@ def test_an_id_column_is_refused_before_it_fills_memory():
     )
     with pytest.raises(ValueError, match="looks like an id"):
         fr.Ridge().fit_batches(batches, "y")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_undetermined_polynomial_extrapolates_the_same_after_any_batches(seed):
+    x, y = make(60, 1, seed=seed)
+    X, new = pd.DataFrame({"a": 1.1 * x[:, 0], "c": ["p"] * 59 + ["q"]}), pd.DataFrame({"a": [5], "c": "q"})
+    streamed = fr.PolynomialRegression().fit_batches((X[i : i + 5], y[i : i + 5]) for i in range(0, 60, 5))
+    assert_allclose(streamed.predict(new), fr.PolynomialRegression().fit(X, y).predict(new))
+
+
+def test_an_unrepresentative_first_batch_is_accepted():
+    X, y = pd.DataFrame({"c": ["4", "4", "two", "two", "more"]}), np.arange(5)
+    model = fr.LinearRegression().partial_fit(X[:2], y[:2]).partial_fit(X[2:], y[2:])
+    assert_same_fit(model, fr.LinearRegression().fit(X, y))

@@ -190,3 +190,21 @@ def test_names_stay_text():
     assert "<script>" not in summary._repr_html_()
     assert "a\\nb" in str(summary)
     assert list(summary.to_frame().term) == ["intercept", "<script>", "a\nb"]
+
+
+def test_a_level_with_one_row_is_not_falsely_significant(rng):
+    X = pd.DataFrame({"c": ["a"] * 99 + ["z"]})
+    p = [fr.LinearRegression().fit(X, y).summary(X, y, cov="HC3").p[1] for y in rng.normal(size=(200, 100))]
+    assert np.mean(np.less(p, 0.05)) < 0.1
+
+
+def test_a_clusters_own_level_has_no_clustered_error():
+    frame, y = flats()
+    summary = fr.LinearRegression().fit(frame[["city"]], y).summary(frame, y, cov="cluster", groups="city")
+    assert np.isnan(summary.p).all()
+
+
+def test_features_that_add_up_to_a_constant_count_as_an_intercept():
+    frame, y = flats()
+    X = dummies(frame[["area", "city"]], False)
+    assert_agrees(fr.LinearRegression(fit_intercept=False).fit(X, y).summary(), sm.OLS(y, X).fit())

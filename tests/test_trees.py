@@ -56,7 +56,7 @@ def splits(nodes, node=0):
 def test_a_tree_makes_scikit_learns_splits(gaps, limits):
     (X, y), (new, _) = mixed(1500, gaps), mixed(1500, gaps, seed=1)
     ours, theirs = (module.DecisionTreeRegressor(**limits).fit(X, y) for module in (fr, tree))
-    assert splits(ours.tree_) == splits(theirs.tree_)
+    assert_allclose(splits(ours.tree_), splits(theirs.tree_), 0, 1e-11)
     assert_allclose(ours.predict(new), theirs.predict(new))
     assert_allclose(ours.feature_importances_, theirs.feature_importances_)
     assert (ours.get_depth(), ours.get_n_leaves()) == (theirs.get_depth(), theirs.get_n_leaves())
@@ -85,10 +85,10 @@ def test_every_build_grows_the_references_tree(backend, n, gaps, min_leaf, n_tri
 @pytest.mark.parametrize(
     "new", [fr.DecisionTreeRegressor, lambda **o: fr.RandomForestRegressor(5, max_features=3, **o)]
 )
-@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1, 1e9), (1e200, 0), (1e-200, 0)])
+@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (2.54, 0.1), (1, 1e9), (1e200, 0), (1e-200, 0)])
 def test_units_change_no_tree(new, scale, shift):
     (X, y), (other, _) = mixed(300), mixed(300, seed=1)
-    y, other = np.round(y * 4), other + 1 / 64
+    y = np.round(y * 4)
     expected = new(random_state=0).fit(X, y).predict(other)
     moved = (
         new(random_state=0).fit(X * scale + shift, y * scale + shift).predict(other * scale + shift)

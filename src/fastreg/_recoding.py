@@ -21,6 +21,7 @@ from fastreg._typing import Array, Floats
 Shape: TypeAlias = tuple[int, bool]  # a polynomial's degree, and whether it lacks powers
 _Term: TypeAlias = tuple[Key, ...]  # sorted
 _Step: TypeAlias = tuple[_Term, _Term, float]  # the first gains a multiple of the second
+_OFF_ROUND = 1.0123  # keeps a deviation of exactly 1 away from where rounding picks the scale
 
 
 class Layout(NamedTuple):
@@ -145,7 +146,7 @@ def make_basis(powers: Powers, encoding: Encoding | None, means: Floats, sizes: 
     for code in encoding.codes if encoding else ():
         if encoding and code.kind != TEXT and code.fill is not None:  # equal but for rounding
             centre[encoding.positions[code.name, VALUE]] = code.fill
-    return Basis(powers, centre * numeric, np.where(numeric, np.ldexp(1.0, -np.frexp(sizes)[1]), 1))
+    return Basis(powers, centre * numeric, np.where(numeric, np.ldexp(1.0, -np.frexp(sizes * _OFF_ROUND)[1]), 1))
 
 
 def numeric_features(encoding: Encoding | None, n: int) -> Array:
@@ -162,9 +163,22 @@ def learn_layout(design: Design, encoding: Encoding | None, shape: Shape | None)
     n = design.n_features
     powers = Powers.of(*shape, n, encoding)
     powers.check_size(design.n_rows)
-    means, deviations = describe_features(design)
-    sizes = np.where(deviations > 0, deviations, np.abs(means))
-    return Layout(encoding, make_basis(powers, encoding, means, sizes))
+    return Layout(encoding, _basis_for(powers, encoding, *describe_features(design)))
+
+
+def _basis_for(powers: Powers, encoding: Encoding | None, means: Floats, deviations: Floats) -> Basis:
+    return make_basis(powers, encoding, means, np.where(deviations > 0, deviations, np.abs(means)))
+
+
+def relearn_basis(data: Design | Sums, layout: Layout) -> Layout:
+    """Return the layout that `learn_layout` gives for rows that are held under another basis."""
+    if layout.basis is None:
+        return layout
+    powers, centre, scale = layout.basis
+    if isinstance(data, Design):
+        data = Basis(powers._replace(degree=1), centre, scale).expand(data)
+    means, deviations = (values[: len(scale)] / scale for values in describe_features(data))
+    return layout._replace(basis=_basis_for(powers, layout.encoding, centre + means, deviations))
 
 
 def describe_features(data: Design | Sums) -> tuple[Floats, Floats]:

@@ -12,7 +12,15 @@ from fastreg._data.encoding import MISSING, Encoder, Encoding, check_encoder
 from fastreg._data.frames import Frame
 from fastreg._data.powers import Basis, Powers
 from fastreg._data.reading import Batch, learn_encoding
-from fastreg._recoding import Layout, Shape, anchors, learn_layout, make_basis, recode
+from fastreg._recoding import (
+    Layout,
+    Shape,
+    anchors,
+    learn_layout,
+    make_basis,
+    recode,
+    relearn_basis,
+)
 from fastreg._sums import Sums, measure_for_any_fit, merge
 from fastreg._typing import Features, Floats, Target, Weights
 
@@ -193,7 +201,8 @@ class Moments:
                     )
             named = state.layout.encoding.named
             encoding = learn_encoding(state.census, encoder, references, named, least_ids)
-        return self._layout(encoding, state)
+        layout = self._layout(encoding, state)
+        return relearn_basis(self._under(layout), layout) if layout.basis else layout
 
     def _under(self, layout: Layout) -> Sums:
         state = self._filled()

@@ -94,10 +94,10 @@ def _merge(name: str, a: Tally, b: Tally) -> Tally:
     )
 
 
-def check_numbers(census: Census) -> None:
+def check_numbers(census: Census, least_rows: int = 0) -> None:
     """Refuse text that is really numbers."""
     for name, tally in census.items():
-        if tally.kind == TEXT and not tally.declared:
+        if tally.kind == TEXT and not tally.declared and tally.n_held >= least_rows:
             numbers = [level for level in tally.levels if _NUMBER_LIKE.fullmatch(str(level))]
             if 2 * sum(tally.levels[level] for level in numbers) > tally.n_held:
                 raise ValueError(

@@ -12,7 +12,17 @@ from fastreg._checks import check_choice, check_integer
 from fastreg._data.arrays import missing_values
 from fastreg._data.census import Census, Tally
 from fastreg._data.design import Design
-from fastreg._data.frames import DATE, TEXT, Column, Frame, Level, as_days, as_level
+from fastreg._data.frames import (
+    NUMBER,
+    TEXT,
+    Column,
+    Frame,
+    Level,
+    as_days,
+    as_level,
+    is_missing,
+    kind_of,
+)
 from fastreg._data.sparse import Compressed
 from fastreg._parameters import Parameters
 from fastreg._typing import Array
@@ -210,8 +220,10 @@ class Encoding:
             try:
                 value = row[code.name]
             except KeyError:
+                if code.name in (renamed := {str(key): row[key] for key in row.keys()}):  # noqa: SIM118
+                    return self.encode_row(renamed)
                 raise ValueError(f"The row lacks the column {code.name!r}.") from None
-            if value is None or ((value != value) is not False and _is_missing(value)):
+            if value is None or ((value != value) is not False and is_missing(value)):
                 if code.fill is None:
                     raise missing_values(f"column {code.name!r}", np.ones(1, dtype=bool))
                 value, indicator = code.fill, missing
@@ -230,18 +242,12 @@ class Encoding:
         return entries
 
 
-def _is_missing(value: Any) -> bool:
-    differs = value != value
-    return not isinstance(differs, bool | np.bool_) or bool(differs)  # pandas' NA answers NA
-
-
 def _as_number(value: Any, code: Code) -> float:
-    try:
-        if not isinstance(value, str | bytes):
-            return as_days(value) if code.kind == DATE else float(value)
-    except (TypeError, ValueError):
-        pass
-    raise TypeError(f"Column {code.name!r} held {code.kind} values in training, not {value!r}.")
+    if code.kind == NUMBER and type(value) in (float, int):
+        return float(value)
+    if kind_of(value) != code.kind:
+        raise TypeError(f"Column {code.name!r} held {code.kind} values in training, not {value!r}.")
+    return float(value) if code.kind == NUMBER else as_days(value)
 
 
 def _as_kind(column: Column, code: Code) -> Column:

@@ -13,7 +13,7 @@ from fastreg._typing import Array, Indices
 
 Level: TypeAlias = str | int | float | bool
 
-NUMBER, DATE, TEXT = "number", "date", "text"
+NUMBER, DATE, DURATION, TEXT = "number", "date", "duration", "text"
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECONDS_A_DAY = 86_400e6
 
@@ -68,28 +68,59 @@ def is_frame(X: Any) -> bool:
 
 def as_level(value: Any) -> Level:
     """Return a category as a plain value that is equal across frame libraries."""
+    if type(value) is str:
+        return value
+    if isinstance(value, datetime.date | np.datetime64):  # as text that sorts as dates do
+        moment = np.datetime64(_microseconds(value), "us")
+        return str(np.datetime_as_string(moment, unit="auto"))
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        value = as_days(value)
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if type(value) in (str, int, float, bool) else str(value)
 
 
-def as_days(value: Any) -> float:
-    """Return one date as days since 1970 in UTC, or one duration as days."""
+def is_missing(value: Any) -> bool:
+    """Whether one value is None, NaN, NaT or pandas' NA, which answers NA to any comparison."""
+    differs = value is None or value != value
+    return not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def _microseconds(value: Any) -> int:
     if isinstance(value, np.datetime64 | np.timedelta64):
-        value = value.astype(f"{value.dtype.char}8[us]").item()
-    if value is None or value != value:
-        return np.nan
+        return int(value.astype(f"{value.dtype.char}8[us]").astype(np.int64))
     if isinstance(value, datetime.datetime):
         value = value.replace(tzinfo=None) - (value.utcoffset() or datetime.timedelta()) - _EPOCH
     elif isinstance(value, datetime.date):
         value = value - _EPOCH.date()
-    return float(value // datetime.timedelta(microseconds=1) / _MICROSECONDS_A_DAY)
+    return int(value // datetime.timedelta(microseconds=1))
+
+
+def as_days(value: Any) -> float:
+    """Return one date as days since 1970 in UTC, or one duration as days."""
+    return _microseconds(value) / _MICROSECONDS_A_DAY
+
+
+def kind_of(value: Any) -> str:
+    """Return the kind of column that one value belongs in."""
+    if isinstance(value, datetime.date | np.datetime64):
+        return DATE
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return DURATION
+    return NUMBER if isinstance(value, Real | decimal.Decimal | np.bool_) else TEXT
+
+
+def check_in_memory(X: Any) -> None:
+    """Refuse a Dask collection."""
+    if hasattr(type(X), "__dask_graph__"):
+        raise TypeError("This needs the rows in memory, not a Dask collection. Pass X.compute().")
 
 
 def _eager(X: Any) -> Any:
     import narwhals as nw
 
+    check_in_memory(X)
     if hasattr(X, "to_struct_array") and not hasattr(X, "combine_chunks"):  # an Arrow batch
         import pyarrow
 
@@ -123,7 +154,7 @@ def read_frame(X: Any, kinds: Mapping[str, str] | None = None) -> Frame:
     labels = {str(label): label for label in frame.columns}
     if len(labels) < len(frame.columns):
         raise ValueError("X has columns whose names differ only in type; rename them.")
-    names, named = list(kinds or labels), all(isinstance(label, str) for label in frame.columns)
+    names, named = list(kinds or labels), set(frame.columns) != set(range(len(labels)))
     _check_present(names, labels)
     as_stored = names == list(labels) and TEXT not in (kinds or {}).values()
     if as_stored and frame.implementation.is_pandas() and _is_one_block(X):
@@ -136,6 +167,8 @@ def read_frame(X: Any, kinds: Mapping[str, str] | None = None) -> Frame:
 
 def _is_one_block(X: Any) -> bool:
     """Whether a pandas frame is a view of one numeric matrix."""
+    if not all(isinstance(dtype, np.dtype) for dtype in X.dtypes):
+        return False
     head = X.iloc[:1]
     first = head.to_numpy()
     return first.dtype.kind in "fiub" and np.may_share_memory(first, head.to_numpy())
@@ -145,11 +178,16 @@ def read_column(series: Any, name: str, wanted: object = None) -> Column:
     """Read one narwhals series, as text if that is `wanted` or is what it holds."""
     import narwhals as nw
 
+    native = series.to_native()
+    if series.dtype == nw.Unknown and "period" in str(getattr(native, "dtype", "")):
+        series = nw.from_native(native.dt.to_timestamp(), series_only=True)
+    elif series.dtype == nw.Unknown and "date64" in str(getattr(native, "type", "")):
+        series = series.cast(nw.Date)
     dtype = series.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
         if wanted == TEXT:
             return Column(name, TEXT, *_factorise(series), declared=True)
-        if dtype == nw.Boolean and series.null_count():
+        if dtype in (nw.Int128, nw.UInt128) or (dtype == nw.Boolean and series.null_count()):
             series = series.cast(nw.Float64)
         values = series.to_numpy()
         if values.dtype == object:  # decimals, or integers with gaps
@@ -159,7 +197,7 @@ def read_column(series: Any, name: str, wanted: object = None) -> Column:
         micros = series.dt.timestamp("us").cast(nw.Float64).to_numpy()
         return Column(name, DATE, np.where(series.is_null(), np.nan, micros / _MICROSECONDS_A_DAY))
     if dtype == nw.Duration:
-        return Column(name, DATE, series.to_numpy() / np.timedelta64(1, "D"))
+        return Column(name, DURATION, series.to_numpy() / np.timedelta64(1, "D"))
     if series.null_count() == len(series):
         return Column(name, NUMBER, np.full(len(series), np.nan))
     if dtype in (nw.Categorical, nw.Enum):
@@ -176,14 +214,12 @@ def read_column(series: Any, name: str, wanted: object = None) -> Column:
 def _read_objects(series: Any, name: str) -> Column:
     held = ~series.is_null().to_numpy()
     objects, values = series.to_numpy()[held], np.full(len(held), np.nan)
-    types = set(map(type, objects))
-    if all(issubclass(kind, Real | decimal.Decimal | np.bool_) for kind in types):
-        values[held] = objects
-        return Column(name, NUMBER, values)
-    if all(issubclass(kind, datetime.date | datetime.timedelta) for kind in types):
-        values[held] = list(map(as_days, objects))
-        return Column(name, DATE, values)
-    if all(issubclass(kind, str) for kind in types):
+    samples = {type(value): value for value in objects}
+    types, (kind, *others) = samples.keys(), set(map(kind_of, samples.values()))
+    if not others and kind != TEXT:
+        values[held] = objects if kind == NUMBER else list(map(as_days, objects))
+        return Column(name, kind, values)
+    if all(issubclass(held_type, str) for held_type in types):
         return Column(name, TEXT, *_factorise(series))
     raise TypeError(
         f"Column {name!r} of X holds {sorted(kind.__name__ for kind in types)}. "
@@ -197,11 +233,12 @@ def _factorise(series: Any) -> tuple[Array, tuple[Level, ...]]:
 
     native = series.to_native()
     if series.implementation.is_pandas_like():
-        codes, levels = native.factorize()
+        is_arrow = hasattr(getattr(native.dtype, "pyarrow_dtype", None), "index_type")
+        codes, levels = (native.astype(object) if is_arrow else native).factorize()
         levels = levels.tolist()
     elif series.implementation.is_pyarrow():
         encoded = native.combine_chunks().dictionary_encode()
-        codes, levels = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+        codes, levels = encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
     else:
         levels = native.drop_nulls().unique().to_list()
         if series.dtype.is_numeric() or series.dtype == nw.Boolean:
@@ -209,6 +246,6 @@ def _factorise(series: Any) -> tuple[Array, tuple[Level, ...]]:
         else:
             codes = series.cast(nw.Enum(levels)).to_native().to_physical()
             codes = codes.cast(int).fill_null(-1).to_numpy()
-    if gaps := [k for k, level in enumerate(levels) if level is None or level != level]:
+    if gaps := [k for k, level in enumerate(levels) if is_missing(level)]:
         codes = np.where(np.isin(codes, gaps), -1, codes)
-    return np.asarray(codes, dtype=np.intp), tuple(map(as_level, levels))
+    return np.asarray(codes, dtype=np.intp), tuple(as_level("" if k in gaps else x) for k, x in enumerate(levels))

@@ -4,32 +4,33 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.frames import TEXT, as_level, read_column
+from fastreg._data.frames import TEXT, as_level, is_missing, read_column
 from fastreg._typing import Array, Indices
+
+_POLARS_TEXT = ("String", "Categorical", "Enum")
 
 
 def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
     """Return the distinct labels in any order, and each row's position among them."""
-    if hasattr(labels, "value_counts"):  # a series of any frame library
+    if hasattr(labels, "factorize") and getattr(labels.dtype, "str", "<O")[1] not in "iuf":  # pandas
+        codes, levels = labels.factorize()
+        _check(codes < 0, n_rows, name)
+        return _as_levels(levels), np.asarray(codes, dtype=np.intp)
+    if hasattr(labels, "to_physical") and (labels.dtype.base_type().__name__ in _POLARS_TEXT):
         import narwhals as nw
 
-        if hasattr(labels, "to_pylist") and not hasattr(labels, "chunks"):
-            labels = labels.to_pylist()
-        elif not (series := nw.from_native(labels, series_only=True)).dtype.is_numeric():
-            if series.dtype.is_temporal():
-                labels = series.to_numpy()
-            else:
-                column = read_column(series, name, TEXT)
-                _check(column.missing(), n_rows, name)
-                return np.array(column.levels, dtype=object), column.values
-    values = np.asarray(labels)
+        column = read_column(nw.from_native(labels, series_only=True), name, TEXT)
+        _check(column.missing(), n_rows, name)
+        return _as_levels(column.levels), column.values
+    values = np.asarray(labels.to_pylist() if hasattr(labels, "to_pylist") else labels)
     if values.ndim != 1:
         raise ValueError(f"{name} must be a vector, but has shape {values.shape}.")
-    missing = values != values
-    _check(missing | np.equal(values, None) if values.dtype == object else missing, n_rows, name)  # type: ignore[call-overload]
-    if values.dtype.kind == "M":  # as text, which sorts alike and which a model file can hold
-        names, codes = np.unique(values.astype("M8[us]"), return_inverse=True)
-        return np.datetime_as_string(names, unit="auto").astype(object), codes
+    if values.dtype.kind in "OUT":
+        positions: dict[Any, int] = {}
+        codes = np.array([positions.setdefault(x, len(positions)) for x in values.tolist()], np.intp)
+        _check(np.array([is_missing(x) for x in positions], dtype=bool)[codes], n_rows, name)
+        return _as_levels(positions), codes
+    _check(values != values, n_rows, name)
     if values.dtype.kind in "iu" and len(values):
         least, most = int(values.min()), int(values.max())
         if most - least <= 4 * len(values) and most < 2**63:  # counting beats sorting
@@ -37,13 +38,12 @@ def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
             present = np.bincount(offsets) > 0
             codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
             return np.flatnonzero(present) + least, codes
-    if values.dtype.kind in "OUT":
-        positions: dict[Any, int] = {}
-        codes = np.array(
-            [positions.setdefault(x, len(positions)) for x in values.tolist()], np.intp
-        )
-        return np.array([as_level(x) for x in positions], dtype=object), codes
-    return np.unique(values, return_inverse=True)
+    names, codes = np.unique(values, return_inverse=True)
+    return _as_levels(names) if values.dtype.kind in "mM" else names, codes
+
+
+def _as_levels(values: Any) -> Array:
+    return np.array([as_level(value) for value in values], dtype=object)
 
 
 def _check(missing: Array, n_rows: int, name: str) -> None:
@@ -75,3 +75,13 @@ def find_groups(known: Array, labels: Any, n_rows: int) -> Indices:
         raise TypeError(f"groups holds labels like {names[0]!r}, but training had {known[0]!r}.")
     at = np.searchsorted(known, names).clip(max=len(known) - 1)
     return np.where(known[at] == names, at, -1)[codes]
+
+
+def sort_order(keys: Any, n_rows: int) -> Indices:
+    """Return the rows sorted by their keys; an ordered categorical sorts by its categories."""
+    names, ranks = read_groups(keys, n_rows, "order")
+    categories = getattr(getattr(keys, "dtype", None), "categories", None)
+    if categories is not None and getattr(keys.dtype, "ordered", hasattr(categories, "to_list")):
+        places = {as_level(level): k for k, level in enumerate(categories)}
+        ranks = np.array([places[name] for name in names])[ranks]
+    return np.argsort(ranks, kind="stable")

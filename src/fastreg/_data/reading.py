@@ -10,16 +10,26 @@ from fastreg._data.arrays import check_aligned, read_matrix, read_target, read_w
 from fastreg._data.census import Census, check_ids, check_numbers, take_census
 from fastreg._data.design import Design
 from fastreg._data.encoding import Code, Encoder, Encoding
-from fastreg._data.frames import DATE, NUMBER, TEXT, Frame, default_names, is_frame, read_frame
+from fastreg._data.frames import (
+    NUMBER,
+    TEXT,
+    Frame,
+    check_in_memory,
+    default_names,
+    is_frame,
+    read_frame,
+)
 from fastreg._data.sparse import read_sparse
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
 
 LEAST_IDS = 20  # fewer distinct values can be levels however few the rows
+_LEAST_ROWS_SO_FAR = 50  # in a stream that goes on, before its text is judged to be numbers
 
 
 def read_source(X: Features, kinds: dict[str, str] | None, *, imputes: bool) -> Design | Frame:
     """Return X as a design if it needs no encoding, and else as columns."""
     if type(X) is not np.ndarray:
+        check_in_memory(X)
         if is_frame(X):
             return read_frame(X, kinds)
         if hasattr(X, "tocsr"):
@@ -67,7 +77,7 @@ def _by_position(frame: Frame, encoding: Encoding) -> Frame:
         by_name = dict(zip(names, frame.columns, strict=True))
         return Frame([by_name[name] for name in encoding.kinds], frame.n_rows)
     columns = [
-        column._replace(kind=DATE) if frame.matrix is not None and code.kind == DATE else column
+        column._replace(kind=code.kind) if frame.matrix is not None and code.kind != TEXT else column
         for column, code in zip(frame.columns, encoding.codes, strict=True)
     ]
     return frame._replace(columns=columns)
@@ -189,6 +199,6 @@ def learn_encoding(
 ) -> Encoding:
     """Return the encoding for a census, first checking its text unless `least_ids` is zero."""
     if least_ids:
-        check_numbers(census)
+        check_numbers(census, 0 if least_ids == LEAST_IDS else _LEAST_ROWS_SO_FAR)
         check_ids(census, encoder.min_count, least_ids)
     return Encoding.learn(census, encoder, references, named)

@@ -1,5 +1,9 @@
 # Leverages, and the leave-one-out residuals that follow from them.
 
+# A row whose leverage is this near one has lost too many digits, and gets NaN.
+cdef double LEAST_SLACK = 1e-6
+
+
 def leave_one_out(
     Table table, const double[::1] means, const double[:, ::1] basis,
     const double[:, ::1] gains, const double[:, :, ::1] coefs, double base, Index start,
@@ -25,7 +29,7 @@ def leave_one_out(
     cdef double* h = scratch(memory, (2 * depth + k) * pitch)
     cdef double* fitted = h + depth * pitch
     cdef double* totals = fitted + depth * pitch
-    cdef vec r, s, total
+    cdef vec r, s, total, margin
     with nogil:
         for first from start <= first < stop by depth:
             count = min(depth, stop - first)
@@ -42,7 +46,9 @@ def leave_one_out(
                     r = load(h + i * pitch + j) + splat(base)
                     if leverages is not None:
                         store_some(&leverages[first + i, j], r, n_fits - j)
-                    store(h + i * pitch + j, splat(1) / (splat(1) - s * r))
+                    r = splat(1) - s * r
+                    margin = larger(r - splat(LEAST_SLACK), splat(0))
+                    store(h + i * pitch + j, margin / (margin * r))  # NaN with no margin
             for t in range(k):
                 set_product(z, z_pitch, coef + t * rank * pitch, fitted, pitch, count, rank, n_fits)
                 for j from 0 <= j < n_fits by LANES:

@@ -6,54 +6,72 @@ cdef enum:
     STREAMS = 4  # rows or columns read together, which share each load of the vector
 
 
-cdef void add_product(
-    View x, Index count, Index width, const double* vector, double* out
+cdef inline void add_columns(
+    const double* at, Index stride, const vec* factors, double* out, Index n
 ) noexcept nogil:
-    """out += x @ vector, reading x along whichever axis is contiguous."""
-    cdef Index i, j, k, n
-    cdef const double* at
+    """Add one vector's worth of `STREAMS` columns, each times its factor."""
+    cdef vec total = load_some(out, n)
+    cdef Index k
+    for k in range(STREAMS):
+        total = multiply_add(factors[k], load_some(at + k * stride, n), total)
+    store_some(out, total, n)
+
+
+cdef inline void add_dots(
+    const double* at, Index stride, int count, Index width, const double* vector, double* out
+) noexcept nogil:
+    """Add the dot products of `count` rows. A row's sum is the same whatever the count."""
     cdef vec[STREAMS] sums
-    cdef vec v
+    cdef Index j, k, whole = width - width % LANES, rest = width - whole
+    for k in range(count):
+        sums[k] = splat(0)
+    for j from 0 <= j < whole by LANES:
+        for k in range(count):
+            prefetch(at + k * stride + j + 64 * LINE)
+            sums[k] = multiply_add(load(vector + j), load(at + k * stride + j), sums[k])
+    for k in range(count if rest else 0):
+        prefetch(at + k * stride + whole + 64 * LINE)
+        sums[k] = multiply_add(
+            load_some(vector + whole, rest), load_some(at + k * stride + whole, rest), sums[k]
+        )
+    for k in range(count):
+        out[k] += lane_sum(sums[k])
+
+
+cdef void add_product(
+    View x, Index count, Index width, const double* vector, double* out, Index ahead=0
+) noexcept nogil:
+    """out += x @ vector, reading x along whichever axis is contiguous.
+
+    If x is in cache, `ahead` is how far on lies the block to fetch meanwhile.
+    """
+    cdef Index i, j, k, whole = count - count % LANES, across = x.column_stride
+    cdef const double* at
+    cdef vec[STREAMS] factors
     cdef double total
     if x.row_stride == 1:
         for j from 0 <= j < width - STREAMS + 1 by STREAMS:
-            at = x.data + j * x.column_stride
+            at = x.data + j * across
             for k in range(STREAMS):
-                sums[k] = splat(vector[j + k])
-            for i from 0 <= i < count by LANES:
-                n = count - i
-                v = load_some(out + i, n)
-                for k in range(STREAMS):
-                    v = multiply_add(sums[k], load_some(at + k * x.column_stride + i, n), v)
-                store_some(out + i, v, n)
+                factors[k] = splat(vector[j + k])
+            for i from 0 <= i < whole by LANES:
+                for k in range(STREAMS if ahead else 0):
+                    prefetch(at + ahead + k * across + i)
+                add_columns(at + i, across, factors, out + i, LANES)
+            if whole < count:
+                add_columns(at + whole, across, factors, out + whole, count - whole)
         for j in range(width - width % STREAMS, width):
-            add_scaled(vector[j], x.data + j * x.column_stride, out, count)
-    elif x.column_stride == 1 and width > 3:
+            add_scaled(vector[j], x.data + j * across, out, count)
+    elif across == 1 and width > 3:
         for i from 0 <= i < count - STREAMS + 1 by STREAMS:
-            at = x.data + i * x.row_stride
-            for k in range(STREAMS):
-                sums[k] = splat(0)
-            for j from 0 <= j < width by LANES:
-                n = width - j
-                v = load_some(vector + j, n)
-                for k in range(STREAMS):
-                    prefetch(at + k * x.row_stride + j + 64 * LINE)
-                    sums[k] = multiply_add(v, load_some(at + k * x.row_stride + j, n), sums[k])
-            for k in range(STREAMS):
-                out[i + k] += lane_sum(sums[k])
+            add_dots(x.data + i * x.row_stride, x.row_stride, STREAMS, width, vector, out + i)
         for i in range(count - count % STREAMS, count):
-            v = splat(0)  # summed as above, so that a row's result is the same in any batch
-            for j from 0 <= j < width by LANES:
-                n = width - j
-                v = multiply_add(
-                    load_some(vector + j, n), load_some(x.data + i * x.row_stride + j, n), v
-                )
-            out[i] += lane_sum(v)
+            add_dots(x.data + i * x.row_stride, 0, 1, width, vector, out + i)
     else:
         for i in range(count):
             total = 0
             for j in range(width):
-                total += x.data[i * x.row_stride + j * x.column_stride] * vector[j]
+                total += x.data[i * x.row_stride + j * across] * vector[j]
             out[i] += total
 
 
@@ -77,7 +95,9 @@ cdef class Reader:
         self.table, self.memory, self.span = table, [], width
         if not (whole_rows or table.centre):
             self.span = min(width, 16 if by_columns else 2048)
-        self.depth = min(max(BLOCK_VALUES // self.span // LINE, 1) * LINE, 2048, n_rows)
+        self.depth = min(max(BLOCK_VALUES // self.span // LINE * LINE, <Index>STREAMS), 2048, n_rows)
+        if table.indptr and not table.centre:  # keep a block's entries in the first cache
+            self.depth = min(self.depth, 128)
         if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
             self.spare = scratch(self.memory, self.depth * self.span)
 
@@ -150,7 +170,7 @@ cdef class Reader:
                 last = self.view(piece, start, count, 0, self.width(piece))
             add_product(
                 transposed(last), self.width(piece), count, vector,
-                out + self.position(piece),
+                out + self.position(piece), count * last.row_stride,
             )
         if self.table.indptr and not self.table.centre:
             for i in range(count):

@@ -4,7 +4,7 @@
 # where lag sums each change times the mass before it. So it costs nothing where w rests.
 
 cdef enum:
-    EPOCH_BLOCK_VALUES = 8192  # rows are gathered ahead of the steps, this many values at a time
+    EPOCH_BLOCK_ROWS = 32  # gathered at once, while the steps before fetch them from memory
 
 
 @cython.final
@@ -23,6 +23,10 @@ cdef class Epoch:
     cdef bint held_back
     cdef Index batch_size, width, pitch, depth
     cdef double* block
+    cdef double* w  # these four are padded copies: a masked store would stall the next load
+    cdef double* velocity
+    cdef double* lag
+    cdef double* scaling
     cdef double* gradient
     cdef double* penalised  # the scalings, but zero for the intercept
     cdef double* errors  # of the batch's rows
@@ -35,16 +39,23 @@ cdef class Epoch:
         double rate, double power, double decay_steps, double momentum, double l1, double l2,
         double weight_scale, bint cautious,
     ):
+        cdef Index i
         self.table, self.dense, self.sparse, self.memory = table, dense, sparse, []
         self.rate, self.power, self.decay_steps = rate, power, decay_steps
         self.momentum, self.l1, self.l2 = momentum, l1, l2
         self.weight_scale, self.cautious = weight_scale, cautious
         self.batch_size, self.width = min(batch_size, table.n_rows), dense.shape[1]
         self.pitch = round_up(self.width + 1, LANES)  # the target follows the ones
-        self.depth = max(EPOCH_BLOCK_VALUES // self.pitch, 2 * ROWS_AHEAD)
-        self.block = scratch(self.memory, (self.depth + 2) * self.pitch)
+        self.depth = EPOCH_BLOCK_ROWS
+        self.block = scratch(self.memory, (self.depth + 6) * self.pitch)
+        for i in range(self.depth):
+            self.block[i * self.pitch + self.width - 1] = 1
         self.gradient = self.block + self.depth * self.pitch
         self.penalised = self.gradient + self.pitch
+        self.w, self.velocity = self.gradient + 2 * self.pitch, self.gradient + 3 * self.pitch
+        self.lag, self.scaling = self.gradient + 4 * self.pitch, self.gradient + 5 * self.pitch
+        for i in range(4):
+            copy(&dense[i, 0], self.w + i * self.pitch, self.width)
         copy(&dense[3, 0], self.penalised, self.width - 1)
         if table.indptr:
             self.errors = scratch(self.memory, self.batch_size)
@@ -74,6 +85,7 @@ cdef class Epoch:
                         loaded, held = i, min(self.depth, n - i)
                         self.load(loaded, held)
                         spend(&work, 16 * held * self.pitch)
+                    self.table.fetch(min(i + 2 * self.depth, n - 1))
                     x = self.block + (i - loaded) * self.pitch
                     error = self.scaled_error(i, x, share * self.table.weight(i), rate)
                     if self.errors:
@@ -89,14 +101,13 @@ cdef class Epoch:
                 self.clock, self.mass = self.clock + rate, cube(step)
             for j in range(self.sparse.shape[1] if self.last_seen else 0):
                 self.catch_up(j)
+            for i in range(3):
+                copy(self.w + i * self.pitch, &self.dense[i, 0], self.width)
         return step, self.held_back
 
     cdef void load(self, Index start, Index count) noexcept nogil:
-        cdef Index i
         self.table.load_stored(start, count, &self.dense[4, 0], self.block, self.pitch, True)
         self.table.load_targets(start, count, NULL, self.block + self.width, self.pitch)
-        for i in range(count):
-            self.block[i * self.pitch + self.width - 1] = 1
 
     cdef inline double scaled_error(
         self, Index i, const double* x, double share, double rate
@@ -106,8 +117,8 @@ cdef class Epoch:
         cdef vec fitted = splat(0), squares = fitted, values
         for j from 0 <= j < n by LANES:
             values = load(x + j)
-            fitted = multiply_add(values, load_some(&self.dense[0, j], n - j), fitted)
-            squares = multiply_add(values * values, load_some(&self.dense[3, j], n - j), squares)
+            fitted = multiply_add(values, load(self.w + j), fitted)
+            squares = multiply_add(values * values, load(self.scaling + j), squares)
         cdef double error = lane_sum(fitted) - x[n], curvature = lane_sum(squares), value
         if self.errors:
             row = self.table.row(i)
@@ -123,26 +134,25 @@ cdef class Epoch:
 
     cdef inline void step_dense(self, double rate, double error, const double* x) noexcept nogil:
         """Step along the batch's gradient, which lacks only its last row."""
-        cdef Index j, n
+        cdef Index j
         cdef vec slope, old, new, change, bound
         for j from 0 <= j < self.width by LANES:
-            n = self.width - j
             slope = multiply_add(splat(error), load(x + j), load(self.gradient + j))
             store(self.gradient + j, splat(0))
-            old = load_some(&self.dense[0, j], n)
-            new = multiply_add(splat(-rate) * load_some(&self.dense[3, j], n), slope, old)
+            old = load(self.w + j)
+            new = multiply_add(splat(-rate) * load(self.scaling + j), slope, old)
             if self.momentum:
-                new = multiply_add(splat(self.momentum), load_some(&self.dense[1, j], n), new)
+                new = multiply_add(splat(self.momentum), load(self.velocity + j), new)
             if self.l1 or self.l2:
                 change = splat(rate) * load(self.penalised + j)
                 bound = change * splat(self.l1)
                 new = new - smaller(larger(new, -bound), bound)
                 new = new / multiply_add(change, splat(self.l2), splat(1))
             change = new - old
-            store_some(&self.dense[0, j], new, n)
-            store_some(&self.dense[1, j], change, n)
-            change = multiply_add(splat(self.mass), change, load_some(&self.dense[2, j], n))
-            store_some(&self.dense[2, j], change, n)
+            store(self.w + j, new)
+            store(self.velocity + j, change)
+            change = multiply_add(splat(self.mass), change, load(self.lag + j))
+            store(self.lag + j, change)
 
     cdef inline void step_sparse(self, Index i, double amount) noexcept nogil:
         """Step on row i's entries, by all that momentum would add up to."""

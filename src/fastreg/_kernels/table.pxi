@@ -276,6 +276,23 @@ cdef class Table:
     cdef inline double weight(self, Index i) noexcept nogil:
         return self.weights[self.row(i)] if self.weights else 1
 
+    cdef inline void fetch(self, Index i) noexcept nogil:
+        """Start reading a row that is needed soon, as far as that takes only a few lines."""
+        cdef Index at, row = self.row(i)
+        cdef const Part* part = self.parts
+        cdef const char* x
+        prefetch(self.target.data + row * self.target.row_stride * self.target.size)
+        if self.n_parts == 1 and part.column_stride == 1:
+            x = part.data + row * part.row_stride * part.size
+            for at from 0 <= at < min(part.width * part.size, 512) by 64:
+                prefetch(x + at)
+            prefetch(x + part.width * part.size - 1)
+        if self.indptr:
+            prefetch(self.indptr + row)
+            row = self.row(max(i - ROWS_AHEAD, 0))
+            prefetch(self.indices + self.indptr[row])
+            prefetch(self.values + self.indptr[row])
+
     cdef Index heaviest(self, Index start, Index stop) noexcept nogil:
         cdef Index i, best = start
         cdef double most = 0

@@ -1,7 +1,7 @@
 # Predicting with trees.
 
 cdef enum:
-    WALKERS = 8  # rows that descend together, so that their cache misses overlap
+    WALKERS = 256  # rows that descend together
     WALK_BLOCK_VALUES = 65536  # rows enough to repay fetching each tree, few enough to stay cached
 
 
@@ -9,25 +9,26 @@ def walk_trees(
     Table table, cnp.ndarray nodes, const Index[::1] roots, cnp.ndarray out, Index start, Index stop
 ):
     """Fill rows of `out` with the trees' mean prediction; return False for an infinite feature."""
-    cdef Index n = table.n_features, depth = min(max(WALK_BLOCK_VALUES // n, WALKERS), stop - start)
+    cdef Index n = table.n_features, depth = min(max(WALK_BLOCK_VALUES // n, 8), stop - start)
     cdef list memory = []
     cdef double* block = scratch(memory, depth * n)
     cdef double* result = values_of(out)
     cdef const Node* forest = <const Node*>cnp.PyArray_DATA(nodes)
     cdef Index i, t, first, count, work = 0
-    cdef bint infinite = False
+    cdef bint infinite = False, gaps
     with nogil:
         for first from start <= first < stop by depth:
             count = min(depth, stop - first)
             table.load_features(first, count, NULL, planes(block, NULL), n)
-            for i in range(count * n):
+            gaps = not all_finite(block, count * n)
+            for i in range(count * n if gaps else 0):
                 infinite |= fabs(block[i]) == INFINITY
             clear(result + first, count)
             for t in range(roots.shape[0]):
-                for i from 0 <= i < count - WALKERS + 1 by WALKERS:
-                    walk(forest + roots[t], block + i * n, n, WALKERS, result + first + i)
-                for i in range(count - count % WALKERS, count):
-                    walk(forest + roots[t], block + i * n, n, 1, result + first + i)
+                if gaps:
+                    walk(forest + roots[t], block, n, count, True, result + first)
+                else:
+                    walk(forest + roots[t], block, n, count, False, result + first)
                 spend(&work, 200 * count)
             for i in range(first, first + count):
                 result[i] /= roots.shape[0]
@@ -35,23 +36,31 @@ def walk_trees(
 
 
 cdef inline void walk(
-    const Node* tree, const double* rows, Index pitch, int count, double* totals
+    const Node* tree, const double* rows, Index pitch, Index count, bint gaps, double* totals
 ) noexcept nogil:
-    """Add each row's leaf to its total, without a branch that depends on the data."""
-    cdef Index[WALKERS] at
-    cdef Index k, inside, child, moving = tree.feature >= 0
-    cdef Node node
+    """Add each row's leaf to its total.
+
+    Rows go down a level at a time, so that their cache misses overlap, and those that reach a
+    leaf drop out of the list. No branch depends on the data.
+    """
+    cdef int32_t[WALKERS] moving, at, leaf
+    cdef Index first, k, n, kept, row, child
+    cdef const Node* node
     cdef double x
-    for k in range(count):
-        at[k] = 0
-    while moving:
-        moving = 0
-        for k in range(count):
-            node = tree[at[k]]
-            inside = -<Index>(node.feature >= 0)  # all ones until the row reaches a leaf
-            x = rows[k * pitch + (node.feature & inside)]
-            child = max(node.left, -node.left) + ((x > node.value) | ((x != x) & (node.left > 0)))
-            at[k] = (at[k] & ~inside) | (child & inside)
-            moving |= inside
-    for k in range(count):
-        totals[k] += tree[at[k]].value
+    for first from 0 <= first < count by WALKERS:
+        n = min(<Index>WALKERS, count - first)
+        for k in range(n):
+            moving[k], at[k], leaf[k] = k, 0, 0
+        while n and tree.feature >= 0:
+            kept = 0
+            for k in range(n):
+                row, node = moving[k], tree + at[k]
+                x = rows[(first + row) * pitch + node.feature]
+                child = max(node.left, -node.left) + (x > node.value)
+                if gaps:
+                    child += (x != x) & (node.left > 0)
+                moving[kept], at[kept], leaf[row] = row, child, child
+                kept += tree[child].feature >= 0
+            n = kept
+        for k in range(min(<Index>WALKERS, count - first)):
+            totals[first + k] += tree[leaf[k]].value

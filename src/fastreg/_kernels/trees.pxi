@@ -325,6 +325,8 @@ cdef class TreeBuilder:
         cdef int32_t* rows = self.lists + max(slot, 0) * self.n
         cdef int32_t* spare = self.spare
         cdef const uint8_t* goes_left = self.goes_left
+        # A value at the midpoint goes left, however its units round.
+        threshold += 4 * DBL_EPSILON * max(fabs(low), fabs(high))
         if not low <= threshold < high and split.above >= 0:  # neighbouring floats
             threshold = low
         node[0] = Node(threshold, split.feature, -left_child if split.missing_left else left_child)

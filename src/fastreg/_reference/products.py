@@ -53,10 +53,10 @@ def leave_one_out(
         h = base + z**2 @ gains
         if leverages is not None:
             leverages[rows] = h
+        slack = 1 - s[:, None] * h
+        slack[slack <= 1e-6] = np.nan  # too few digits are left
         for t, coef in enumerate(coefs):
-            left_out = ((table.y[rows, t] - means[n + t])[:, None] - z @ coef) / (
-                1 - s[:, None] * h
-            )
+            left_out = ((table.y[rows, t] - means[n + t])[:, None] - z @ coef) / slack
             totals[t] += s @ left_out**2
             if residuals is not None:
                 residuals[rows, t] = left_out

@@ -98,7 +98,7 @@ class TreeBuilder:
             gains = np.where(allowed, total**2 * s.sum() / (weight * (s.sum() - weight)), -np.inf)
         best = int((gains >= gains.max() - slack).argmax())
         low, high = x[ends[best // 2] :][:2]
-        middle = low / 2 + high / 2
+        middle = low / 2 + high / 2 + 4 * np.finfo(float).eps * max(abs(low), abs(high))
         threshold = np.inf if np.isnan(high) else middle if low <= middle < high else low
         heavier = 2 * weight[best] > s.sum() * (1 + _TIE)
         return gains[best], threshold, bool(best % 2 if missing.any() else heavier)

@@ -116,7 +116,17 @@ class DenseBlock:
     """Centred columns, one in each row of `values`."""
 
     def __init__(self, values: Floats, n_jobs: int | None) -> None:
-        self.values, self.n_jobs = values, n_jobs
+        self.values, self.n_jobs, self._room = values, n_jobs, values
+
+    def with_columns(self, slots: Indices, new: Any) -> "DenseBlock | None":
+        """Return the block with other columns in some slots, or None if it must be read anew."""
+        size = max(len(self.values), slots.max() + 1)
+        if size > len(self._room):
+            self._room = np.empty((2 * size, self.values.shape[1]))
+            self._room[: len(self.values)] = self.values
+        self.values = self._room[:size]
+        self.values[slots] = new.values
+        return self
 
     def gram_limit(self) -> float:
         """Return the count of such columns past which sweeping them beats their Gram matrix."""
@@ -144,6 +154,10 @@ class SparseBlock:
 
     def __init__(self, matrix: Any, means: Floats, roots: Floats, n_jobs: int | None) -> None:
         self.matrix, self.means, self.roots, self.n_jobs = matrix, means, roots, n_jobs
+
+    def with_columns(self, slots: Indices, new: Any) -> "SparseBlock | None":
+        """See `DenseBlock`."""
+        return None
 
     def gram_limit(self) -> float:
         """See `DenseBlock`."""

@@ -136,23 +136,24 @@ def _conjugate_steps(
         rounding = dot(np.abs(exact.coef[0]), np.sqrt(problem.squares)) * _NOISE
         excess = max(tol**2, _NOISE) * problem.target_squares[0] + rounding**2
         goal = squares_at(exact.coef[0]) + excess
+    best, least = coef, np.inf
     while left:
         before = left
-        for coef, squares, converged in minimise(problem, ridge, usable, coef, tol, left):  # noqa: B020
+        for coef, squares, converged in minimise(problem, ridge, usable, best, tol, left):
             left -= 1
-            if exact is not None:
-                squares = squares_at(coef)
-            done, shown = converged and squares <= goal, coef[None]
+            squares = squares if exact is None else squares_at(coef)
+            if squares <= least + _NOISE * problem.target_squares[0]:
+                best, least = coef, squares
+            shown, done = best[None], converged and least <= goal
             if null_vectors is not None:
                 shown = shown - null_component(shown, null_vectors)
-            yield Stretch(
-                with_intercept(problem, shown), np.array([squares / problem.weight / 2]), done
-            )
+            cost = np.array([least / problem.weight / 2])
+            yield Stretch(with_intercept(problem, shown), cost, done)
             if done:
                 return
-        if left == before:  # the slope is exactly zero
-            shown = with_intercept(problem, coef[None])
-            yield Stretch(shown, np.array([squares_at(coef) / problem.weight / 2]), True)
+        if left == before:  # no step can be taken
+            cost = np.array([squares_at(best) / problem.weight / 2])
+            yield Stretch(with_intercept(problem, best[None]), cost, True)
             return
         tol /= 1000
 
@@ -168,11 +169,12 @@ def _proximal_steps(problem: Problem, plan: Plan, start: Floats, singly: bool) -
         state[:2, :p] *= variances < np.inf
         state[:2, p] = 0
     else:
-        _check_stable(problem, plan.rate, plan.momentum)
+        check_stable(problem, plan.rate, plan.momentum, quickly=isinstance(problem, RowProblem))
         rates = np.append(np.full(p, plan.rate), plan.rate * problem.centre)
         means = np.append(problem.means, problem.target_means)
     quadratic, limits, done = problem.quadratic, slope_limits(problem, plan), 0
     size = max(_STRETCH_VALUES // (p + 8) ** 2, 1) if isinstance(problem, GramProblem) else 32
+    least, certain = np.inf, isinstance(problem, GramProblem)  # a rising cost asks for a full check
     while done < plan.max_iter:
         count = min(1 if singly else size, plan.max_iter - done)
         steps = np.arange(done, done + count)
@@ -193,6 +195,10 @@ def _proximal_steps(problem: Problem, plan: Plan, start: Floats, singly: bool) -
             costs,
             history,
         )
+        least = min(least, costs[:count].min(initial=np.inf))
+        if plan.rate and count and not costs[count - 1] <= least * (1 + 1e-6) and not certain:
+            check_stable(problem, plan.rate, plan.momentum, quickly=False)
+            certain = True
         parameters = state[:1].copy() if history is None else history[:count]
         if automatic:
             parameters = with_intercept(problem, parameters[:, :p])
@@ -202,9 +208,12 @@ def _proximal_steps(problem: Problem, plan: Plan, start: Floats, singly: bool) -
         done += count
 
 
-def _check_stable(problem: Problem, rate: float, momentum: float) -> None:
+def check_stable(problem: Problem, rate: float, momentum: float, *, quickly: bool) -> None:
+    limit = 2 * (1 + momentum) / rate
+    if quickly and 1.5 * largest_curvature(problem, None, 0.02) < limit:
+        return
     curvature = largest_curvature(problem, None)
-    if rate * curvature >= 2 * (1 + momentum):
+    if curvature >= limit:
         raise ValueError(
             f"learning_rate={rate:g} diverges on this data: the largest stable rate is "
             f"{rounded_down(2 * (1 + momentum) / curvature)}. Use less than that, or "

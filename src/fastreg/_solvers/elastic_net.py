@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._backend import kernels
-from fastreg._data.design import Design
+from fastreg._data.design import LARGEST_SQUARES, Design
 from fastreg._parallel import run
 from fastreg._progress import Advance, silent
 from fastreg._solvers.columns import Columns
@@ -148,6 +148,7 @@ def solve_path(
     otherwise happens only where the fit turns out to need them.
     """
     solver = _solver(data, settings, refine=refine)
+    alphas = np.minimum(alphas, LARGEST_SQUARES / max(solver.weight, 1))
     l1 = alphas * (solver.weight * settings.l1_ratio)
     l2 = alphas * (solver.weight * (1 - settings.l1_ratio))
     tol = settings.tol * solver.total

@@ -17,6 +17,7 @@ from fastreg._sums import Sums, factorise, measure_for_any_fit
 from fastreg._typing import Floats, Indices
 
 _EIGEN_CONDITION = 1e6  # beyond it, squaring loses too much, and the SVD is taken instead
+_LEAST_SLACK = 1e-6  # of a leverage under one
 _MOST_REFITS = 2000
 _SETTLED = 1e-13  # relative change at which the iteration for standardised folds ends
 _MOST_CHANGE = 0.5  # in a variance, for that iteration to converge quickly
@@ -47,6 +48,12 @@ class LeaveOneOut:
     def errors(self, alphas: Floats) -> Floats:
         """Return the sums of weighted squared residuals, by target and alpha."""
         return np.einsum("i,ika->ka", self.weights, self.residuals(alphas) ** 2)  # type: ignore[no-any-return]
+
+    def _mend(self, residuals: Floats, alphas: Floats) -> Floats:
+        """Refit the rows, marked by NaN, that the closed form cannot resolve."""
+        rows = np.flatnonzero(np.isnan(residuals).any(axis=(1, 2)))
+        residuals[rows] = self._refit(rows, alphas)
+        return residuals
 
     def _refit(self, rows: Indices, alphas: Floats) -> Floats:
         design, out = self.design.by_rows(), []
@@ -113,9 +120,15 @@ class TallLeaveOneOut(LeaveOneOut):
 
     def errors(self, alphas: Floats) -> Floats:
         """See `LeaveOneOut`."""
-        if self.penalty.standardize:
-            return np.hstack([super(TallLeaveOneOut, self).errors(a[None]) for a in alphas])
-        return self._pass(alphas, None)
+        errors = np.full((self.design.n_targets, len(alphas)), np.nan)
+        if not self.penalty.standardize:
+            errors = self._pass(alphas, None)
+        unresolved = np.flatnonzero(np.isnan(errors[0]))
+        size = max(2**22 // self.design.n_rows, 1)  # alphas whose residuals are held at once
+        for first in range(0, len(unresolved), size):
+            some = unresolved[first : first + size]
+            errors[:, some] = super().errors(alphas[some])
+        return errors
 
     def residuals(self, alphas: Floats) -> Floats:
         """See `LeaveOneOut`."""
@@ -124,10 +137,10 @@ class TallLeaveOneOut(LeaveOneOut):
         out = np.empty(shape)
         if not self.penalty.standardize:
             self._pass(alphas, out)
-            return out
+            return self._mend(out, alphas)
         for start, stop in spans(shape[0], 2**16 / self.design.n_features):
             out[start:stop] = self._standardised(start, stop, alphas)
-        return out
+        return self._mend(out, alphas)
 
     def _standardised(self, start: int, stop: int, alphas: Floats) -> Floats:
         """Leaving a row out also changes each variance, and so the penalty, by a diagonal D.
@@ -157,8 +170,8 @@ class TallLeaveOneOut(LeaveOneOut):
                 step = (step * change) @ (-alpha * self.ridge[:, None] * inverse)
                 u = u + step
             leverage = s * (self.centre / total + np.einsum("ij,ij->i", x, u)[:, None])
-            out[:, :, a] = (y - u @ self.moments.scatter[0, :p, p:]) / (1 - leverage)
-        out[hard] = self._refit(start + np.flatnonzero(hard), alphas)
+            out[:, :, a] = (y - u @ self.moments.scatter[0, :p, p:]) / np.where(1 - leverage > _LEAST_SLACK, 1 - leverage, np.nan)
+        out[hard] = np.nan
         return out
 
 
@@ -211,8 +224,11 @@ class WideLeaveOneOut(LeaveOneOut):
         """See `LeaveOneOut`."""
         columns, (duals, gains) = self.problem.columns, self._duals(alphas)
         out = np.zeros((self.design.n_rows, self.design.n_targets, len(alphas)))
-        out[columns.rows] = (duals / (gains @ self.vectors.T**2)[:, None] / columns.roots).T
-        return out
+        shares = self.vectors.T**2
+        diagonal = np.where(shares.sum(axis=0) > _LEAST_SLACK, gains @ shares, np.nan)
+        diagonal[diagonal < _LEAST_SLACK * np.median(gains @ shares, axis=1, keepdims=True)] = np.nan
+        out[columns.rows] = (duals / diagonal[:, None] / columns.roots).T
+        return self._mend(out, alphas)
 
 
 def leave_one_out(design: Design, penalty: Penalty, least: float, *, centre: bool) -> LeaveOneOut:

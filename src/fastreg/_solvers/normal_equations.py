@@ -10,7 +10,8 @@ from fastreg._sums import Sums, factorise, measure, too_coarse
 from fastreg._typing import Floats
 
 # An entry of a null vector is noise under this many roundings of the dependent column.
-_NULL_NOISE = 8
+_NULL_NOISE, _EPS = 8, float(np.finfo(np.float64).eps)
+_HARMLESS = 1e-4  # the share of the variance that seeking the least norm may cost
 
 
 def weights_for(penalty: Penalty, sums: Sums, *, centre: bool) -> Floats:
@@ -37,6 +38,10 @@ def solve_normal_equations(
     if factor.rank + factor.n_constant == p:
         return Solution(coef, intercept, sums, False, factor.rank, low_parts=fit[1, :, : p + 1])
     shift = null_component(coef, null_space(moments, factor))
+    for k, row in enumerate(shift):  # columns at the edge of dependence give inexact null vectors
+        before, after = kernels.Gram(moments.scatter, p, p + k).sums_of_squares(np.array([coef[k], coef[k] - row]))
+        rounding = (_EPS * np.abs(coef[k] - row) @ np.sqrt(moments.spreads[:p])) ** 2
+        row *= after - before + rounding <= _HARMLESS * moments.spreads[p + k] or bool(alpha)
     return Solution(coef - shift, intercept + shift @ moments.means[:p], sums, False, factor.rank)
 
 

@@ -14,8 +14,10 @@ from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
 from fastreg._sums import Sums
-from fastreg._typing import Floats, Mask
+from fastreg._typing import Floats, Indices, Mask
 
+_FAR = 1e3
+_PASS_NOISE = 16 * float(np.finfo(np.float64).eps)  # of the magnitudes that a pass sums
 _CACHED_COLUMNS = 256  # wider, only row-major data can be read twice from cache
 
 
@@ -50,7 +52,11 @@ class RowProblem(ColumnMoments):
             matrix = design.consolidated().parts[0][1]
             design = replace(design, parts=((0, np.ascontiguousarray(matrix)),))
         super().__init__(design, centre=centre)
-        self.design = design.by_rows()
+        # Centring implicitly would lose as many digits as a mean is larger than its deviation.
+        far = np.flatnonzero(self.weight * self.means**2 > _FAR**2 * self.squares)
+        self._offsets = self.means.copy()
+        self._offsets[far] = 0
+        self.design = (_centre_columns(design, far, self.means[far]) if len(far) else design).by_rows()
         self._table = self.design.table()
         # Each task returns a vector of all features, so it must read much more than that.
         self._spans = min(
@@ -65,7 +71,7 @@ class RowProblem(ColumnMoments):
         return kernels.Evaluated(self.evaluate, self.design.n_features)
 
     def _pass(self, coef: Floats, target_mean: float, with_target: bool) -> tuple[Floats, float]:
-        offset = target_mean - dot(self.means, coef)
+        offset = target_mean - dot(self._offsets, coef)
         (products, total, squares), *parts = run(
             lambda span: kernels.correlate_residuals(self._table, coef, offset, with_target, *span),
             self._spans,
@@ -74,7 +80,7 @@ class RowProblem(ColumnMoments):
         for part in parts:
             products += part[0]
             total, squares = total + part[1], squares + part[2]
-        products -= total * self.means
+        products -= total * self._offsets
         return products, squares
 
     def evaluate(self, coef: Floats) -> tuple[Floats, float]:
@@ -84,6 +90,19 @@ class RowProblem(ColumnMoments):
     def curvature(self, direction: Floats) -> Floats:
         """Return X'X times a direction."""
         return self._pass(-direction, 0.0, False)[0]
+
+
+def _centre_columns(design: Design, columns: Indices, means: Floats) -> Design:
+    """Return a copy with some columns centred. They are full in every row that has weight."""
+    design = design.consolidated()
+    if design.sparse is None:
+        matrix = design.parts[0][1].astype(np.float64, order="C")
+        matrix[:, columns] -= means
+        return replace(design, parts=((0, matrix),))
+    shifts = np.zeros(design.n_features)
+    shifts[columns] = means
+    values = design.sparse.values - np.repeat(shifts, np.diff(design.sparse.indptr))
+    return replace(design, sparse=design.sparse._replace(values=values))
 
 
 Problem = GramProblem | RowProblem
@@ -97,7 +116,14 @@ def minimise(
     They have when no column's slope exceeds `tol`, in units of that column and the target.
     """
     diagonal = np.where(usable, problem.squares + ridge, np.inf)
-    limits = tol * np.sqrt(diagonal) * np.sqrt(problem.target_squares[0] or 1)
+    norms, size = np.sqrt(diagonal), np.sqrt(problem.target_squares[0] or 1)
+    magnitudes = np.sqrt(problem.squares + problem.weight * problem.means**2) * usable
+    magnitudes = np.minimum(magnitudes, _FAR * norms) * isinstance(problem, RowProblem)
+
+    def is_flat(coef: Floats, pull: Floats) -> bool:  # steps on rounding noise would run away
+        noise = _PASS_NOISE * (size + np.sqrt(dot(coef * magnitudes, coef * magnitudes)))
+        return bool(np.abs(pull / norms).max() <= max(tol * size, noise))
+
     # Scaled steps are quick whatever the units. Unscaled ones stay in the row space, and so
     # lead to the minimum norm where no ridge or factor says what that is.
     stages = [(1 / diagonal, max_iter)]
@@ -106,12 +132,16 @@ def minimise(
     for scaling, budget in stages:
         start, (first_pull, squares) = coef, problem.evaluate(coef)
         first_pull, squares = first_pull - ridge * coef, squares + dot(ridge * coef, coef)
-        if (np.abs(first_pull) <= limits).all():
+        if is_flat(coef, first_pull):
             yield coef, squares, True
             return
         steps = conjugate_gradient(lambda d: problem.curvature(d) + ridge * d, first_pull, scaling)
         for step, pull in islice(steps, budget):
-            coef, converged = start + step, bool((np.abs(pull) <= limits).all())
-            yield coef, max(squares - dot(step, first_pull + pull), 0.0), converged
+            coef = start + step
+            converged = is_flat(coef, pull)
+            left = squares - dot(step, first_pull + pull)
+            if not -1e-6 * squares <= left <= 2 * squares:  # rounding has taken over
+                return
+            yield coef, max(left, 0.0), converged
             if converged:
                 return

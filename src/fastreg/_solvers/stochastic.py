@@ -13,6 +13,7 @@ from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.descent import (
     Plan,
     Stretch,
+    check_stable,
     largest_curvature,
     rounded_down,
     slope_limits,
@@ -96,6 +97,8 @@ def epochs(
     means, variances = walk.observe(problem, len(rows))
     scaling, centres = np.append(np.ones(p), float(problem.centre)), np.zeros(p + 1)
     rate = plan.rate
+    if rate is not None and batch_size >= len(rows) > 1:
+        check_stable(problem, rate, plan.momentum, quickly=False)
     if rate is None:
         centres[dense[:-1]] = means[dense[:-1]]
         usable = varies(1.0, means[:p], variances[:p], design.resolution)

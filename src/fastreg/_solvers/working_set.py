@@ -10,10 +10,10 @@ from fastreg._solvers.columns import Columns
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._typing import Floats, Indices
 
-_BATCH = 8  # strengths checked per pass over X: one vector's worth
+_BATCH, _SHORT_BATCH = 8, 3  # strengths checked per pass over X; eight cost no more than one
 _BATCH_RATIO = 0.55  # a batch ends before the strength falls by this much
 # Candidates beside the support: at least this many, and this share of its size.
-_LEAST_CANDIDATES, _CANDIDATE_SHARE = 100, 0.7
+_LEAST_CANDIDATES, _CANDIDATE_SHARE = 100, 0.6
 _LEAST_GRAM_COLUMNS, _MOST_GRAM_COLUMNS = (
     500,
     4000,
@@ -71,7 +71,7 @@ class WorkingSet:
         facts = np.zeros((3, len(l1)))  # gaps, sums of squares, sweeps
         guide, may_replace = self.correlations(), True
         while (first := len(accepted)) < len(l1):
-            size = _BATCH if self._gram is not None else 2
+            size = self._batch_size()
             last = first + max(
                 int(np.count_nonzero(l1[first:][:size] >= _BATCH_RATIO * l1[first])), 1
             )
@@ -95,6 +95,14 @@ class WorkingSet:
         for row, (index, values) in zip(coefs, accepted, strict=True):
             row[np.searchsorted(used, index)] = values
         return used, coefs, facts[0], facts[1], facts[2].astype(np.intp)
+
+    def _batch_size(self) -> int:
+        """Return how many strengths to solve before a check, which may waste some of them."""
+        if self._gram is None:
+            return 2
+        design = self.columns.design
+        solving_dominates = 30 * np.count_nonzero(self.coef) ** 2 > design.n_rows * design.row_values
+        return _SHORT_BATCH if solving_dominates else _BATCH
 
     def _correlate(self, coefs: Floats) -> Floats:
         return self.columns.correlate(self.target - self._block.combine(coefs))
@@ -144,7 +152,7 @@ class WorkingSet:
         self.coef = np.append(self.coef, np.zeros(size - old))
         self.index[slots] = entering
         new = self.columns.block(entering)
-        self._block = self.columns.block(self.index)
+        self._block = self._block.with_columns(slots, new) or self.columns.block(self.index)
         if self._gram is None or size > min(
             max(self._block.gram_limit(), _LEAST_GRAM_COLUMNS), _MOST_GRAM_COLUMNS
         ):

@@ -215,8 +215,6 @@ class Regressor(Estimator):
         return None
 
     def _read(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
-        if type(X) is not np.ndarray and dask_collections.is_dask(X):
-            raise TypeError(f"{type(self).__name__} needs the rows in memory. Pass X.compute().")
         encoder = self.encoder and check_encoder(self.encoder)
         return self._prepare(Batch.read(X, y, sample_weight, encoder))
 

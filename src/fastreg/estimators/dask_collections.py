@@ -22,6 +22,11 @@ def _summarise(X: Any, y: Any, weights: Any = None, *, empty: Any) -> Any:
 def _summarise_partition(*partitions: Any, empty: Any) -> Any:
     import pandas
 
+    if not all(part.index.equals(partitions[0].index) for part in partitions):
+        raise ValueError(
+            "X, y and any weights have different index labels in a partition, or the same in a "
+            "different order, so their rows do not pair up. Take them from one Dask frame."
+        )
     return pandas.Series([_summarise(*partitions, empty=empty)], dtype=object)
 
 
@@ -53,6 +58,9 @@ def summarise(empty: Any, X: Any, y: Any, sample_weight: Any) -> Any:
     X = _whole_rows(X)
     others = {"y": y} if sample_weight is None else {"y": y, "sample_weight": sample_weight}
     if all(hasattr(values, "divisions") for values in (X, *others.values())):
+        for name, values in others.items():
+            if values.npartitions != X.npartitions:
+                raise ValueError(f"{name} must have the same partitions as X.")
         # One expression, so that Dask reads the source once and only the columns in use.
         series = X.map_partitions(
             _summarise_partition, *others.values(), empty=empty, meta=(None, object)

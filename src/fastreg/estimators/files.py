@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.encoding import Code, Encoding
-from fastreg._data.frames import DATE, NUMBER, TEXT
+from fastreg._data.frames import DATE, DURATION, NUMBER, TEXT
 from fastreg._data.powers import Basis, Powers
 from fastreg._exceptions import warn
 from fastreg._parameters import Parameters
@@ -130,7 +130,7 @@ def _read_array(entry: dict[str, Any]) -> Any:
 
 
 def _check_code(code: Code) -> None:
-    require(isinstance(code.name, str) and code.kind in (NUMBER, DATE, TEXT), "a column")
+    require(isinstance(code.name, str) and code.kind in (NUMBER, DATE, DURATION, TEXT), "a column")
     require(len(set(code.levels)) == len(code.levels) == len(code.counts), "a column's levels")
     require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")
     require(code.fill is None or not math.isinf(code.fill), "a column's fill")

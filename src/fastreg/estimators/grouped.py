@@ -10,7 +10,7 @@ from fastreg._backend import kernels
 from fastreg._checks import check_integer, check_memory
 from fastreg._data.arrays import check_aligned
 from fastreg._data.design import Design
-from fastreg._data.frames import as_level, split_columns
+from fastreg._data.frames import is_missing, split_columns
 from fastreg._data.groups import find_groups, read_groups
 from fastreg._data.reading import read_outcome, read_row
 from fastreg._docs import documented
@@ -160,9 +160,9 @@ class GroupedRegressor(Estimator):
         state = vars(self)
         pooled, group = state["pooled_"], group if self.by is None else row.get(self.by)
         prediction = pooled.predict_one(row)
-        if group is None or group != group:
+        if is_missing(group):
             raise ValueError(f"The row lacks its group, {self.by or 'passed as group'!r}.")
-        at = find_groups(state["groups_"], [as_level(group)], 1)[0]
+        at = find_groups(state["groups_"], [group], 1)[0]
         if at < 0:
             return prediction
         entries = read_row(row, pooled._layout.encoding, pooled.n_features_in_)

@@ -193,7 +193,7 @@ class MomentModel(LinearModel):
         layout = moments._resolve(self.encoder, self._references(), least_ids)
         sums = moments._under(layout)
         if not sums.n_features:
-            raise ValueError("X has no features yet: its text columns each have a single level.")
+            raise ValueError("X has no features: its text columns each have a single level.")
         return Training(sums, layout, moments._filled().target_shape, moments)
 
     def _fit_stream(self, stream: Any, least_ids: int = LEAST_IDS) -> Self:
@@ -230,10 +230,12 @@ class IncrementalModel(MomentModel):
                     "from a file, so rows cannot be added. Start a new one with partial_fit."
                 )
             stream._resume(sums, self._layout, self._target_shape)
-        if stream._state and stream._state.layout.basis and self._shape() != self._fitted_shape:
+        if self._shape() != vars(self).get("_fitted_shape", self._shape()):
             raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
         if not stream.update(X, y, sample_weight).n_rows:
             return self
+        if stream._state.census and not stream._resolve(self.encoder, self._references(), 0).terms():
+            return self._become({"_stream": stream})  # only reference levels so far: nothing to fit
         return self._fit_stream(stream, LEAST_IDS_SO_FAR)
 
 

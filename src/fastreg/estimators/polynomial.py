@@ -10,7 +10,14 @@ from fastreg._checks import check_flag, check_integer, check_number
 from fastreg._data.design import Design
 from fastreg._data.powers import Basis, Powers
 from fastreg._docs import documented
-from fastreg._recoding import Layout, Shape, describe_features, numeric_features, recode
+from fastreg._recoding import (
+    Layout,
+    Shape,
+    describe_features,
+    numeric_features,
+    recode,
+    relearn_basis,
+)
 from fastreg._solvers.elastic_net import Settings, solve_elastic_net
 from fastreg._solvers.folds import Folds, held_out_errors
 from fastreg._solvers.penalty import Penalty
@@ -237,12 +244,8 @@ def _up_to(degree: int, data: Design | Sums, layout: Layout) -> tuple[Design | S
 def _about_training_means(
     train: Design | Sums, test: Design | Sums, layout: Layout
 ) -> tuple[Design | Sums, Design | Sums, Layout]:
-    """Centre a fold's basis on its training rows, so that the test rows have no say in it."""
-    assert layout.basis is not None
-    powers, centre, scale = layout.basis
-    means = describe_features(_up_to(1, train, layout)[0])[0]
-    moved = centre + means / scale * numeric_features(layout.encoding, len(centre))
-    own = layout._replace(basis=Basis(powers, moved, scale))
+    """Fit a fold's basis to its training rows, so that the test rows have no say in it."""
+    own = relearn_basis(train, layout)
     train, test = (
         own.expand(data) if isinstance(data, Design) else recode(data, layout, own)
         for data in (train, test)

@@ -21,7 +21,14 @@ from fastreg._typing import Features, Floats, Mask
 from fastreg.estimators.base import Training
 from fastreg.estimators.least_squares import Ridge, check_converged
 from fastreg.estimators.penalties import PenaltyOptions
-from fastreg.estimators.scoring import FROM_SQUARES, MSE, R2, score, score_from_squares
+from fastreg.estimators.scoring import (
+    FROM_SQUARES,
+    MSE,
+    R2,
+    check_scorable,
+    score,
+    score_from_squares,
+)
 from fastreg.estimators.validated import Search, ValidatedModel, warn_at_edge
 
 _PROBES = np.array([10.0, 1e3, 1e6])  # how far past the grid's edge to look
@@ -182,6 +189,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
 
     def _score_fold(self, fold: Fold, alphas: Floats) -> tuple[Floats, Floats, bool]:
         """Return one fold's scores and mean squared errors, by alpha and target."""
+        check_scorable([self.scoring or R2], (fold.test_rows or fold.test).n_rows)
         fits, k = self._path(fold.train, fold.layout, alphas), fold.test.n_targets
         scores, mse, coarse = np.empty((len(alphas), k)), np.empty((len(alphas), k)), False
         for t in range(k):

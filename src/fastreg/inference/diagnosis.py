@@ -11,7 +11,7 @@ from fastreg._data.arrays import check_aligned
 from fastreg._data.design import Design
 from fastreg._data.encoding import Encoder
 from fastreg._data.frames import default_names, split_columns
-from fastreg._data.groups import read_groups
+from fastreg._data.groups import sort_order
 from fastreg._data.reading import Batch, read_outcome
 from fastreg._docs import documented
 from fastreg._report import Report
@@ -198,13 +198,14 @@ def diagnose(
 
 
 def _read(model: Any, X: Features, y: Target, sample_weight: Weights) -> tuple[Design, list[str]]:
-    if hasattr(model, "_read_features"):
+    if hasattr(model, "coef_table"):
         design, terms = model._read_features(X), model._feature_labels()
         targets, weights = read_outcome(X, y, sample_weight, design.n_rows)
         design = replace(model._layout.expand(design), y=targets, weights=weights)
     else:
-        batch = Batch.read(X, y, sample_weight, None)
-        design = batch.design(batch.learn(Encoder(), "all"), None)
+        encoder = Encoder(missing="impute")  # if gaps are wrong, the model's `predict` says so
+        batch = Batch.read(X, y, sample_weight, encoder)
+        design = batch.design(batch.learn(encoder, "all"), None)
         terms = list(design.names or default_names(design.n_features))
     if design.n_targets > 1:
         raise ValueError("diagnose takes a model of one target. Fit and check each in turn.")
@@ -217,7 +218,7 @@ def _sequence(order: Any, X: Features, n_rows: int) -> Any:
     if isinstance(order, str):
         _, (order,) = split_columns(X, [order])
     check_aligned(X, "X", order, "order")
-    return np.argsort(read_groups(order, n_rows, "order")[1], kind="stable")
+    return sort_order(order, n_rows)
 
 
 def _influence(geometry: Geometry, errors: Floats, leverage: Floats) -> tuple[Floats, Floats]:

@@ -21,6 +21,7 @@ class Geometry:
     """
 
     def __init__(self, sums: Sums, *, centre: bool) -> None:
+        self.centred = sums
         self.sums, self.centre = sums.about(centre=centre), centre
         self.factor, self.n_features = factorise(self.sums), sums.n_features
         self.n_parameters = self.factor.rank + centre
@@ -48,6 +49,20 @@ class Geometry:
         loadings[p, :rank] = -self.factor.whiten(self.sums.mean[:, None, :p].copy())[0, 0]
         loadings[p, rank:] = self.sums.weight**-0.5
         return loadings
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """Orthonormal directions of z (columns) that together span all but a constant.
+
+        Without an intercept, the features may still add up to one, as a full set of dummies does.
+        """
+        rank = self.factor.rank
+        if self.centre or not rank:
+            return np.eye(self.n_parameters, rank)
+        ones = self.factor.whiten(self.centred.mean[:, None, : self.n_features].copy())[0]
+        if abs(self.sums.weight * np.sum(ones**2) - 1) > 1e-13:
+            return np.eye(rank)
+        return np.linalg.svd(ones)[2][1:].T
 
     @cached_property
     def null_vectors(self) -> Floats:

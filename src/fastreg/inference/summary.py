@@ -12,6 +12,7 @@ from fastreg._typing import Array, Floats
 from fastreg.inference.geometry import Geometry
 
 _CANCELLED = 1e-10  # of the sizes of the terms of a sum
+_BLIND = 1e-14  # of the classical variance
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,7 +33,7 @@ class Summary(Report):
     level : float
     n_rows, df_model, df_residual : int
     r2, adjusted_r2 : float
-        Without an intercept, measured from zero instead of from the mean.
+        Measured from zero if neither an intercept nor the features give a constant.
     f, f_p : float
         The test that all slopes are zero, and its p-value.
     residual_stderr, log_likelihood, aic, bic : float
@@ -106,8 +107,9 @@ def summarise(
     """
     from scipy.special import fdtrc, stdtr, stdtrit
 
-    sums, rank, df = geometry.sums, geometry.factor.rank, geometry.degrees_of_freedom
-    n, total, left = sums.n_rows, sums.spreads[-1], geometry.residual_squares[0]
+    sums, contrasts, df = geometry.sums, geometry.contrasts, geometry.degrees_of_freedom
+    n, rank, left = sums.n_rows, contrasts.shape[1], geometry.residual_squares[0]
+    total = (geometry.centred if rank < geometry.n_parameters else sums).spreads[-1]
     cov, middle, df_tests = robust or ("classical", left / df * np.eye(geometry.n_parameters), df)
     loadings = geometry.loadings if basis is None else basis.to_raw(geometry.loadings)
     order = np.roll(np.arange(len(parameters)), 1)[not geometry.centre :]
@@ -118,14 +120,17 @@ def summarise(
     )
     loadings[~estimable] = np.nan
     covariance = loadings @ middle @ loadings.T
-    slopes = geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
+    # A sandwich sees no error in a term that its clusters or rows fit exactly: it cannot say.
+    blind = covariance.diagonal() < _BLIND * left / df * (loadings**2).sum(axis=1)
+    covariance[blind], covariance[:, blind] = np.nan, np.nan
+    slopes = geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0] @ contrasts[: geometry.factor.rank]
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         stderr = np.sqrt(covariance.diagonal().clip(0))
         t, margin = coef / stderr, stdtrit(df_tests, (1 + level) / 2) * stderr
         f = (
             slopes @ slopes / (left / df) / rank
             if robust is None
-            else _wald(slopes, middle) / np.float64(rank)
+            else _wald(slopes, contrasts.T @ middle @ contrasts) / np.float64(rank)
         )
         log_likelihood = (sums.log_weights - n * (np.log(2 * np.pi * left / n) + 1)) / 2
     r2 = 1 - left / total if total else 1.0
@@ -145,7 +150,7 @@ def summarise(
         rank,
         df,
         float(r2),
-        float(1 - (1 - r2) * (n - geometry.centre) / df),
+        float(1 - (1 - r2) * (df + rank) / df),
         float(f),
         float(fdtrc(rank, df_tests, f)),
         float(np.sqrt(left / df)),
@@ -157,7 +162,7 @@ def summarise(
 
 def _wald(slopes: Floats, middle: Floats) -> float:
     """Return the statistic for all slopes being zero; NaN with fewer clusters than slopes."""
-    values, vectors = np.linalg.eigh(middle[: len(slopes), : len(slopes)])
+    values, vectors = np.linalg.eigh(middle)
     if not len(values) or values[0] <= 1e-12 * values[-1]:
         return np.nan
     return float(np.sum((slopes @ vectors) ** 2 / values))

@@ -8,13 +8,15 @@ import numpy as np
 
 from fastreg._checks import check_flag, check_number, random_generator
 from fastreg._data.arrays import check_aligned
-from fastreg._data.frames import is_frame
+from fastreg._data.frames import check_in_memory, is_frame
 from fastreg._typing import Indices
 
 
 def count_rows(**arrays: Any) -> int:
     """Return the number of rows that the arrays, apart from None, all have."""
     given = {name: array for name, array in arrays.items() if array is not None}
+    for array in given.values():
+        check_in_memory(array)
     counts = {
         name: array.shape[0] if hasattr(array, "tocsr") else len(array)
         for name, array in given.items()

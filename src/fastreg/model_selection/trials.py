@@ -18,7 +18,7 @@ from fastreg._solvers.folds import Rows, held_out_errors, partition, read_splits
 from fastreg._solvers.solution import Solution
 from fastreg._typing import Features, Indices, Target, Weights
 from fastreg.estimators.linear import IncrementalModel
-from fastreg.estimators.scoring import FROM_SQUARES, R2, score, score_from_squares
+from fastreg.estimators.scoring import FROM_SQUARES, R2, check_scorable, score, score_from_squares
 from fastreg.model_selection.splitting import count_rows, take_rows
 from fastreg.moments import Moments
 
@@ -83,6 +83,7 @@ class Trials:
     ) -> Trial:
         """Fit on fold k, or on the first of its training rows if those are given, and score."""
         start, split = time.perf_counter(), self.splits[k]
+        check_scorable(scorers.values(), _between(split.test, 0, self.n_rows)[1])
         trained, tested = self._merged(estimator, k, train)
         if trained is None or not trained.n_rows:
             train = split.train_rows(self.n_rows) if train is None else train

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.design import Design
-from fastreg._data.frames import TEXT
+from fastreg._data.frames import DATE, DURATION, TEXT
 from fastreg._data.reading import read_outcome, read_source
 from fastreg._docs import documented
 from fastreg._typing import Features, Floats, Target
@@ -25,6 +25,7 @@ def read_line(X: Features, y: Target) -> tuple[Floats, Floats, str, str]:
         column = source.columns[0]
         x = column.values if len(source.columns) == 1 and column.kind != TEXT else None
         name = column.name if source.named else name
+        name += {DATE: " (days since 1970)", DURATION: " (days)"}.get(column.kind, "")
     targets, _ = read_outcome(X, y, None, source.n_rows)
     if x is None or targets.size != source.n_rows:
         raise ValueError("This plot needs one numeric column and one target. Try plot.residuals.")
