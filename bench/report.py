@@ -60,7 +60,7 @@ def race(benchmark):
             for peer, call in peers.items():
                 result.peers[peer] = time_peer(call, check, peer not in USED)
                 USED.add(peer)
-        benchmark.extra_info.update(result.peers)
+        benchmark.extra_info.update(result.peers, name=name, ratio=result.ratio())
         RESULTS.append(result)
         print(row(result, 0))  # shown at once under -s
 

@@ -13,6 +13,7 @@ from scipy import sparse
 import fastreg as fr
 from bench import data, peers
 
+pytestmark = pytest.mark.filterwarnings("ignore")
 TALL = 130_000, 37
 SHAPES = {
     "tiny": (45, 3),

@@ -150,9 +150,13 @@ def test_an_edge_that_does_not_matter_is_not(new, noise):
 @pytest.mark.parametrize("shape", [(40, 4), (20, 50)])
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize(("size", "factor"), [(1, 0), (1e7, 1)])
-def test_leave_one_out_is_exact_for_a_row_with_a_column_of_its_own(shape, standardize, size, factor):
+def test_leave_one_out_is_exact_for_a_row_with_a_column_of_its_own(
+    shape, standardize, size, factor
+):
     X, y = make(*shape)
     X[:, 0] = size * (np.arange(len(y)) == 7)
     options = {"penalty_factor": [factor] + [1] * (shape[1] - 1), "standardize": standardize}
-    errors = refit_errors(lambda a: fr.Ridge(a, **options), [0.1], X, y, list(LeaveOneOut().split(X)))
+    errors = refit_errors(
+        lambda a: fr.Ridge(a, **options), [0.1], X, y, list(LeaveOneOut().split(X))
+    )
     assert_allclose(fr.RidgeCV([0.1], **options).fit(X, y).best_score_, -errors.mean())

@@ -131,7 +131,11 @@ def test_any_model_can_be_diagnosed():
 def test_an_ordered_categorical_sorts_by_its_categories(rng):
     names, (X, y) = list("qwertyuiop"), make(10, 1)
     expected = check(X, y)["Durbin-Watson"]
-    for order in pd.Categorical(names, names, ordered=True), pl.Series(names, dtype=pl.Enum(names)), pd.RangeIndex(10):
+    for order in (
+        pd.Categorical(names, names, ordered=True),
+        pl.Series(names, dtype=pl.Enum(names)),
+        pd.RangeIndex(10),
+    ):
         assert check(X, y, order=order)["Durbin-Watson"] == expected
 
 

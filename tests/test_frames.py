@@ -244,7 +244,10 @@ def test_years_as_column_names_are_names():
 def test_less_common_column_types_are_read():
     levels = pl.DataFrame({"c": ["a", "b", None, "b"]}, schema={"c": pl.Categorical}).to_arrow()
     for X in levels, levels.to_pandas(types_mapper=pd.ArrowDtype):
-        assert_allclose(fr.LinearRegression(encoder=fr.Encoder(missing="impute")).fit(X, [1, 2, 5, 2]).coef_, [1, 4])
+        assert_allclose(
+            fr.LinearRegression(encoder=fr.Encoder(missing="impute")).fit(X, [1, 2, 5, 2]).coef_,
+            [1, 4],
+        )
     days = pd.DataFrame({"d": pd.period_range("1970-01-01", periods=3)})
     dates = pa.table({"d": pa.array([0, 86_400_000, 172_800_000], pa.date64())})
     for X in days, dates, pl.DataFrame({"d": [0, 1, 2]}, schema={"d": pl.Int128}):

@@ -77,7 +77,9 @@ DAYS = pd.Series(pd.to_datetime(["2020-01-01"] * 4 + ["2020-01-02"] * 4))
 
 
 @pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
-@pytest.mark.parametrize("days", [DAYS, DAYS.dt.tz_localize("Asia/Tokyo"), DAYS.dt.date, DAYS - DAYS[0]])
+@pytest.mark.parametrize(
+    "days", [DAYS, DAYS.dt.tz_localize("Asia/Tokyo"), DAYS.dt.date, DAYS - DAYS[0]]
+)
 def test_dates_name_the_same_group_in_any_form(library, days, tmp_path):
     frame, y = pd.DataFrame({"x": [1, 2, 3, 4] * 2, "day": days}), [1, 2, 3, 4, 101, 102, 103, 104]
     fr.GroupedRegressor(by="day").fit(library(frame), y).save(tmp_path / "m")

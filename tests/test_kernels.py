@@ -18,6 +18,7 @@ from tests.oracles import make
 WIDTHS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 14, 15, 16, 17, 22, 23, 24, 25, 31, 32, 33, 47, 49, 65, 71]
 HEIGHTS = [1, 2, 3, 7, 8, 9, 15, 17, 63, 64, 65, 127, 128, 129, 511, 513, 2047, 2049]
 SHAPES = [(130, p) for p in WIDTHS] + [(n, 5) for n in HEIGHTS]
+SHAPES += [(n, 1) for n in (1, 255, 256, 257)]
 every_shape = pytest.mark.parametrize(("n", "p"), SHAPES)
 
 

@@ -113,5 +113,7 @@ def test_a_perfect_fit_chooses_the_lowest_degree_that_gives_it(rng):
 def test_an_absurd_degree_still_fits_no_worse_than_a_low_one(skewed):
     x, y = make(60, 1, noise=3)
     x = np.exp(2 * x) if skewed else x
-    scores = [fr.PolynomialRegression(degree).fit(x, y).score(x, y) for degree in (5, 20, 30, 40, 50)]
+    scores = [
+        fr.PolynomialRegression(degree).fit(x, y).score(x, y) for degree in (5, 20, 30, 40, 50)
+    ]
     assert min(scores[1:]) > scores[0]

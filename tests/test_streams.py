@@ -152,8 +152,13 @@ def test_an_id_column_is_refused_before_it_fills_memory():
 @pytest.mark.parametrize("seed", range(5))
 def test_an_undetermined_polynomial_extrapolates_the_same_after_any_batches(seed):
     x, y = make(60, 1, seed=seed)
-    X, new = pd.DataFrame({"a": 1.1 * x[:, 0], "c": ["p"] * 59 + ["q"]}), pd.DataFrame({"a": [5], "c": "q"})
-    streamed = fr.PolynomialRegression().fit_batches((X[i : i + 5], y[i : i + 5]) for i in range(0, 60, 5))
+    X, new = (
+        pd.DataFrame({"a": 1.1 * x[:, 0], "c": ["p"] * 59 + ["q"]}),
+        pd.DataFrame({"a": [5], "c": "q"}),
+    )
+    streamed = fr.PolynomialRegression().fit_batches(
+        (X[i : i + 5], y[i : i + 5]) for i in range(0, 60, 5)
+    )
     assert_allclose(streamed.predict(new), fr.PolynomialRegression().fit(X, y).predict(new))
 
 

@@ -194,13 +194,20 @@ def test_names_stay_text():
 
 def test_a_level_with_one_row_is_not_falsely_significant(rng):
     X = pd.DataFrame({"c": ["a"] * 99 + ["z"]})
-    p = [fr.LinearRegression().fit(X, y).summary(X, y, cov="HC3").p[1] for y in rng.normal(size=(200, 100))]
+    p = [
+        fr.LinearRegression().fit(X, y).summary(X, y, cov="HC3").p[1]
+        for y in rng.normal(size=(200, 100))
+    ]
     assert np.mean(np.less(p, 0.05)) < 0.1
 
 
 def test_a_clusters_own_level_has_no_clustered_error():
     frame, y = flats()
-    summary = fr.LinearRegression().fit(frame[["city"]], y).summary(frame, y, cov="cluster", groups="city")
+    summary = (
+        fr.LinearRegression()
+        .fit(frame[["city"]], y)
+        .summary(frame, y, cov="cluster", groups="city")
+    )
     assert np.isnan(summary.p).all()
 
 

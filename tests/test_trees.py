@@ -85,7 +85,9 @@ def test_every_build_grows_the_references_tree(backend, n, gaps, min_leaf, n_tri
 @pytest.mark.parametrize(
     "new", [fr.DecisionTreeRegressor, lambda **o: fr.RandomForestRegressor(5, max_features=3, **o)]
 )
-@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (2.54, 0.1), (1, 1e9), (1e200, 0), (1e-200, 0)])
+@pytest.mark.parametrize(
+    ("scale", "shift"), [(1e-9, 0), (2.54, 0.1), (1, 1e9), (1e200, 0), (1e-200, 0)]
+)
 def test_units_change_no_tree(new, scale, shift):
     (X, y), (other, _) = mixed(300), mixed(300, seed=1)
     y = np.round(y * 4)

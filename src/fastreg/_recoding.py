@@ -146,7 +146,11 @@ def make_basis(powers: Powers, encoding: Encoding | None, means: Floats, sizes: 
     for code in encoding.codes if encoding else ():
         if encoding and code.kind != TEXT and code.fill is not None:  # equal but for rounding
             centre[encoding.positions[code.name, VALUE]] = code.fill
-    return Basis(powers, centre * numeric, np.where(numeric, np.ldexp(1.0, -np.frexp(sizes * _OFF_ROUND)[1]), 1))
+    return Basis(
+        powers,
+        centre * numeric,
+        np.where(numeric, np.ldexp(1.0, -np.frexp(sizes * _OFF_ROUND)[1]), 1),
+    )
 
 
 def numeric_features(encoding: Encoding | None, n: int) -> Array:
@@ -166,7 +170,9 @@ def learn_layout(design: Design, encoding: Encoding | None, shape: Shape | None)
     return Layout(encoding, _basis_for(powers, encoding, *describe_features(design)))
 
 
-def _basis_for(powers: Powers, encoding: Encoding | None, means: Floats, deviations: Floats) -> Basis:
+def _basis_for(
+    powers: Powers, encoding: Encoding | None, means: Floats, deviations: Floats
+) -> Basis:
     return make_basis(powers, encoding, means, np.where(deviations > 0, deviations, np.abs(means)))
 
 

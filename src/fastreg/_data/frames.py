@@ -238,7 +238,10 @@ def _factorise(series: Any) -> tuple[Array, tuple[Level, ...]]:
         levels = levels.tolist()
     elif series.implementation.is_pyarrow():
         encoded = native.combine_chunks().dictionary_encode()
-        codes, levels = encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+        codes, levels = (
+            encoded.indices.cast("int64").fill_null(-1).to_numpy(),
+            encoded.dictionary.to_pylist(),
+        )
     else:
         levels = native.drop_nulls().unique().to_list()
         if series.dtype.is_numeric() or series.dtype == nw.Boolean:
@@ -248,4 +251,6 @@ def _factorise(series: Any) -> tuple[Array, tuple[Level, ...]]:
             codes = codes.cast(int).fill_null(-1).to_numpy()
     if gaps := [k for k, level in enumerate(levels) if is_missing(level)]:
         codes = np.where(np.isin(codes, gaps), -1, codes)
-    return np.asarray(codes, dtype=np.intp), tuple(as_level("" if k in gaps else x) for k, x in enumerate(levels))
+    return np.asarray(codes, dtype=np.intp), tuple(
+        as_level("" if k in gaps else x) for k, x in enumerate(levels)
+    )

@@ -12,7 +12,9 @@ _POLARS_TEXT = ("String", "Categorical", "Enum")
 
 def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
     """Return the distinct labels in any order, and each row's position among them."""
-    if hasattr(labels, "factorize") and getattr(labels.dtype, "str", "<O")[1] not in "iuf":  # pandas
+    if (
+        hasattr(labels, "factorize") and getattr(labels.dtype, "str", "<O")[1] not in "iuf"
+    ):  # pandas
         codes, levels = labels.factorize()
         _check(codes < 0, n_rows, name)
         return _as_levels(levels), np.asarray(codes, dtype=np.intp)
@@ -27,7 +29,9 @@ def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
         raise ValueError(f"{name} must be a vector, but has shape {values.shape}.")
     if values.dtype.kind in "OUT":
         positions: dict[Any, int] = {}
-        codes = np.array([positions.setdefault(x, len(positions)) for x in values.tolist()], np.intp)
+        codes = np.array(
+            [positions.setdefault(x, len(positions)) for x in values.tolist()], np.intp
+        )
         _check(np.array([is_missing(x) for x in positions], dtype=bool)[codes], n_rows, name)
         return _as_levels(positions), codes
     _check(values != values, n_rows, name)

@@ -77,7 +77,9 @@ def _by_position(frame: Frame, encoding: Encoding) -> Frame:
         by_name = dict(zip(names, frame.columns, strict=True))
         return Frame([by_name[name] for name in encoding.kinds], frame.n_rows)
     columns = [
-        column._replace(kind=code.kind) if frame.matrix is not None and code.kind != TEXT else column
+        column._replace(kind=code.kind)
+        if frame.matrix is not None and code.kind != TEXT
+        else column
         for column, code in zip(frame.columns, encoding.codes, strict=True)
     ]
     return frame._replace(columns=columns)

@@ -6,6 +6,8 @@ cdef enum:
     # A sparse table with at least one entry in this many is written out block by block,
     # as tiles are then faster than scattering its pairs of entries.
     WRITE_OUT_DENSITY = 6
+    NARROW = 4  # the most columns of a block, with y and the ones, that tiles do not suit
+    NARROW_ROWS = 256
 
 # Centred squares under this share of the raw ones are double-double rounding.
 cdef double WIDE_NOISE = ldexp(1, -90)
@@ -176,6 +178,8 @@ cdef class Accumulator:
         cdef Index i, start, count, work = 0, pitch = self.pitch
         cdef Product product = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, 0)
         product.out = self.sums
+        if self.width <= NARROW and not (self.precise or self.table.indptr or self.table.centre):
+            return 0 if stripe else self.add_narrow()
         for start from self.start <= start < self.stop by self.depth:
             count = product.depth = min(self.depth, self.stop - start)
             self.load(start, count, self.shift, space.block)
@@ -189,6 +193,32 @@ cdef class Accumulator:
                 for i in range(count):
                     spend(&work, self.scatter_row(start + i, advanced(space.block, i * pitch)))
             spend(&work, count * self.width * self.width // 8)
+        return 0
+
+    cdef int add_narrow(self) except -1 nogil:
+        """Rows this short would leave most of a vector empty, so multiply whole columns."""
+        cdef double[NARROW + 1][NARROW_ROWS] columns  # the last is one of them times the weights
+        cdef const double* left
+        cdef const Part* part
+        cdef Index i, j, k, start, count, work = 0, ones = self.width - 1
+        for i in range(NARROW_ROWS):
+            columns[ones][i] = 1
+        for start from self.start <= start < self.stop by NARROW_ROWS:
+            count, j = min(<Index>NARROW_ROWS, self.stop - start), 0
+            for k in range(self.table.n_parts + 1):
+                part = &self.table.parts[k] if k < self.table.n_parts else &self.table.target
+                for i in range(part.width):
+                    copy_part(
+                        part, self.table.rows, start, count, i, 1, self.shift + j, columns[j], 1
+                    )
+                    j += 1
+            for j in range(self.width):
+                left = &columns[NARROW if self.table.weights else j][0]
+                for i in range(count if self.table.weights else 0):
+                    columns[NARROW][i] = self.table.weight(start + i) * columns[j][i]
+                for k in range(j, self.width):
+                    self.sums.high[j * self.pitch + k] += dot(left, columns[k], count)
+            spend(&work, 8 * count)
         return 0
 
     cdef void weigh(self, Workspace space, Index start, Index count) noexcept nogil:

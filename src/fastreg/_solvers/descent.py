@@ -19,6 +19,7 @@ _LANCZOS_STEPS, _LANCZOS_TOL = 60, 1e-10
 # Moments of this many columns cost one pass over the rows; past the others, too much memory.
 _COLUMNS_PER_PASS, _MOST_COLUMNS, _MOST_SPARSE_COLUMNS = 32, 2000, 256
 _NOISE = 64 * float(np.finfo(np.float64).eps)
+_CHEAP_COLUMNS = 64  # few enough to take each step's cost from the moments, not by recurrence
 _STRETCH_VALUES = 2**22  # kernel work between looks at the progress bar
 
 
@@ -141,7 +142,8 @@ def _conjugate_steps(
         before = left
         for coef, squares, converged in minimise(problem, ridge, usable, best, tol, left):
             left -= 1
-            squares = squares if exact is None else squares_at(coef)
+            if exact is not None and (converged or len(coef) <= _CHEAP_COLUMNS):
+                squares, least = squares_at(coef), least if len(coef) <= _CHEAP_COLUMNS else np.inf
             if squares <= least + _NOISE * problem.target_squares[0]:
                 best, least = coef, squares
             shown, done = best[None], converged and least <= goal

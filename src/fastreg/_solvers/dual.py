@@ -79,16 +79,28 @@ class DualProblem:
     @cached_property
     def row_products(self) -> Floats:
         """ZZ'."""
-        if self.columns.design.sparse is None:
-            products: Floats = sum(block.T @ block for _, block in self.blocks())  # type: ignore[assignment]
-        else:
-            block = self.columns.block(np.arange(len(self.scale)))
+        columns, design = self.columns, self.columns.design
+        if design.sparse is not None:
+            block = columns.block(np.arange(len(self.scale)))
             assert isinstance(block, SparseBlock)
             scaled = block.matrix.multiply(self.scale[:, None]).tocsr()
-            products = (scaled.T @ scaled).todense()
-            for _ in range(2):
-                products = (products - products @ self.fitted_exactly.T @ self.fitted_exactly).T
+            products: Floats = (scaled.T @ scaled).todense()
+        elif self._can_centre_late():
+            products = design.parts[0][1] @ design.parts[0][1].T
+        else:
+            return sum((block.T @ block for _, block in self.blocks()), np.zeros(1))
+        for _ in range(2):
+            products = (products - products @ self.fitted_exactly.T @ self.fitted_exactly).T
         return products
+
+    def _can_centre_late(self) -> bool:
+        """Whether X as it lies gives the products, with centring them losing under a digit."""
+        columns, matrix = self.columns, self.columns.design.parts[0][1]
+        plain = columns.design.weights is None and matrix.dtype == np.float64 and matrix.flags.forc
+        offsets = columns.weight * columns.means**2
+        return bool(
+            plain and (self.scale == 1).all() and offsets.sum() <= 4 * columns.squares.sum()
+        )
 
     @cached_property
     def system(self) -> Floats:

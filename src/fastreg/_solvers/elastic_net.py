@@ -19,7 +19,7 @@ from fastreg._typing import Floats, Indices
 
 # A warm start is only warm if the penalty shrank by no more than this; longer jumps get
 # stepping stones, of which a few dozen always suffice.
-_LEAST_RATIO, _MOST_STONES = 0.6, 24
+_LEAST_RATIO, _MOST_STONES = 0.4, 24
 _FEW_FEATURES = 32  # so few that a cold start costs nothing
 # The most features for which moments beat working sets, for one strength and for many.
 _MOMENTS_FOR_ONE, _MOMENTS_FOR_MANY = 400, 4000

@@ -8,10 +8,10 @@ from fastreg._backend import kernels
 from fastreg._checks import check_memory
 from fastreg._data.design import Design
 from fastreg._parallel import row_spans, run, spans
-from fastreg._solvers.dual import DualProblem
+from fastreg._solvers.dual import DualProblem, solve_dual
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
-from fastreg._solvers.ridge import ridge_path
+from fastreg._solvers.ridge import ridge_path, solve_ridge_per_target
 from fastreg._solvers.solution import Solution
 from fastreg._sums import Sums, factorise, measure_for_any_fit
 from fastreg._typing import Floats, Indices
@@ -35,6 +35,11 @@ class LeaveOneOut:
     def path(self, alphas: Floats) -> Solution:
         """Return the fits to all rows: each target's at the first alpha, and so on."""
         return ridge_path(self.sums or self.design, alphas, self.penalty, centre=self.centre)
+
+    def solve(self, alphas: Floats) -> Solution:
+        """Return the exact fit to all rows, with one alpha for each target."""
+        data = self.sums or self.design
+        return solve_ridge_per_target(data, alphas, self.penalty, None, centre=self.centre)
 
     def residuals(self, alphas: Floats) -> Floats:
         """Return the residuals by row, target and alpha."""
@@ -170,7 +175,9 @@ class TallLeaveOneOut(LeaveOneOut):
                 step = (step * change) @ (-alpha * self.ridge[:, None] * inverse)
                 u = u + step
             leverage = s * (self.centre / total + np.einsum("ij,ij->i", x, u)[:, None])
-            out[:, :, a] = (y - u @ self.moments.scatter[0, :p, p:]) / np.where(1 - leverage > _LEAST_SLACK, 1 - leverage, np.nan)
+            out[:, :, a] = (y - u @ self.moments.scatter[0, :p, p:]) / np.where(
+                1 - leverage > _LEAST_SLACK, 1 - leverage, np.nan
+            )
         out[hard] = np.nan
         return out
 
@@ -209,6 +216,10 @@ class WideLeaveOneOut(LeaveOneOut):
             vectors - exact.T @ (exact @ vectors),
         )
 
+    def solve(self, alphas: Floats) -> Solution:
+        """See `LeaveOneOut`."""
+        return super().solve(alphas) if np.ptp(alphas) else solve_dual(self.problem, alphas[0])
+
     def _duals(self, alphas: Floats) -> tuple[Floats, Floats]:
         gains = 1 / (self.eigenvalues + alphas[:, None])
         return (gains[:, None] * (self.problem.targets @ self.vectors)) @ self.vectors.T, gains
@@ -226,7 +237,9 @@ class WideLeaveOneOut(LeaveOneOut):
         out = np.zeros((self.design.n_rows, self.design.n_targets, len(alphas)))
         shares = self.vectors.T**2
         diagonal = np.where(shares.sum(axis=0) > _LEAST_SLACK, gains @ shares, np.nan)
-        diagonal[diagonal < _LEAST_SLACK * np.median(gains @ shares, axis=1, keepdims=True)] = np.nan
+        diagonal[diagonal < _LEAST_SLACK * np.median(gains @ shares, axis=1, keepdims=True)] = (
+            np.nan
+        )
         out[columns.rows] = (duals / diagonal[:, None] / columns.roots).T
         return self._mend(out, alphas)
 

@@ -39,7 +39,9 @@ def solve_normal_equations(
         return Solution(coef, intercept, sums, False, factor.rank, low_parts=fit[1, :, : p + 1])
     shift = null_component(coef, null_space(moments, factor))
     for k, row in enumerate(shift):  # columns at the edge of dependence give inexact null vectors
-        before, after = kernels.Gram(moments.scatter, p, p + k).sums_of_squares(np.array([coef[k], coef[k] - row]))
+        before, after = kernels.Gram(moments.scatter, p, p + k).sums_of_squares(
+            np.array([coef[k], coef[k] - row])
+        )
         rounding = (_EPS * np.abs(coef[k] - row) @ np.sqrt(moments.spreads[:p])) ** 2
         row *= after - before + rounding <= _HARMLESS * moments.spreads[p + k] or bool(alpha)
     return Solution(coef - shift, intercept + shift @ moments.means[:p], sums, False, factor.rank)

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg._backend import kernels
 from fastreg._data.design import Design
 from fastreg._parallel import row_spans, run, spans
-from fastreg._solvers.columns import ColumnMoments
+from fastreg._solvers.columns import ColumnMoments, product
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
@@ -38,8 +38,7 @@ class GramProblem:
 
     def curvature(self, direction: Floats) -> Floats:
         """Return X'X times a direction."""
-        bent: Floats = np.einsum("ij,j->i", self.moments.scatter[0, :-1, :-1], direction)
-        return bent
+        return product(self.moments.scatter[0, :-1, :-1], direction[None], 1)[:, 0]
 
 
 class RowProblem(ColumnMoments):
@@ -56,7 +55,9 @@ class RowProblem(ColumnMoments):
         far = np.flatnonzero(self.weight * self.means**2 > _FAR**2 * self.squares)
         self._offsets = self.means.copy()
         self._offsets[far] = 0
-        self.design = (_centre_columns(design, far, self.means[far]) if len(far) else design).by_rows()
+        self.design = (
+            _centre_columns(design, far, self.means[far]) if len(far) else design
+        ).by_rows()
         self._table = self.design.table()
         # Each task returns a vector of all features, so it must read much more than that.
         self._spans = min(
@@ -128,7 +129,10 @@ def minimise(
     # lead to the minimum norm where no ridge or factor says what that is.
     stages = [(1 / diagonal, max_iter)]
     if isinstance(problem, RowProblem) and not ridge.any():
-        stages = [(usable.astype(np.float64), max_iter // 2), (1 / diagonal, max_iter - max_iter // 2)]
+        stages = [
+            (usable.astype(np.float64), max_iter // 2),
+            (1 / diagonal, max_iter - max_iter // 2),
+        ]
     for scaling, budget in stages:
         start, (first_pull, squares) = coef, problem.evaluate(coef)
         first_pull, squares = first_pull - ridge * coef, squares + dot(ridge * coef, coef)

@@ -11,8 +11,8 @@ from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._typing import Floats, Indices
 
 _BATCH, _SHORT_BATCH = 8, 3  # strengths checked per pass over X; eight cost no more than one
-_BATCH_RATIO = 0.55  # a batch ends before the strength falls by this much
-# Candidates beside the support: at least this many, and this share of its size.
+_BATCH_RATIO = 0.3  # a batch ends before the strength falls by this much
+# Candidates beside the support: at least this many, twice if sparse, and this share of its size.
 _LEAST_CANDIDATES, _CANDIDATE_SHARE = 100, 0.6
 _LEAST_GRAM_COLUMNS, _MOST_GRAM_COLUMNS = (
     500,
@@ -101,7 +101,9 @@ class WorkingSet:
         if self._gram is None:
             return 2
         design = self.columns.design
-        solving_dominates = 30 * np.count_nonzero(self.coef) ** 2 > design.n_rows * design.row_values
+        solving_dominates = (
+            30 * np.count_nonzero(self.coef) ** 2 > design.n_rows * design.row_values
+        )
         return _SHORT_BATCH if solving_dominates else _BATCH
 
     def _correlate(self, coefs: Floats) -> Floats:
@@ -126,7 +128,8 @@ class WorkingSet:
         held = self.coef != 0 if may_replace else np.ones(len(self.coef), dtype=bool)
         held[self._factor.support] = True
         scores[self.index[held]] = -np.inf
-        count = max(_LEAST_CANDIDATES, int(_CANDIDATE_SHARE * np.count_nonzero(self.coef)))
+        least = _LEAST_CANDIDATES * (1 if self.columns.design.sparse is None else 2)
+        count = max(least, int(_CANDIDATE_SHARE * np.count_nonzero(self.coef)))
         if not may_replace:  # all that pull too hard, up to doubling the set, and a margin
             count = min(2 * int(np.count_nonzero(scores > 0)) + count // 4, len(held) + count)
         best = (

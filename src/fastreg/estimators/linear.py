@@ -234,7 +234,10 @@ class IncrementalModel(MomentModel):
             raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
         if not stream.update(X, y, sample_weight).n_rows:
             return self
-        if stream._state.census and not stream._resolve(self.encoder, self._references(), 0).terms():
+        if (
+            stream._state.census
+            and not stream._resolve(self.encoder, self._references(), 0).terms()
+        ):
             return self._become({"_stream": stream})  # only reference levels so far: nothing to fit
         return self._fit_stream(stream, LEAST_IDS_SO_FAR)
 

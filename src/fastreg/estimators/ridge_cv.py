@@ -125,14 +125,14 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             curve = scores[:, targets].mean(axis=1)
             return curve >= curve[best] - margin  # type: ignore[no-any-return]
 
-        whole = method.sums or design
         fitted, warnings = self._choose(
-            training._replace(data=whole),
+            training,
             alphas,
             scores,
             within_one_error,
             lambda probes: self._score_rows(method, probes)[0],
             method.path(alphas),
+            method.solve,
         )
         fitted["mse_path_"] = mse.mean(axis=1, keepdims=True)
         if self.store_cv_results:
@@ -218,6 +218,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         with progress(self.verbose, folds.n_folds, "fold") as advance:
             scores, mse, coarse = validate(alphas, advance)
         path = self._path(folds.whole, training.layout, alphas)
+        penalty = self._penalty(folds.whole.n_features, training.layout.encoding)
         fitted, warnings = self._choose(
             training._replace(data=folds.whole),
             alphas,
@@ -225,6 +226,13 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             lambda targets, best: one_standard_error(-scores[:, targets].mean(axis=1), best),
             lambda probes: validate(probes)[0].mean(axis=2),
             path,
+            partial(
+                solve_ridge_per_target,
+                folds.whole,
+                penalty=penalty,
+                max_iter=None,
+                centre=self.fit_intercept,
+            ),
         )
         fitted["mse_path_"] = mse.mean(axis=1)
         return Search(fitted, bool(coarse.any()) or path.needs_precision, warnings)
@@ -237,6 +245,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         within_one_error: Callable[[slice, int], Mask],
         score_probes: Callable[[Floats], Floats],
         path: Solution,
+        solve: Callable[[Floats], Solution],
     ) -> tuple[dict[str, Any], list[Callable[[], object]]]:
         """Pick alpha from scores by alpha and target; return attributes and pending warnings."""
         data, k = training.data, training.data.n_targets
@@ -255,10 +264,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
                     partial(check, lambda a, t=targets: score_probes(a)[:, t].mean(axis=1))
                 )
         alpha, best_score = np.array(chosen).T if separate else map(float, chosen[0])
-        penalty = self._penalty(data.n_features, training.layout.encoding)
-        final = solve_ridge_per_target(
-            data, np.resize(alpha, k), penalty, None, centre=self.fit_intercept
-        )
+        final = solve(np.resize(alpha, k))
         coefs = path.coef.reshape(len(alphas), k, -1).transpose(1, 2, 0)
         return self._fitted(check_converged(final), training) | {
             "alpha_": alpha,

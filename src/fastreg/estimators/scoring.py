@@ -21,7 +21,9 @@ _METRICS: dict[str, tuple[Callable[..., float], int]] = {
 def check_scorable(scorers: Any, n_rows: int) -> None:
     """Refuse R2 on a single row, which has no variance to explain."""
     if n_rows < 2 and R2 in scorers:
-        raise ValueError(f"R2 needs two test rows in each fold. Use larger folds, or scoring={MSE!r}.")
+        raise ValueError(
+            f"R2 needs two test rows in each fold. Use larger folds, or scoring={MSE!r}."
+        )
 
 
 def score_from_squares(scoring: str, mse: Any, variance: Any) -> Any:

@@ -25,7 +25,9 @@ def heteroskedastic(geometry: Geometry, design: Design, residuals: Floats, kind:
         left = np.where(leverages < FULL_LEVERAGE, 1 - leverages, np.inf)
         alone = np.isinf(left)  # such a row's residual says nothing, so it gets the pooled variance
         scores /= left if kind == "HC3" else np.sqrt(left)
-        scores[alone] = np.sqrt(weights[alone] * geometry.residual_squares / geometry.degrees_of_freedom)
+        scores[alone] = np.sqrt(
+            weights[alone] * geometry.residual_squares / geometry.degrees_of_freedom
+        )
     scale = np.abs(scores).max() or 1.0
     scores /= scale
     sums = measure(replace(design, weights=scores * scores), precise=geometry.sums.precise)

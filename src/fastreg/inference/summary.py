@@ -123,7 +123,10 @@ def summarise(
     # A sandwich sees no error in a term that its clusters or rows fit exactly: it cannot say.
     blind = covariance.diagonal() < _BLIND * left / df * (loadings**2).sum(axis=1)
     covariance[blind], covariance[:, blind] = np.nan, np.nan
-    slopes = geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0] @ contrasts[: geometry.factor.rank]
+    slopes = (
+        geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
+        @ contrasts[: geometry.factor.rank]
+    )
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         stderr = np.sqrt(covariance.diagonal().clip(0))
         t, margin = coef / stderr, stdtrit(df_tests, (1 + level) / 2) * stderr
