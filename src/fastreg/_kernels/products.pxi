@@ -95,7 +95,8 @@ cdef class Reader:
         self.table, self.memory, self.span = table, [], width
         if not (whole_rows or table.centre):
             self.span = min(width, 16 if by_columns else 2048)
-        self.depth = min(max(BLOCK_VALUES // self.span // LINE * LINE, <Index>STREAMS), 2048, n_rows)
+        self.depth = max(BLOCK_VALUES // self.span // LINE * LINE, <Index>STREAMS)
+        self.depth = min(self.depth, 2048, n_rows)
         if table.indptr and not table.centre:  # keep a block's entries in the first cache
             self.depth = min(self.depth, 128)
         if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
