@@ -140,7 +140,7 @@ def test_polynomial(race, name, case):
     pipeline = peers.find("sklearn.pipeline.Pipeline")(
         [
             ("terms", peers.find("sklearn.preprocessing.PolynomialFeatures")(2)),
-            ("fit", peers.sklearn("Ridge")(1e-9)),
+            ("fit", peers.sklearn("Ridge")(1e-9, tol=1e-8)),
         ]
     )
     if validated:

@@ -14,7 +14,11 @@ import fastreg as fr
 from tests.oracles import assert_same_fit, make
 from tests.tables import flats
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:.*edge of the grid")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning",
+    "ignore:Running on a single-machine scheduler",
+    "ignore:.*edge of the grid",
+)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ from scipy import sparse
 
 import fastreg as fr
 from fastreg import GradientDescentRegressor as Descent
+from fastreg._solvers.stochastic import shuffled
 from tests.oracles import assert_same_fit, make
 
 
@@ -202,3 +203,14 @@ def test_automatic_descent_stops_at_the_rounding_floor(shape, form, offset, tol,
 def test_partial_fit_refuses_a_rate_that_diverges():
     with pytest.raises(ValueError, match="largest stable rate"):
         Descent(1.5).partial_fit(*make(60, 4))
+
+
+def test_a_large_shuffle_visits_each_row_once_and_mixes_sorted_rows(rng):
+    n = 300_007
+    order = shuffled(np.arange(n), rng)
+    assert_array_equal(np.sort(order), np.arange(n))
+    assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
+    x = np.linspace(0, 1, n)[:, None]
+    y = x[:, 0] ** 2 + rng.normal(size=n) / 10
+    model = Descent(batch_size=1, max_iter=1, tol=0, random_state=0).fit(x, y)
+    assert model.score(x, y) > fr.LinearRegression().fit(x, y).score(x, y) - 1e-3

@@ -120,7 +120,10 @@ def test_a_tall_fit_allocates_under_a_tenth_of_its_input(new, form):
     "model", [fr.LinearRegression(), fr.Ridge(), fr.Lasso(0.01), fr.GradientDescentRegressor()]
 )
 def test_wide_sparse_input_is_never_made_dense(model, rng):
-    X = sparse.random_array((3000, 40_000), density=1e-3, format="csr", rng=rng)
+    X = sparse.csr_array(
+        (rng.random(120_000), tuple(rng.integers([[3000], [40_000]], size=(2, 120_000)))),
+        (3000, 40_000),
+    )
     y = X[:, :500].sum(axis=1)
     assert peak_bytes(lambda: model.fit(X, y)) < 3000 * 40_000 * 8 / 30
 

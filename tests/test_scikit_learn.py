@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fastreg as fr
 from tests.oracles import make
+from tests.tables import flats
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CLASSES = [
@@ -57,3 +58,18 @@ def test_weights_are_routed_where_they_are_requested(new):
         )
         result = cross_validate(asking, X, y, cv=[(rows, rows)], params={"w": weights})
     assert_allclose(result["test_score"], model.fit(X, y, weights).score(X, y))
+
+
+def test_a_grouped_model_works_in_a_grid_search():
+    frame, y = flats(300)
+    model = fr.GroupedRegressor(fr.Ridge(), by="city")
+    search = GridSearchCV(model, {"estimator__alpha": [0.1, 1e6]}, n_jobs=2, error_score="raise")
+    assert search.fit(frame, y).best_params_ == {"estimator__alpha": 0.1}
+
+
+def test_groups_are_routed_where_they_are_requested():
+    (X, y), groups, rows = make(90, 2), np.arange(90) % 3, np.arange(90)
+    model = fr.GroupedRegressor().set_fit_request(groups=True).set_score_request(groups=True)
+    with sklearn.config_context(enable_metadata_routing=True):
+        result = cross_validate(model, X, y, cv=[(rows, rows)], params={"groups": groups})
+    assert_allclose(result["test_score"], model.fit(X, y, groups=groups).score(X, y, groups=groups))

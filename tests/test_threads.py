@@ -1,6 +1,7 @@
 import _thread
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -55,19 +56,27 @@ def test_a_forked_child_can_fit():
         assert_array_equal(pool.apply_async(fit_large, [0]).get(60), expected)
 
 
-def test_ctrl_c_stops_an_endless_fit_and_leaves_it_unfitted():
+@pytest.fixture
+def press_ctrl_c():
+    """Return a function that does so shortly, even in a background job, which ignores it."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield threading.Timer(0.2, _thread.interrupt_main).start
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_ctrl_c_stops_an_endless_fit_and_leaves_it_unfitted(press_ctrl_c):
     model = fr.GradientDescentRegressor(1e-3, max_iter=10**12, tol=0)
-    threading.Timer(0.2, _thread.interrupt_main).start()
+    press_ctrl_c()
     with pytest.raises(KeyboardInterrupt):
         model.fit(*make(300, 100))
     assert not hasattr(model, "coef_")
 
 
 @compiled
-def test_ctrl_c_stops_kernels_in_every_thread():
+def test_ctrl_c_stops_kernels_in_every_thread(press_ctrl_c):
     endless = np.broadcast_to(np.arange(500.0), (10**10, 500))
     table = fr._backend.kernels.Table(10**10, 500, ((0, endless),), None, endless[:, 0])
-    threading.Timer(0.2, _thread.interrupt_main).start()
+    press_ctrl_c()
     with pytest.raises(KeyboardInterrupt):
         run(lambda _: fr._backend.kernels.Accumulator(table, 0, 10**10, False).add(), [0, 1], 2)
     meeting = threading.Barrier(os.cpu_count() + 1, timeout=60)  # needs every worker to be free

@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from fastreg._backend import backend
 from fastreg._interrupt import current
 
 Item = TypeVar("Item")
@@ -33,7 +34,7 @@ if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's t
 
 def thread_count(n_jobs: int | None) -> int:
     """Return how many threads to use: one inside a task, else as `n_jobs` asks."""
-    if current.cancelled is not None:
+    if current.cancelled is not None or backend() == "numpy":  # the reference calls BLAS
         return 1
     if n_jobs is not None and n_jobs > 0:
         return n_jobs

@@ -19,6 +19,7 @@ from fastreg._typing import Floats, Indices
 _BLOCK_VALUES = 2**19  # columns are centred this many values at a time
 # Up to this condition number, each refinement gains at least six digits.
 REFINABLE_CONDITION = 1e10
+_UNINTERRUPTED = 2e10  # multiply-adds in one BLAS call, which Ctrl-C has to wait for
 _REFINEMENTS = 2
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -97,6 +98,7 @@ class DualProblem:
         """Whether X as it lies gives the products, with centring them losing under a digit."""
         columns, matrix = self.columns, self.columns.design.parts[0][1]
         plain = columns.design.weights is None and matrix.dtype == np.float64 and matrix.flags.forc
+        plain = plain and matrix.size * self.n_rows <= _UNINTERRUPTED
         offsets = columns.weight * columns.means**2
         return bool(
             plain and (self.scale == 1).all() and offsets.sum() <= 4 * columns.squares.sum()

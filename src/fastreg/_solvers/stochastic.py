@@ -29,6 +29,7 @@ _RATE_SHARE = 0.5  # of the rate at which a typical batch would be fitted in one
 # Holding back outlying rows reweights them, and noise blunts an L1 penalty. Both biases shrink
 # with the rate, which eases while rows are held back or a penalised cost has stalled.
 _EASING, _STALL = 0.85, 1e-4
+_MANY_ROWS, _RUN, _RUNS_AT_ONCE = 2**18, 8, 256
 _DIVERGED = 1e3  # times the cost of predicting zero
 
 
@@ -87,6 +88,22 @@ def _split_columns(design: Design) -> tuple[Design, Indices]:
     return design, np.concatenate([*positions, [design.n_features]]).astype(np.intp)
 
 
+def shuffled(rows: Indices, random: np.random.Generator) -> Indices:
+    """Return the rows in a random order.
+
+    Very many are drawn as short runs of neighbours, which share their pages of memory. The runs
+    are dealt out in turn, so that a row's neighbour comes hundreds of unrelated rows later.
+    """
+    if len(rows) < _MANY_ROWS:
+        return random.permutation(rows)
+    rest = len(rows) % (_RUN * _RUNS_AT_ONCE)
+    cut = int(random.integers(len(rows) - rest))  # the rows left over, from anywhere
+    runs = np.concatenate([rows[:cut], rows[cut + rest :]]).reshape(-1, _RUN)
+    dealt = runs[random.permutation(len(runs))].reshape(-1, _RUNS_AT_ONCE, _RUN).swapaxes(1, 2)
+    places = np.sort(random.integers(len(rows) - rest, size=rest))
+    return np.insert(dealt.ravel(), places, random.permutation(rows[cut : cut + rest]))
+
+
 def epochs(
     design: Design, problem: Problem, plan: Plan, sampling: Sampling, walk: Walk
 ) -> Iterator[Stretch]:
@@ -113,7 +130,7 @@ def epochs(
     limits, last_cost = slope_limits(problem, plan), _assess(problem, plan, walk.state[0])[0]
     wild = max(last_cost, (variances[p] + means[p] ** 2) / 2)
     for epoch in range(plan.max_iter):
-        order = walk.random.permutation(rows) if sampling.shuffle else rows
+        order = shuffled(rows, walk.random) if sampling.shuffle else rows
         stored = np.vstack([walk.state, scaling, centres]).take(dense, axis=1)
         stored[:3, -1] += np.einsum("kj,j->k", walk.state, centres)  # the intercept at the centre
         lazy = np.vstack([walk.state[0], walk.state[2], scaling])[

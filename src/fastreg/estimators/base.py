@@ -1,5 +1,6 @@
 """What every estimator shares: reading input, predicting, and scikit-learn's protocol."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from fastreg.estimators import dask_collections, files
 from fastreg.metrics import r2_score
 
 _ROUTED = ("fit", "partial_fit", "score")
+# Unasked-for weights are an error; unasked-for groups are meant for an outer splitter.
+_METADATA = {"sample_weight": None, "groups": False}
 _PLAIN = Layout()
 
 
@@ -103,7 +106,7 @@ class Estimator(Parameters):
         return twin
 
     def get_metadata_routing(self) -> Any:
-        """Tell scikit-learn's routers which methods want `sample_weight`.
+        """Tell scikit-learn's routers which methods want `sample_weight` or `groups`.
 
         Returns
         -------
@@ -113,25 +116,35 @@ class Estimator(Parameters):
 
         request, asked = MetadataRequest(owner=type(self).__name__), vars(self).get("_requests", {})
         for method in _ROUTED:
-            if hasattr(self, method):
-                getattr(request, method).add_request(param="sample_weight", alias=asked.get(method))
+            for name in self._metadata(method):
+                alias = asked.get((method, name), _METADATA[name])
+                getattr(request, method).add_request(param=name, alias=alias)
         return request
 
-    def _request(self, method: str, alias: bool | str | None) -> Self:
-        vars(self)["_requests"] = vars(self).get("_requests", {}) | {method: alias}
+    def _metadata(self, method: str) -> list[str]:
+        accepted = (
+            inspect.signature(getattr(self, method)).parameters if hasattr(self, method) else {}
+        )
+        return [name for name in _METADATA if name in accepted]
+
+    def _request(self, method: str, aliases: dict[str, bool | str | None]) -> Self:
+        if unknown := aliases.keys() - self._metadata(method):
+            raise TypeError(f"{type(self).__name__}.{method} does not take {sorted(unknown)}.")
+        asked = {(method, name): alias for name, alias in aliases.items()}
+        vars(self)["_requests"] = vars(self).get("_requests", {}) | asked
         return self
 
-    def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Say whether, or under what name, routers pass `sample_weight` to `fit`."""
-        return self._request("fit", sample_weight)
+    def set_fit_request(self, **aliases: bool | str | None) -> Self:
+        """Say whether, or under what name, routers pass each piece of metadata to `fit`."""
+        return self._request("fit", aliases)
 
-    def set_partial_fit_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Say whether, or under what name, routers pass `sample_weight` to `partial_fit`."""
-        return self._request("partial_fit", sample_weight)
+    def set_partial_fit_request(self, **aliases: bool | str | None) -> Self:
+        """As `set_fit_request`, for `partial_fit`."""
+        return self._request("partial_fit", aliases)
 
-    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Say whether, or under what name, routers pass `sample_weight` to `score`."""
-        return self._request("score", sample_weight)
+    def set_score_request(self, **aliases: bool | str | None) -> Self:
+        """As `set_fit_request`, for `score`."""
+        return self._request("score", aliases)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -13,7 +13,7 @@ from fastreg.inference import Diagnosis
 from fastreg.plot.canvas import GUIDE, Axes, cells, labelled, legend, points, pyplot
 
 _TREND_CELLS, _TREND_ROWS = 30, 10  # the most cells of a running mean, and the least rows in one
-_QUANTILES = 1000  # drawn from the middle, beside as many from the tails
+_QUANTILES = 2000  # the most that are drawn
 
 
 def read_line(X: Features, y: Target) -> tuple[Floats, Floats, str, str]:
@@ -116,13 +116,13 @@ def qq(report: Diagnosis, *, ax: Axes | None = None) -> Axes:
     {report}
     {ax}
     """
-    from scipy.special import ndtri
+    from scipy.special import ndtr, ndtri
 
     ax = labelled(ax, "normal quantile", "studentised residual")
     values = np.sort(report.studentized_residuals[np.isfinite(report.studentized_residuals)])
-    n, tail = len(values), np.arange(min(len(values), _QUANTILES // 2))
-    middle = np.linspace(0, n - 1, min(n, _QUANTILES)).astype(np.intp)
-    ranks = np.unique(np.concatenate([tail, middle, n - 1 - tail]))
+    n, ranks = len(values), np.arange(len(values))
+    if n > _QUANTILES:  # evenly spaced along the axis, which keeps the tails whole
+        ranks = np.unique((ndtr(np.linspace(-7, 7, _QUANTILES)) * n).astype(np.intp).clip(0, n - 1))
     points(ax, ndtri((ranks + 0.5) / n), values[ranks])
     ax.axline((0, 0), slope=1, **GUIDE)
     return ax
