@@ -47,16 +47,17 @@ def test_growing(race, kind):
     )
 
 
-def test_predicting(race):
+@pytest.mark.parametrize(("n", "n_jobs", "target"), [(100_000, -1, 2), (1, 1, 50)])
+def test_predicting(race, n, n_jobs, target):
     X, y, X_test, _ = problem("continuous", 20_000)
     ours, theirs = (forest(module, 30).fit(X, y) for module in ("fastreg", "sklearn.ensemble"))
-    for rows, n_jobs, target in (np.tile(X_test, (5, 1)), -1, 2), (X_test[:1], 1, 50):
-        expected = ours.predict(rows)
-        theirs.set_params(n_jobs=n_jobs)
-        race(
-            f"forest prediction, {len(rows):,} x 20",
-            lambda rows=rows: ours.predict(rows),
-            {"scikit-learn": lambda rows=rows: theirs.predict(rows)},
-            lambda answer, expected=expected: np.abs(answer - expected).mean() < 3,
-            {"scikit-learn": target},
-        )
+    rows = np.tile(X_test, (5, 1))[:n]
+    expected = ours.predict(rows)
+    theirs.set_params(n_jobs=n_jobs)
+    race(
+        f"forest prediction, {n:,} x 20",
+        lambda: ours.predict(rows),
+        {"scikit-learn": lambda: theirs.predict(rows)},
+        lambda answer: np.abs(answer - expected).mean() < 3,
+        {"scikit-learn": target},
+    )
