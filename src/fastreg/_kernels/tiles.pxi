@@ -49,14 +49,16 @@ cdef inline void tile(
     cdef Index k, at
     cdef const double* left = p.left + i * p.left_i
     cdef const double* right = p.right + j
-    cdef const char* upcoming = p.upcoming
-    cdef Index step = 64 if upcoming < p.upcoming_end else 0
+    cdef bint for_caller = p.upcoming < p.upcoming_end  # else fetch for the tile below
+    cdef const char* upcoming = p.upcoming if for_caller else <char*>(left + height * p.left_i)
+    cdef Index step = 64 if for_caller else p.left_k * sizeof(double)
     for r in range(height):
         for c in range(width):
+            prefetch(p.out.high + (i + r) * p.out_pitch + j + c * LANES)
             lost[r][c] = splat(0)
             sums[r][c] = anchor(p, i + r, j + c * LANES) if precise else splat(0)
     for k in range(p.depth):
-        prefetch(upcoming if step else <const char*>right)
+        prefetch(upcoming)
         upcoming += step
         for c in range(width):
             b[c] = load(right + k * p.right_pitch + c * LANES)
@@ -67,7 +69,8 @@ cdef inline void tile(
                 sums[r][c] = multiply_add(a, b[c], before)
                 if precise:
                     lost[r][c] = lost[r][c] + product_excess(a, b[c], before - sums[r][c])
-    p.upcoming = upcoming
+    if for_caller:
+        p.upcoming = upcoming
     a = splat(p.sign)
     cdef Planes out = p.out
     cdef Index pitch = p.out_pitch
