@@ -113,6 +113,14 @@ def test_a_level_that_a_fold_never_saw_is_an_error():
         ours.cross_validate(fr.Ridge(), frame, y)
 
 
+def test_a_model_does_not_take_the_encoder_of_one_compared_before_it():
+    frame, y = flats(600)
+    pooling = fr.Ridge(encoder=fr.Encoder(min_count=1000))
+    result = ours.compare({"pooling": pooling, "plain": fr.Ridge()}, frame, y)
+    plain = result.scores[result.names.index("plain")]
+    assert_allclose(plain, theirs.cross_val_score(fr.Ridge(), frame, y))
+
+
 def test_compare_pairs_the_folds():
     X, y = make(300, 3)
     y = y + X[:, 0] ** 2

@@ -143,6 +143,7 @@ class Trials:
         trained = sum((part for i in members for part in parts[i][:n_spans]), empty)
         if train is not None and len(train) != self._count(members, train[-1] + 1):
             return None, None
+        trained.encoder = empty.encoder  # not that of the estimator the parts were measured for
         return trained, sum(parts[k], empty)
 
     def _count(self, members: list[int], end: int) -> int:
