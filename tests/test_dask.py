@@ -89,3 +89,9 @@ def test_rows_that_do_not_pair_up_are_refused():
             fr.Ridge().fit(X, dd.from_pandas(y, 3))
         with pytest.raises(TypeError, match="compute"):
             fr.Ridge().partial_fit(X, y)
+
+
+def test_groups_are_refused_rather_than_ignored():
+    X, y = make(100, 2)
+    with pytest.raises(ValueError, match="cannot follow groups"):
+        fr.LassoCV().fit(da.from_array(X), da.from_array(y), groups=np.arange(100) % 4)

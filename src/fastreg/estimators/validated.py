@@ -13,6 +13,7 @@ from fastreg._solvers.folds import Fold, Folds, Split, make_folds, read_splits
 from fastreg._sums import is_small, measure
 from fastreg._typing import Features, Target, Weights
 from fastreg.estimators.base import Training
+from fastreg.estimators.dask_collections import is_dask
 from fastreg.estimators.linear import MomentModel
 from fastreg.moments import FoldMoments, Moments
 
@@ -64,6 +65,8 @@ class ValidatedModel(MomentModel):
         self
         """
         check_choice("rule", self.rule, ("min", "1se"))
+        if groups is not None and is_dask(X):
+            raise ValueError("A Dask collection's folds cannot follow groups. Pass X.compute().")
         if stream := self._as_stream(X, y, sample_weight):
             return self._fit_stream(stream)
         return self._become(self._validate(self._read(X, y, sample_weight), X, y, groups))
