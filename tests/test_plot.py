@@ -77,3 +77,9 @@ def test_a_path_from_a_function_draws_one_line_per_active_column():
         np.sort([line.get_ydata()[0] for line in plot.coefficient_path(path).lines]),
         np.sort(path[1][:, -1]),
     )
+
+
+def test_the_costs_of_several_targets_are_refused():
+    X = np.arange(9.0)[:, None]
+    with pytest.raises(ValueError, match="one target"):
+        plot.cost(fr.GradientDescentRegressor().fit(X, np.c_[X, X**2]))

@@ -13,7 +13,7 @@ try:
 except ImportError as error:
     raise ImportError("fastreg.plot needs matplotlib. Install fastreg's plot extra.") from error
 
-__all__ = ["GUIDE", "Axes", "labelled", "legend", "points", "pyplot"]
+__all__ = ["GUIDE", "Axes", "cells", "labelled", "legend", "points", "pyplot"]
 
 GUIDE: dict[str, Any] = {"color": "0.4", "linewidth": 1, "linestyle": "--"}
 _MOST_MARKERS = 5000  # more are drawn as a density

@@ -21,20 +21,19 @@ def cost(models: Any, *, ax: Axes | None = None) -> Axes:
     models : fitted GradientDescentRegressor, or a list or dict of them
     {ax}
     """
-    if not isinstance(models, Mapping):
+    if isinstance(models, Mapping):
+        named = list(models.items())
+    else:
         models = [models] if hasattr(models, "fit") else models
-    named = (
-        models.items()
-        if isinstance(models, Mapping)
-        else [(f"learning rate {m.learning_rate}", m) for m in models]
-    )
+        named = [(f"learning rate {model.learning_rate}", model) for model in models]
     ax, entries = labelled(ax, "iteration", "cost"), []
     for name, model in named:
         model._check_fitted()
+        if np.size(model.intercept_) > 1:
+            raise ValueError("This plot needs a model of one target.")
         costs = model.cost_history_
-        (line,) = ax.plot(
-            np.arange(1, len(costs) + 1), costs, marker="." if len(costs) < 30 else ""
-        )
+        marker = "." if len(costs) < 30 else ""
+        (line,) = ax.plot(np.arange(1, len(costs) + 1), costs, marker=marker)
         entries.append((line, name))
     if all(model.cost_history_.min() > 0 for _, model in named):
         ax.set_yscale("log")
