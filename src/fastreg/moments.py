@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastreg._checks import check_jobs
-from fastreg._data.census import Census, Tally, check_ids, check_numbers, merge_censuses
+from fastreg._data.census import ROWS_SO_FAR, Census, Tally, TextCheck, check_text, merge_censuses
 from fastreg._data.encoding import MISSING, Encoder, Encoding, check_encoder
 from fastreg._data.frames import Frame
 from fastreg._data.powers import Basis, Powers
@@ -24,15 +24,17 @@ from fastreg._recoding import (
 from fastreg._sums import Sums, measure_for_any_fit, merge
 from fastreg._typing import Features, Floats, Target, Weights
 
-# Early in a stream, real levels look near-unique too; only this many are taken for ids.
-LEAST_IDS_SO_FAR = 1000
-
 
 class _State(NamedTuple):
     sums: Sums
     layout: Layout  # which pools no levels
     census: Census | None
     target_shape: tuple[int, ...]
+
+    @property
+    def n_encoded(self) -> int:
+        """The number of features before any polynomial expands them."""
+        return len(self.layout.basis.centre) if self.layout.basis else self.sums.n_features
 
 
 class Moments:
@@ -144,16 +146,14 @@ class Moments:
             encoding = self._every_level(census, batch.source.named)
         design = batch.design(encoding, self.n_jobs)
         layout = learn_layout(design, encoding, self._shape)
-        state = _State(
-            measure_for_any_fit(layout.expand(design)), layout, census, batch.y.shape[1:]
-        )
+        sums = measure_for_any_fit(layout.expand(design))
+        state = _State(sums, layout, census, batch.y.shape[1:])
         self._state = self._merged(self._state, state) if self._state else state
         return self
 
     def _every_level(self, census: Census, named: bool) -> Encoding:
-        if any(len(tally.levels) >= LEAST_IDS_SO_FAR for tally in census.values()):
-            check_numbers(census)  # before their moments are allocated
-            check_ids(census, 1, LEAST_IDS_SO_FAR)
+        if any(len(tally.levels) >= ROWS_SO_FAR.least_ids for tally in census.values()):
+            check_text(census, 1, ROWS_SO_FAR._replace(least_rows=0))  # before moments take memory
         return Encoding.learn(census, Encoder(missing=self.encoder.missing), "no", named)
 
     def _merged(self, a: _State, b: _State) -> _State:
@@ -165,9 +165,9 @@ class Moments:
             encoding = self._every_level(census, a.layout.encoding.named)
         elif a.census or b.census:
             raise TypeError("Some batches are frames and some are not. Use one kind for all.")
-        elif _width(a) != _width(b):
+        elif a.n_encoded != b.n_encoded:
             raise ValueError(
-                f"X has {_width(b)} features, but fastreg is expecting {_width(a)} "
+                f"X has {b.n_encoded} features, but fastreg is expecting {a.n_encoded} "
                 "features as input, as in the earlier rows."
             )
         layout = self._layout(encoding, a, b)
@@ -178,7 +178,7 @@ class Moments:
         """Return the layout, under an encoding, of the rows of some states together."""
         if self._shape is None:
             return Layout(encoding)
-        n = len(encoding.labels) if encoding else _width(states[0])
+        n = len(encoding.labels) if encoding else states[0].n_encoded
         powers = Powers.of(*self._shape, n, encoding)
         powers.check_size(None)
         unknown = Basis(powers, np.zeros(n), np.ones(n))
@@ -188,7 +188,7 @@ class Moments:
         sizes = np.maximum(0.5 / scales.min(axis=0), np.ptp(centres, axis=0) / 2)
         return Layout(encoding, make_basis(powers, encoding, means, sizes))
 
-    def _resolve(self, encoder: Encoder | None, references: str, least_ids: int) -> Layout:
+    def _resolve(self, encoder: Encoder | None, references: str, check: TextCheck | None) -> Layout:
         """Return the layout that a fit to these rows in memory would have."""
         state, encoding = self._filled(), None
         if state.census and state.layout.encoding:
@@ -200,7 +200,7 @@ class Moments:
                         'encoder=fastreg.Encoder(missing="impute") to the model.'
                     )
             named = state.layout.encoding.named
-            encoding = learn_encoding(state.census, encoder, references, named, least_ids)
+            encoding = learn_encoding(state.census, encoder, references, named, check)
         layout = self._layout(encoding, state)
         return relearn_basis(self._under(layout), layout) if layout.basis else layout
 
@@ -210,31 +210,31 @@ class Moments:
 
     def _resume(self, sums: Sums, layout: Layout, target_shape: tuple[int, ...]) -> Self:
         """Take up the moments that a fit in memory left."""
-        encoding, census = layout.encoding, None
-        if encoding is not None:
-            if any(count < code.min_count for code in encoding.codes for count in code.counts):
-                raise ValueError(
-                    "fit has already pooled rare levels, so more rows cannot be added. Start a new "
-                    "model with partial_fit or fit_batches."
-                )
-            census = {}
-            for code in encoding.codes:
-                at = encoding.positions.get((code.name, MISSING))
-                census[code.name] = Tally(
-                    code.kind,
-                    sums.n_rows - code.n_missing,
-                    code.n_missing,
-                    Counter(dict(zip(code.levels, code.counts, strict=True))),
-                    declared=True,
-                    weight=sums.weight * (1 if at is None else 1 - sums.means[at]),
-                    mean=code.fill or 0.0,
-                )
+        census = None if layout.encoding is None else _recount(layout.encoding, sums)
         self._state = _State(sums.widened(), layout, census, target_shape)
         return self
 
 
-def _width(state: _State) -> int:
-    return len(state.layout.basis.centre) if state.layout.basis else state.sums.n_features
+def _recount(encoding: Encoding, sums: Sums) -> Census:
+    """Return the census that an encoding was learnt from, given the moments of its rows."""
+    if any(count < code.min_count for code in encoding.codes for count in code.counts):
+        raise ValueError(
+            "fit has already pooled rare levels, so more rows cannot be added. Start a new "
+            "model with partial_fit or fit_batches."
+        )
+    census = {}
+    for code in encoding.codes:
+        at = encoding.positions.get((code.name, MISSING))
+        census[code.name] = Tally(
+            code.kind,
+            sums.n_rows - code.n_missing,
+            code.n_missing,
+            Counter(dict(zip(code.levels, code.counts, strict=True))),
+            declared=True,
+            weight=sums.weight * (1 if at is None else 1 - sums.means[at]),
+            mean=code.fill or 0.0,
+        )
+    return census
 
 
 class FoldMoments:

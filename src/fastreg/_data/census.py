@@ -29,6 +29,19 @@ class Tally(NamedTuple):
 Census = dict[str, Tally]
 
 
+class TextCheck(NamedTuple):
+    """How much text must be seen before a column is refused."""
+
+    least_rows: int  # to be taken for numbers
+    least_ids: int  # distinct values, to be taken for ids
+
+
+# Fewer distinct values than this can be levels, however few the rows.
+ALL_ROWS = TextCheck(least_rows=0, least_ids=20)
+# Early in a stream that goes on, real levels look near-unique too.
+ROWS_SO_FAR = TextCheck(least_rows=50, least_ids=1000)
+
+
 def take_census(frame: Frame, weights: Floats | None, missing: str) -> Census:
     """Count each column. Unless they are imputed, missing numbers are left for the pass."""
     counted = slice(None) if weights is None or weights.all() else weights > 0
@@ -64,9 +77,8 @@ def _tally_numbers(column: Column, weights: Floats | None, n_rows: int) -> Tally
         return Tally(column.kind, 0, n_rows, Counter())
     shares = np.ones(len(values)) if weights is None else weights[held]
     mean = float(values[0] + np.average(values - values[0], weights=shares))
-    return Tally(
-        column.kind, len(values), n_rows - len(values), Counter(), False, float(shares.sum()), mean
-    )
+    n_held, weight = len(values), float(shares.sum())
+    return Tally(column.kind, n_held, n_rows - n_held, Counter(), weight=weight, mean=mean)
 
 
 def merge_censuses(first: Census, second: Census) -> Census:
@@ -94,7 +106,13 @@ def _merge(name: str, a: Tally, b: Tally) -> Tally:
     )
 
 
-def check_numbers(census: Census, least_rows: int = 0) -> None:
+def check_text(census: Census, min_count: int, check: TextCheck) -> None:
+    """Refuse text columns that do not hold categories."""
+    _check_numbers(census, check.least_rows)
+    _check_ids(census, min_count, check.least_ids)
+
+
+def _check_numbers(census: Census, least_rows: int) -> None:
     """Refuse text that is really numbers."""
     for name, tally in census.items():
         if tally.kind == TEXT and not tally.declared and tally.n_held >= least_rows:
@@ -106,7 +124,7 @@ def check_numbers(census: Census, least_rows: int = 0) -> None:
                 )
 
 
-def check_ids(census: Census, min_count: int, least_ids: int) -> None:
+def _check_ids(census: Census, min_count: int, least_ids: int) -> None:
     """Refuse text with `least_ids` or more values that nearly all identify one row."""
     for name, tally in census.items():
         if len(tally.levels) >= least_ids and not tally.declared:

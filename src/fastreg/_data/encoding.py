@@ -30,6 +30,7 @@ from fastreg._typing import Array
 # A feature's identity across encodings: its column, and one of these or a level's tag.
 Key: TypeAlias = tuple[str, str]
 VALUE, MISSING, RARE = "", "(missing)", "(rare)"
+_Entry: TypeAlias = tuple[Key, str, int | None]  # a feature's key, label and row count
 
 ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing text is a level
 _NOWHERE, _UNSEEN = -1, -2  # in place of a feature's position
@@ -100,10 +101,10 @@ class Code(NamedTuple):
         """Whether a missing number is replaced."""
         return self.fill is not None and not math.isnan(self.fill)
 
-    def entries(self) -> list[tuple[Key, str, int | None]]:
-        """Return the key, label and row count of each feature, the reference included."""
+    def entries(self) -> list[_Entry]:
+        """Return an entry for each feature, and for the reference."""
         name = self.name
-        entries: list[tuple[Key, str, int | None]] = [
+        entries: list[_Entry] = [
             (level_key(name, level), f"{name}={level}", count)
             for level, count in zip(self.levels, self.counts, strict=True)
             if count >= self.min_count
@@ -115,6 +116,10 @@ class Code(NamedTuple):
         if self.n_missing:
             entries.append(((name, MISSING), f"{name}={MISSING}", self.n_missing))
         return entries
+
+    def features(self) -> list[_Entry]:
+        """Return the entries without the reference."""
+        return self.entries()[1:] if self.drops_first else self.entries()
 
 
 @dataclass(frozen=True)
@@ -142,8 +147,8 @@ class Encoding:
         return {code.name: code.kind for code in self.codes}
 
     @cached_property
-    def _features(self) -> list[tuple[Key, str, int | None]]:
-        return [entry for code in self.codes for entry in code.entries()[code.drops_first :]]
+    def _features(self) -> list[_Entry]:
+        return [entry for code in self.codes for entry in code.features()]
 
     @cached_property
     def positions(self) -> dict[Key, int]:
@@ -184,20 +189,20 @@ class Encoding:
 
     def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
         """Return the features of a frame whose columns are this encoding's, in order."""
-        parts, indicators, tolerant = [], [], tolerant or self.tolerant
+        tolerant = tolerant or self.tolerant
+        parts, indicators = [], []
         for column, (code, at, levels, missing, rare) in zip(
             frame.columns, self._plan, strict=True
         ):
             if column.kind != code.kind:
                 column = _as_kind(column, code)
             if code.kind == TEXT:
-                lookup = [
-                    levels.get(level, rare if tolerant else _UNSEEN) for level in column.levels
-                ]
+                new = rare if tolerant else _UNSEEN
+                lookup = [levels.get(level, new) for level in column.levels]
                 lookup.append(_UNSEEN if code.fill is None else missing)
                 indicators.append(np.array(lookup, dtype=np.int32)[column.values])
-                if (indicators[-1] == _UNSEEN).any():
-                    raise _unseen(column, indicators[-1] == _UNSEEN)
+                if (refused := indicators[-1] == _UNSEEN).any():
+                    raise _refusal(column, refused)
                 continue
             values = column.values
             if code.fills and (gaps := column.missing()).any():
@@ -232,9 +237,7 @@ class Encoding:
             elif (indicator := levels.get(value, _UNSEEN)) == _UNSEEN:
                 indicator = levels.get(as_level(value), rare if self.tolerant else _UNSEEN)
                 if indicator == _UNSEEN:
-                    raise _unseen(
-                        Column(code.name, TEXT, np.zeros(1, int), (value,)), np.ones(1, bool)
-                    )
+                    raise _unseen(code.name, 1, [value])
             if at >= 0:
                 entries.append((at, value))
             if indicator >= 0:
@@ -261,13 +264,17 @@ def _as_kind(column: Column, code: Code) -> Column:
     return Column(code.name, code.kind, gaps)
 
 
-def _unseen(column: Column, rows: Array) -> ValueError:
-    name = f"column {column.name!r} of X"
+def _refusal(column: Column, rows: Array) -> ValueError:
+    """Return the error for rows of a text column that no feature stands for."""
     if (rows & column.missing()).any():
-        return missing_values(name, column.missing())
+        return missing_values(f"column {column.name!r} of X", column.missing())
     levels = [column.levels[k] for k in np.unique(column.values[rows])[:5]]
+    return _unseen(column.name, int(np.count_nonzero(rows)), levels)
+
+
+def _unseen(name: str, n_rows: int, levels: list[Level]) -> ValueError:
     return ValueError(
-        f"There are {np.count_nonzero(rows)} row(s) in {name} with levels that training never saw, "
+        f"There are {n_rows} row(s) in column {name!r} of X with levels that training never saw, "
         f'such as {levels}. Fit with encoder=fastreg.Encoder(unseen="ignore") to allow them.'
     )
 

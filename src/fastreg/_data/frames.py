@@ -2,7 +2,7 @@
 
 import datetime
 import decimal
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -66,6 +66,11 @@ def is_frame(X: Any) -> bool:
     return hasattr(type(X), "columns")
 
 
+def is_dask(X: Any) -> bool:
+    """Whether X is a Dask collection."""
+    return hasattr(type(X), "__dask_graph__")
+
+
 def as_level(value: Any) -> Level:
     """Return a category as a plain value that is equal across frame libraries."""
     if type(value) is str:
@@ -113,7 +118,7 @@ def kind_of(value: Any) -> str:
 
 def check_in_memory(X: Any) -> None:
     """Refuse a Dask collection."""
-    if hasattr(type(X), "__dask_graph__"):
+    if is_dask(X):
         raise TypeError("This needs the rows in memory, not a Dask collection. Pass X.compute().")
 
 
@@ -143,7 +148,7 @@ def split_columns(X: Any, names: list[str]) -> tuple[Any, list[Any]]:
     return frame.drop(names).to_native(), [frame.get_column(name).to_native() for name in names]
 
 
-def _check_present(wanted: Any, present: Any) -> None:
+def _check_present(wanted: list[str], present: Collection[str]) -> None:
     if absent := [name for name in wanted if name not in present]:
         raise ValueError(f"X lacks the column(s) {absent[:10]}; it has {list(present)[:20]}.")
 
@@ -154,14 +159,14 @@ def read_frame(X: Any, kinds: Mapping[str, str] | None = None) -> Frame:
     labels = {str(label): label for label in frame.columns}
     if len(labels) < len(frame.columns):
         raise ValueError("X has columns whose names differ only in type; rename them.")
-    names, named = list(kinds or labels), set(frame.columns) != set(range(len(labels)))
+    kinds = kinds or {}
+    names = list(kinds or labels)
     _check_present(names, labels)
-    as_stored = names == list(labels) and TEXT not in (kinds or {}).values()
+    named = set(frame.columns) != set(range(len(labels)))  # pandas numbers unnamed columns
+    as_stored = names == list(labels) and TEXT not in kinds.values()
     if as_stored and frame.implementation.is_pandas() and _is_one_block(X):
         return Frame.of(as_numbers(X.to_numpy(), "X"), names, named)
-    columns = [
-        read_column(frame.get_column(labels[name]), name, kinds and kinds[name]) for name in names
-    ]
+    columns = [read_column(frame.get_column(labels[name]), name, kinds.get(name)) for name in names]
     return Frame(columns, len(frame), None, named)
 
 
@@ -174,7 +179,7 @@ def _is_one_block(X: Any) -> bool:
     return first.dtype.kind in "fiub" and np.may_share_memory(first, head.to_numpy())
 
 
-def read_column(series: Any, name: str, wanted: object = None) -> Column:
+def read_column(series: Any, name: str, wanted: str | None = None) -> Column:
     """Read one narwhals series, as text if that is `wanted` or is what it holds."""
     import narwhals as nw
 
@@ -215,14 +220,14 @@ def _read_objects(series: Any, name: str) -> Column:
     held = ~series.is_null().to_numpy()
     objects, values = series.to_numpy()[held], np.full(len(held), np.nan)
     samples = {type(value): value for value in objects}
-    types, (kind, *others) = samples.keys(), set(map(kind_of, samples.values()))
+    kind, *others = set(map(kind_of, samples.values()))
     if not others and kind != TEXT:
         values[held] = objects if kind == NUMBER else list(map(as_days, objects))
         return Column(name, kind, values)
-    if all(issubclass(held_type, str) for held_type in types):
+    if all(issubclass(held_type, str) for held_type in samples):
         return Column(name, TEXT, *_factorise(series))
     raise TypeError(
-        f"Column {name!r} of X holds {sorted(kind.__name__ for kind in types)}. "
+        f"Column {name!r} of X holds {sorted(held_type.__name__ for held_type in samples)}. "
         "Convert it to all numbers, all text or all dates."
     )
 
@@ -238,10 +243,8 @@ def _factorise(series: Any) -> tuple[Array, tuple[Level, ...]]:
         levels = levels.tolist()
     elif series.implementation.is_pyarrow():
         encoded = native.combine_chunks().dictionary_encode()
-        codes, levels = (
-            encoded.indices.cast("int64").fill_null(-1).to_numpy(),
-            encoded.dictionary.to_pylist(),
-        )
+        codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+        levels = encoded.dictionary.to_pylist()
     else:
         levels = native.drop_nulls().unique().to_list()
         if series.dtype.is_numeric() or series.dtype == nw.Boolean:
@@ -251,6 +254,5 @@ def _factorise(series: Any) -> tuple[Array, tuple[Level, ...]]:
             codes = codes.cast(int).fill_null(-1).to_numpy()
     if gaps := [k for k, level in enumerate(levels) if is_missing(level)]:
         codes = np.where(np.isin(codes, gaps), -1, codes)
-    return np.asarray(codes, dtype=np.intp), tuple(
-        as_level("" if k in gaps else x) for k, x in enumerate(levels)
-    )
+        levels = ["" if is_missing(level) else level for level in levels]
+    return np.asarray(codes, dtype=np.intp), tuple(map(as_level, levels))

@@ -8,21 +8,21 @@ from fastreg._data.frames import TEXT, as_level, is_missing, read_column
 from fastreg._typing import Array, Indices
 
 _POLARS_TEXT = ("String", "Categorical", "Enum")
+_RANGE_PER_ROW = 4  # integer labels in a range this narrow are quicker to count than to sort
 
 
 def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
     """Return the distinct labels in any order, and each row's position among them."""
-    if (
-        hasattr(labels, "factorize") and getattr(labels.dtype, "str", "<O")[1] not in "iuf"
-    ):  # pandas
+    is_pandas = hasattr(labels, "factorize")
+    if is_pandas and getattr(labels.dtype, "str", "<O")[1] not in "iuf":  # all but NumPy's numbers
         codes, levels = labels.factorize()
-        _check(codes < 0, n_rows, name)
+        _check_labelled(codes < 0, n_rows, name)
         return _as_levels(levels), np.asarray(codes, dtype=np.intp)
-    if hasattr(labels, "to_physical") and (labels.dtype.base_type().__name__ in _POLARS_TEXT):
+    if hasattr(labels, "to_physical") and labels.dtype.base_type().__name__ in _POLARS_TEXT:
         import narwhals as nw
 
         column = read_column(nw.from_native(labels, series_only=True), name, TEXT)
-        _check(column.missing(), n_rows, name)
+        _check_labelled(column.missing(), n_rows, name)
         return _as_levels(column.levels), column.values
     values = np.asarray(labels.to_pylist() if hasattr(labels, "to_pylist") else labels)
     if values.ndim != 1:
@@ -32,12 +32,14 @@ def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
         codes = np.array(
             [positions.setdefault(x, len(positions)) for x in values.tolist()], np.intp
         )
-        _check(np.array([is_missing(x) for x in positions], dtype=bool)[codes], n_rows, name)
+        _check_labelled(
+            np.array([is_missing(x) for x in positions], dtype=bool)[codes], n_rows, name
+        )
         return _as_levels(positions), codes
-    _check(values != values, n_rows, name)
+    _check_labelled(values != values, n_rows, name)
     if values.dtype.kind in "iu" and len(values):
         least, most = int(values.min()), int(values.max())
-        if most - least <= 4 * len(values) and most < 2**63:  # counting beats sorting
+        if most - least <= _RANGE_PER_ROW * len(values) and most < 2**63:
             offsets = np.subtract(values, least, dtype=np.intp, casting="unsafe")
             present = np.bincount(offsets) > 0
             codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
@@ -50,7 +52,7 @@ def _as_levels(values: Any) -> Array:
     return np.array([as_level(value) for value in values], dtype=object)
 
 
-def _check(missing: Array, n_rows: int, name: str) -> None:
+def _check_labelled(missing: Array, n_rows: int, name: str) -> None:
     if len(missing) != n_rows:
         raise ValueError(f"X has {n_rows} rows but {name} has {len(missing)}.")
     if missing.any():

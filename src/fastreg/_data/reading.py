@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg._data.arrays import check_aligned, read_matrix, read_target, read_weights
-from fastreg._data.census import Census, check_ids, check_numbers, take_census
+from fastreg._data.census import ALL_ROWS, Census, TextCheck, check_text, take_census
 from fastreg._data.design import Design
 from fastreg._data.encoding import Code, Encoder, Encoding
 from fastreg._data.frames import (
@@ -21,9 +21,6 @@ from fastreg._data.frames import (
 )
 from fastreg._data.sparse import read_sparse
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
-
-LEAST_IDS = 20  # fewer distinct values can be levels however few the rows
-_LEAST_ROWS_SO_FAR = 50  # in a stream that goes on, before its text is judged to be numbers
 
 
 def read_source(X: Features, kinds: dict[str, str] | None, *, imputes: bool) -> Design | Frame:
@@ -76,10 +73,10 @@ def _by_position(frame: Frame, encoding: Encoding) -> Frame:
     if sorted(names) == sorted(encoding.kinds) and names != list(encoding.kinds):
         by_name = dict(zip(names, frame.columns, strict=True))
         return Frame([by_name[name] for name in encoding.kinds], frame.n_rows)
-    columns = [
-        column._replace(kind=code.kind)
-        if frame.matrix is not None and code.kind != TEXT
-        else column
+    if frame.matrix is None:
+        return frame
+    columns = [  # a matrix gives dates and durations as numbers of days
+        column if code.kind == TEXT else column._replace(kind=code.kind)
         for column, code in zip(frame.columns, encoding.codes, strict=True)
     ]
     return frame._replace(columns=columns)
@@ -98,10 +95,9 @@ def read_row(
 
 @lru_cache(maxsize=16)
 def _array_encoding(width: int, keep_missing: bool) -> Encoding:
-    codes = (
-        Code(name, NUMBER, fill=np.nan if keep_missing else None) for name in default_names(width)
-    )
-    return Encoding(tuple(codes), named=False, tolerant=False)
+    fill = np.nan if keep_missing else None
+    codes = tuple(Code(name, NUMBER, fill=fill) for name in default_names(width))
+    return Encoding(codes, named=False, tolerant=False)
 
 
 def read_outcome(
@@ -127,13 +123,10 @@ def read_outcome(
     return targets, read_weights(sample_weight, n_rows, may_be_zero=may_be_empty)
 
 
-def check_not_empty(n_rows: int, n_features: int) -> None:
-    """Refuse training data with no rows or no columns."""
-    if not (n_rows and n_features):
-        raise ValueError(
-            f"X has 0 {'sample' if n_features else 'feature'}(s) (shape={n_rows, n_features}) "
-            "while a minimum of 1 is required."
-        )
+def check_has_features(n_features: int) -> None:
+    """Refuse encoded rows that reference levels have left with nothing."""
+    if not n_features:
+        raise ValueError("X has no features: its text columns each have a single level.")
 
 
 class Batch(NamedTuple):
@@ -157,20 +150,27 @@ class Batch(NamedTuple):
         """Check the arguments of a `fit`."""
         source = read_source(X, kinds, imputes=encoder is not None and encoder.missing == "impute")
         width = source.n_features if isinstance(source, Design) else len(source.columns)
-        check_not_empty(source.n_rows or may_be_empty, width)
-        return cls(
-            source, *read_outcome(X, y, sample_weight, source.n_rows, may_be_empty=may_be_empty)
+        if not width or not (source.n_rows or may_be_empty):
+            raise ValueError(
+                f"X has 0 {'sample' if width else 'feature'}(s) (shape={source.n_rows, width}) "
+                "while a minimum of 1 is required."
+            )
+        targets, weights = read_outcome(
+            X, y, sample_weight, source.n_rows, may_be_empty=may_be_empty
         )
+        return cls(source, targets, weights)
 
     def take(self, rows: slice | Indices) -> "Batch":
         """Return some rows."""
         weights = None if self.weights is None else np.ascontiguousarray(self.weights[rows])
         source = self.source
         if isinstance(source, Frame):
-            return Batch(source.take(rows), self.y[rows], weights)
-        matrix = source.parts[0][1] if source.sparse is None else source.sparse.matrix()
-        matrix = matrix[rows] if source.sparse is None else read_sparse(matrix[rows])
-        return Batch(Design.of(matrix), self.y[rows], weights)
+            source = source.take(rows)
+        elif source.sparse is None:
+            source = Design.of(source.parts[0][1][rows])
+        else:
+            source = Design.of(read_sparse(source.sparse.matrix()[rows]))
+        return Batch(source, self.y[rows], weights)
 
     def census(self, encoder: Encoder) -> Census:
         """Count a frame's columns."""
@@ -179,28 +179,27 @@ class Batch(NamedTuple):
 
     def design(self, encoding: Encoding | None, n_jobs: int | None) -> Design:
         """Return the rows for a solver. A level that the encoding lacks counts as unseen."""
-        design: Any = self.source
-        if encoding is not None:
+        design = self.source
+        if isinstance(design, Frame):
+            assert encoding is not None
             design = encoding.apply(design, n_jobs, tolerant=True)
-            if not design.n_features:
-                raise ValueError("X has no features: its text columns each have a single level.")
+            check_has_features(design.n_features)
         design.y, design.weights, design.n_jobs = self.y, self.weights, n_jobs
-        return design  # type: ignore[no-any-return]
+        return design
 
-    def learn(self, encoder: Encoder, references: str, *, check: bool = True) -> Encoding | None:
+    def learn(
+        self, encoder: Encoder, references: str, check: TextCheck | None = ALL_ROWS
+    ) -> Encoding | None:
         """Return the encoding that these rows call for, if they need one."""
         if isinstance(self.source, Design):
             return None
-        return learn_encoding(
-            self.census(encoder), encoder, references, self.source.named, LEAST_IDS * check
-        )
+        return learn_encoding(self.census(encoder), encoder, references, self.source.named, check)
 
 
 def learn_encoding(
-    census: Census, encoder: Encoder, references: str, named: bool, least_ids: int = LEAST_IDS
+    census: Census, encoder: Encoder, references: str, named: bool, check: TextCheck | None
 ) -> Encoding:
-    """Return the encoding for a census, first checking its text unless `least_ids` is zero."""
-    if least_ids:
-        check_numbers(census, 0 if least_ids == LEAST_IDS else _LEAST_ROWS_SO_FAR)
-        check_ids(census, encoder.min_count, least_ids)
+    """Return the encoding for a census, after any check of its text."""
+    if check is not None:
+        check_text(census, encoder.min_count, check)
     return Encoding.learn(census, encoder, references, named)

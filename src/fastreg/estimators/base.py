@@ -4,14 +4,16 @@ import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from fastreg._checks import check_jobs
+from fastreg._data.census import ALL_ROWS, TextCheck
 from fastreg._data.design import Design
 from fastreg._data.encoding import ROUTE, Encoder, check_encoder
-from fastreg._data.frames import Frame, default_names
+from fastreg._data.frames import Frame, default_names, is_dask
 from fastreg._data.reading import Batch, read_features, read_outcome, read_row
 from fastreg._docs import documented
 from fastreg._exceptions import shared
@@ -50,6 +52,8 @@ class Estimator(Parameters):
     n_features_in_: int
     _layout: Layout
     _target_shape: tuple[int, ...]
+    _fitted_names: tuple[str, ...] = ()
+    _requests: Mapping[tuple[str, str], bool | str | None] = MappingProxyType({})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a JSON file that `fastreg.load` reads.
@@ -65,7 +69,7 @@ class Estimator(Parameters):
 
     def _stored(self) -> dict[str, Any]:
         """Return the fitted attributes that go into a model file."""
-        return {name: vars(self)[name] for name in vars(self)["_fitted_names"]}
+        return {name: getattr(self, name) for name in self._fitted_names}
 
     def _check_loaded(self) -> None:
         """Raise if attributes read from a file contradict each other."""
@@ -80,10 +84,10 @@ class Estimator(Parameters):
     def _become(self, fitted: dict[str, Any]) -> Self:
         """Replace all that an earlier fit left. Nothing before this step changes the model."""
         state = self.__dict__
-        for name in state.get("_fitted_names", ()):
+        for name in self._fitted_names:
             state.pop(name, None)
         state.update(fitted)
-        state["_fitted_names"] = tuple(fitted)
+        self._fitted_names = tuple(fitted)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -101,8 +105,8 @@ class Estimator(Parameters):
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
-        if "_requests" in self.__dict__:
-            twin.__dict__["_requests"] = self.__dict__["_requests"]
+        if self._requests:
+            twin._requests = self._requests
         return twin
 
     def get_metadata_routing(self) -> Any:
@@ -114,24 +118,24 @@ class Estimator(Parameters):
         """
         from sklearn.utils.metadata_routing import MetadataRequest
 
-        request, asked = MetadataRequest(owner=type(self).__name__), vars(self).get("_requests", {})
+        request = MetadataRequest(owner=type(self).__name__)
         for method in _ROUTED:
             for name in self._metadata(method):
-                alias = asked.get((method, name), _METADATA[name])
+                alias = self._requests.get((method, name), _METADATA[name])
                 getattr(request, method).add_request(param=name, alias=alias)
         return request
 
     def _metadata(self, method: str) -> list[str]:
-        accepted = (
-            inspect.signature(getattr(self, method)).parameters if hasattr(self, method) else {}
-        )
+        if not hasattr(self, method):
+            return []
+        accepted = inspect.signature(getattr(self, method)).parameters
         return [name for name in _METADATA if name in accepted]
 
     def _request(self, method: str, aliases: dict[str, bool | str | None]) -> Self:
         if unknown := aliases.keys() - self._metadata(method):
             raise TypeError(f"{type(self).__name__}.{method} does not take {sorted(unknown)}.")
         asked = {(method, name): alias for name, alias in aliases.items()}
-        vars(self)["_requests"] = vars(self).get("_requests", {}) | asked
+        self._requests = {**self._requests, **asked}
         return self
 
     def set_fit_request(self, **aliases: bool | str | None) -> Self:
@@ -170,7 +174,7 @@ class Regressor(Estimator):
         ndarray of float64
             One row per row of X, shaped as y was in `fit`.
         """
-        if type(X) is not np.ndarray and dask_collections.is_dask(X):
+        if type(X) is not np.ndarray and is_dask(X):
             self._check_fitted()
             return dask_collections.predict(self, X, self._target_shape)  # type: ignore[no-any-return]
         return self._predict(self._read_features(X))
@@ -189,10 +193,9 @@ class Regressor(Estimator):
         """
         self._check_fitted()
         encoding = self._layout.encoding
-        features = np.zeros((1, len(encoding.labels) if encoding else self.n_features_in_))
-        for j, value in read_row(
-            row, encoding, self.n_features_in_, keep_missing=self._routes_missing
-        ):
+        entries = read_row(row, encoding, self.n_features_in_, keep_missing=self._routes_missing)
+        features = np.zeros((1, self._n_encoded()))
+        for j, value in entries:
             features[0, j] = value
         design = Design.of(features)
         design.names = encoding.labels if encoding else None
@@ -227,18 +230,23 @@ class Regressor(Estimator):
         """Return the polynomial that the features are expanded into, if any."""
         return None
 
+    def _n_encoded(self) -> int:
+        """Return the number of features after encoding, and before any polynomial."""
+        encoding = self._layout.encoding
+        return len(encoding.labels) if encoding else self.n_features_in_
+
     def _read(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
-        encoder = self.encoder and check_encoder(self.encoder)
+        encoder = None if self.encoder is None else check_encoder(self.encoder)
         return self._prepare(Batch.read(X, y, sample_weight, encoder))
 
-    def _prepare(self, batch: Batch, *, check_text: bool = True) -> Training:
+    def _prepare(self, batch: Batch, check: TextCheck | None = ALL_ROWS) -> Training:
         """Learn a layout from some rows, and return them under it."""
         encoding, shape = None, self._shape()
         if isinstance(batch.source, Frame):
             encoder = check_encoder(self.encoder)
             if self._routes_missing and encoder.missing == "error":
                 encoder.missing = ROUTE
-            encoding = batch.learn(encoder, self._references(), check=check_text)
+            encoding = batch.learn(encoder, self._references(), check)
         design = batch.design(encoding, check_jobs(self.n_jobs))
         if encoding is None and shape is None:
             return Training(design, _PLAIN, batch.y.shape[1:], batch)
@@ -259,17 +267,20 @@ class Regressor(Estimator):
 
     def _describe(self, training: Training) -> dict[str, Any]:
         """Return the fitted attributes that describe the input."""
-        data, layout = training.data, training.layout
-        width = len(layout.basis.centre) if layout.basis else data.n_features
+        layout, encoding = training.layout, training.layout.encoding
+        if encoding is not None:
+            n_columns = len(encoding.codes)
+        elif layout.basis is not None:
+            n_columns = len(layout.basis.centre)
+        else:
+            n_columns = training.data.n_features
         fitted = {
-            "n_features_in_": width,
+            "n_features_in_": n_columns,
             "_layout": layout,
             "_target_shape": training.target_shape,
         }
-        if layout.encoding is not None:
-            fitted["n_features_in_"] = len(layout.encoding.codes)
-            if layout.encoding.named:
-                fitted["feature_names_in_"] = np.array(list(layout.encoding.kinds), dtype=object)
+        if encoding is not None and encoding.named:
+            fitted["feature_names_in_"] = np.array(list(encoding.kinds), dtype=object)
         return fitted
 
     def _feature_labels(self) -> list[str]:
@@ -280,16 +291,13 @@ class Regressor(Estimator):
 
     def _check_loaded(self) -> None:
         encoding, basis = self._layout
+        n_columns = self.n_features_in_
         check_jobs(self.n_jobs)
-        files.require(
-            type(self.n_features_in_) is int and self.n_features_in_ > 0, "n_features_in_"
-        )
+        files.require(type(n_columns) is int and n_columns > 0, "n_features_in_")
         files.require(all(type(k) is int and k > 0 for k in self._target_shape), "target_shape")
         files.require(len(self._target_shape) <= 1, "target_shape")
         if encoding is not None:
-            files.require(
-                len(encoding.kinds) == len(encoding.codes) == self.n_features_in_, "encoding"
-            )
+            files.require(len(encoding.kinds) == len(encoding.codes) == n_columns, "encoding")
             files.require(len(encoding.positions) == len(encoding.labels), "encoding")
             names = list(getattr(self, "feature_names_in_", encoding.kinds))
             files.require(names == list(encoding.kinds), "feature_names_in_")

@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-_FAN_IN = 8
+from fastreg._data.frames import is_dask, is_frame
 
-
-def is_dask(X: Any) -> bool:
-    """Whether X is a Dask collection."""
-    return hasattr(type(X), "__dask_graph__")
+_FAN_IN = 8  # parts to a merge: more make fewer tasks, but are all in memory at once
 
 
 def _summarise(X: Any, y: Any, weights: Any = None, *, empty: Any) -> Any:
@@ -34,7 +31,7 @@ def _blocks(X: Any, values: Any, name: str) -> list[Any]:
     """Return y or the weights in blocks that line up with those of X."""
     import dask.array
 
-    if not hasattr(X, "columns") and not np.isnan(X.chunks[0]).any():
+    if not is_frame(X) and not np.isnan(X.chunks[0]).any():
         values = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
         values = dask.array.asarray(values)
         if values.shape[0] != X.shape[0] and not np.isnan(values.shape[0]):
@@ -48,7 +45,7 @@ def _blocks(X: Any, values: Any, name: str) -> list[Any]:
 def _whole_rows(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError("X must be 2-D, with one row per sample. Reshape your data.")
-    return X if hasattr(X, "columns") else X.rechunk({1: -1})
+    return X if is_frame(X) else X.rechunk({1: -1})
 
 
 def summarise(empty: Any, X: Any, y: Any, sample_weight: Any) -> Any:
@@ -82,7 +79,7 @@ def predict(model: Any, X: Any, shape: tuple[int, ...]) -> Any:
     """Return a lazy array of predictions, by the model as it is now."""
     X, frozen = _whole_rows(X), copy.copy(model)
     meta = np.empty((0, *shape))
-    if hasattr(X, "columns"):
+    if is_frame(X):
         return X.map_partitions(frozen.predict, meta=meta)
     if shape:
         return X.map_blocks(frozen.predict, chunks=(X.chunks[0], shape), meta=meta)

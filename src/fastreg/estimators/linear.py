@@ -7,18 +7,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastreg._data.census import ALL_ROWS, ROWS_SO_FAR, TextCheck
 from fastreg._data.design import Design
-from fastreg._data.frames import split_columns
-from fastreg._data.reading import LEAST_IDS, read_row
+from fastreg._data.frames import is_dask, split_columns
+from fastreg._data.reading import check_has_features, read_row
 from fastreg._docs import documented
 from fastreg._recoding import Shape
 from fastreg._report import CoefTable
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums
 from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.estimators import dask_collections, files
 from fastreg.estimators.base import Regressor, Training
-from fastreg.moments import LEAST_IDS_SO_FAR, Moments
+from fastreg.moments import Moments
 
 _NOT_STORED = ("_stream", "_sums", "_row_products", "_walks", "cv_results_")
 
@@ -36,12 +36,14 @@ class LinearModel(Regressor):
     def _has_intercept(self) -> bool:
         return bool(getattr(self, "fit_intercept", True))
 
+    def _coef_is_flat(self, target_shape: tuple[int, ...]) -> bool:
+        return not target_shape or (target_shape == (1,) and not self._keeps_target_axis)
+
     def _fitted(self, solution: Solution, training: Training) -> dict[str, Any]:
         """Return the attributes of a solution with one row per target."""
         fitted, shape = self._describe(training), training.target_shape
         coef = solution.full_coef(training.data.n_features)
-        flat = not shape or (shape == (1,) and not self._keeps_target_axis)
-        fitted["coef_"] = coef[0] if flat else np.ascontiguousarray(coef)
+        fitted["coef_"] = coef[0] if self._coef_is_flat(shape) else np.ascontiguousarray(coef)
         fitted["intercept_"] = solution.intercept.copy() if shape else float(solution.intercept[0])
         fitted["_centred"], fitted["_sums"] = self._has_intercept(), solution.sums
         return fitted
@@ -50,8 +52,9 @@ class LinearModel(Regressor):
         """Return the attributes of separate fits to each target, with a first axis for those."""
         if len(fits) == 1:
             return fits[0]
-        joined = fits[0] | self._describe(training) | {"_sums": None}
-        for name in fits[0].keys() - self._describe(training).keys():
+        shared = self._describe(training)
+        joined = fits[0] | shared | {"_sums": None}
+        for name in fits[0].keys() - shared.keys():
             if not name.startswith("_"):
                 values = [fit[name] for fit in fits]
                 alike = len({np.shape(value) for value in values}) == 1
@@ -87,19 +90,20 @@ class LinearModel(Regressor):
         CoefTable
         """
         self._check_fitted()
-        (encoding, basis), terms = self._layout, self._feature_labels()
-        coef, rows = np.atleast_2d(self.coef_).T, None
+        encoding, basis = self._layout
+        terms, coef = self._feature_labels(), np.atleast_2d(self.coef_).T
+        rows: list[int | None] = [None] * len(terms)
         if encoding is not None and basis is None:
             entries = [entry for code in encoding.codes for entry in code.entries()]
             at = [encoding.positions.get(key, -1) for key, _, _ in entries]
             coef = np.vstack([coef, np.zeros(coef.shape[1])])[at]
             terms, rows = [label for _, label, _ in entries], [count for _, _, count in entries]
         if self._centred:
-            terms, coef = ["intercept", *terms], np.vstack([self.intercept_, coef])
-            rows = rows and [None, *rows]
-        return CoefTable(
-            terms, coef if coef.shape[1] > 1 else coef[:, 0], rows if rows and any(rows) else None
-        )
+            terms, rows = ["intercept", *terms], [None, *rows]
+            coef = np.vstack([self.intercept_, coef])
+        if coef.shape[1] == 1:
+            coef = coef[:, 0]
+        return CoefTable(terms, coef, rows if any(rows) else None)
 
     def _stored(self) -> dict[str, Any]:
         return {name: value for name, value in super()._stored().items() if name not in _NOT_STORED}
@@ -110,16 +114,16 @@ class LinearModel(Regressor):
         files.require(isinstance(self._centred, bool), "centred")
 
     def _check_coefficients(self, coef: Any, intercept: Any, name: str) -> None:
-        (encoding, basis), shape = self._layout, self._target_shape
-        width = len(encoding.labels) if encoding else self.n_features_in_
-        width = basis.powers.counts()[-1] if basis else width
-        flat = shape == (1,) and not self._keeps_target_axis
-        files.require_floats(coef, (width,) if flat else (*shape, width), name)
+        basis, shape = self._layout.basis, self._target_shape
+        width = basis.powers.counts()[-1] if basis else self._n_encoded()
+        files.require_floats(coef, (width,) if self._coef_is_flat(shape) else (*shape, width), name)
         files.require_floats(np.asarray(intercept), shape, "intercept_")
 
 
 class MomentModel(LinearModel):
     """A linear model that the moments of its rows determine."""
+
+    _stream: Moments | None = None  # unless it was fitted to rows in memory
 
     def _solve(self, training: Training) -> dict[str, Any]:
         """Return the fitted attributes."""
@@ -179,7 +183,7 @@ class MomentModel(LinearModel):
         return moments
 
     def _as_stream(self, X: Features, y: Target | None, sample_weight: Weights) -> Any:
-        if dask_collections.is_dask(X):
+        if is_dask(X):
             return dask_collections.summarise(self._new_stream(1), X, y, sample_weight)
         if not isinstance(X, Moments):
             return None
@@ -189,17 +193,15 @@ class MomentModel(LinearModel):
             raise TypeError(f"Moments are not enough for {type(self).__name__}. Use fit_batches.")
         return copy.copy(X)
 
-    def _stream_training(self, moments: Moments, least_ids: int) -> Training:
-        layout = moments._resolve(self.encoder, self._references(), least_ids)
+    def _stream_training(self, moments: Moments, check: TextCheck | None) -> Training:
+        layout = moments._resolve(self.encoder, self._references(), check)
         sums = moments._under(layout)
-        if not sums.n_features:
-            raise ValueError("X has no features: its text columns each have a single level.")
+        check_has_features(sums.n_features)
         return Training(sums, layout, moments._filled().target_shape, moments)
 
-    def _fit_stream(self, stream: Any, least_ids: int = LEAST_IDS) -> Self:
-        return self._become(
-            self._solve(self._stream_training(stream, least_ids)) | {"_stream": stream}
-        )
+    def _fit_stream(self, stream: Any, check: TextCheck = ALL_ROWS) -> Self:
+        fitted = self._solve(self._stream_training(stream, check))
+        return self._become(fitted | {"_stream": stream})
 
 
 class IncrementalModel(MomentModel):
@@ -218,28 +220,30 @@ class IncrementalModel(MomentModel):
         -------
         self
         """
-        stream, earlier = self._new_stream(self.n_jobs), vars(self).get("_stream")
-        if earlier is not None:
-            stream._state, stream.encoder = earlier._state, self.encoder or earlier.encoder
+        stream = self._stream_so_far().update(X, y, sample_weight)
+        if not stream.n_rows:
+            return self
+        is_encoded = stream._filled().census is not None
+        if is_encoded and not stream._resolve(self.encoder, self._references(), None).terms():
+            return self._become({"_stream": stream})  # only reference levels so far: nothing to fit
+        return self._fit_stream(stream, ROWS_SO_FAR)
+
+    def _stream_so_far(self) -> Moments:
+        """Return new moments that hold the rows of the last fit."""
+        stream: Moments = self._new_stream(self.n_jobs)
+        if self._stream is not None:
+            stream._state = self._stream._state
+            stream.encoder = self.encoder or self._stream.encoder
         elif self.__sklearn_is_fitted__():
-            sums: Sums | None = vars(self).get("_sums")
-            if sums is None:
+            if (sums := getattr(self, "_sums", None)) is None:
                 raise ValueError(
-                    "This model keeps no moments, as it was fitted to wide or sparse "
-                    "data or loaded "
-                    "from a file, so rows cannot be added. Start a new one with partial_fit."
+                    "This model keeps no moments, as it was fitted to wide or sparse data or "
+                    "loaded from a file, so rows cannot be added. Start a new one with partial_fit."
                 )
             stream._resume(sums, self._layout, self._target_shape)
-        if self._shape() != vars(self).get("_fitted_shape", self._shape()):
+        if hasattr(self, "_fitted_shape") and self._fitted_shape != self._shape():
             raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
-        if not stream.update(X, y, sample_weight).n_rows:
-            return self
-        if (
-            stream._state.census
-            and not stream._resolve(self.encoder, self._references(), 0).terms()
-        ):
-            return self._become({"_stream": stream})  # only reference levels so far: nothing to fit
-        return self._fit_stream(stream, LEAST_IDS_SO_FAR)
+        return stream
 
 
 def _unpack(batch: Any, target: str | list[str] | None, weight: str | None) -> tuple[Any, ...]:

@@ -48,10 +48,10 @@ class PenaltyOptions:
             if positive:
                 bounds[0] = np.maximum(bounds[0], 0)
             if not ((bounds[0] <= bounds[1]) & (bounds[0] < np.inf) & (bounds[1] > -np.inf)).all():
+                raised = ", raised to 0 by positive=True," if positive else ""
                 raise ValueError(
-                    "bounds leave no room for some coefficient: each lower bound"
-                    f"{', raised to 0 by positive=True,' * positive} must be at most "
-                    "its upper bound."
+                    f"bounds leave no room for some coefficient: each lower bound{raised} "
+                    "must be at most its upper bound."
                 )
         return Penalty(factor, bounds, standardize)
 
@@ -96,5 +96,5 @@ def _per_feature(
         raise TypeError(f"{name} must hold numbers, not {values!r}.") from None
     if array.shape not in ((), (width,)):
         raise ValueError(f"{name} needs one value for each of {width} columns, not {array.shape}.")
-    repeats = [len(code.entries()) - code.drops_first for code in encoding.codes] if encoding else 1
+    repeats = [len(code.features()) for code in encoding.codes] if encoding else 1
     return np.repeat(np.broadcast_to(array, width), repeats)

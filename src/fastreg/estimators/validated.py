@@ -5,18 +5,20 @@ from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 from fastreg._checks import check_choice, check_integer
+from fastreg._data.census import ALL_ROWS, TextCheck
 from fastreg._data.design import Design
-from fastreg._data.reading import LEAST_IDS, Batch
+from fastreg._data.frames import is_dask
+from fastreg._data.reading import Batch
 from fastreg._docs import documented
 from fastreg._exceptions import warn
 from fastreg._solvers.folds import Fold, Folds, Split, make_folds, read_splits
 from fastreg._sums import is_small, measure
 from fastreg._typing import Features, Target, Weights
 from fastreg.estimators.base import Training
-from fastreg.estimators.dask_collections import is_dask
 from fastreg.estimators.linear import MomentModel
 from fastreg.moments import FoldMoments, Moments
 
+_RULES = ("min", "1se")
 # Going past the grid matters if it would cut the error by this share, and by more than a
 # trifle beside the variance of y.
 _MATTERS, _TRIFLE = 0.01, 1e-4
@@ -64,7 +66,7 @@ class ValidatedModel(MomentModel):
         -------
         self
         """
-        check_choice("rule", self.rule, ("min", "1se"))
+        check_choice("rule", self.rule, _RULES)
         if groups is not None and is_dask(X):
             raise ValueError("A Dask collection's folds cannot follow groups. Pass X.compute().")
         if stream := self._as_stream(X, y, sample_weight):
@@ -89,7 +91,7 @@ class ValidatedModel(MomentModel):
 
         def get(k: int) -> Fold:  # fills and pooled levels come from the training rows alone
             rows: Batch = batch.take(splits[k].train_rows(design.n_rows))
-            train, learnt, *_ = self._prepare(rows, check_text=False)
+            train, learnt, *_ = self._prepare(rows, check=None)
             assert isinstance(train, Design)
             test = learnt.expand(batch.take(splits[k].test).design(learnt.encoding, train.n_jobs))
             if precise is None:
@@ -106,13 +108,13 @@ class ValidatedModel(MomentModel):
             raise ValueError(
                 "A stream has no row numbers for a splitter. Set cv to a number of folds."
             )
-        check_choice("rule", self.rule, ("min", "1se"))
+        check_choice("rule", self.rule, _RULES)
         count = 5 if self.cv is None else check_integer("cv", self.cv, 2)
         return FoldMoments([super()._new_stream(n_jobs)] * count)
 
-    def _fit_stream(self, stream: Any, least_ids: int = LEAST_IDS) -> Self:
+    def _fit_stream(self, stream: Any, check: TextCheck = ALL_ROWS) -> Self:
         parts: list[Moments] = stream.parts
-        training = self._stream_training(sum(parts[1:], parts[0]), least_ids)
+        training = self._stream_training(sum(parts[1:], parts[0]), check)
         if not all(part.n_rows for part in parts):
             raise ValueError(
                 f"The stream has too few rows of positive weight for {len(parts)} folds."
@@ -120,12 +122,11 @@ class ValidatedModel(MomentModel):
 
         def get(k: int) -> Fold:
             first, *others = parts[:k] + parts[k + 1 :]
-            train, layout, *_ = self._stream_training(sum(others, first), 0)
+            train, layout, *_ = self._stream_training(sum(others, first), None)
             return Fold(train, parts[k]._under(layout), layout)
 
-        return self._become(
-            _announce(self._search(Folds(training.data, len(parts), get), training))
-        )
+        search = self._search(Folds(training.data, len(parts), get), training)
+        return self._become(_announce(search))
 
 
 def _announce(search: Search) -> dict[str, Any]:
@@ -140,7 +141,6 @@ def warn_at_edge(
     """Warn that the grid should go on, if the gain from doing so would matter."""
     if gain > _MATTERS * abs(error) and gain > _TRIFLE * scale:
         warn(
-            f"The chosen alpha, {alpha:.3g}, is at the edge of the grid: it is the "
-            f"{end} tried, and "
-            f"the held-out error is still falling. {remedy}"
+            f"The chosen alpha, {alpha:.3g}, is at the edge of the grid: it is the {end} tried, "
+            f"and the held-out error is still falling. {remedy}"
         )
