@@ -1,6 +1,7 @@
 """Regression trees and random forests: the non-linear baseline."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -15,23 +16,70 @@ from fastreg._docs import documented
 from fastreg._exceptions import warn
 from fastreg._progress import progress
 from fastreg._solvers.forest import NODE, Forest, Grown, Growth, grow_forest
-from fastreg._typing import Features, Floats, Indices, Target, Weights
+from fastreg._typing import Array, Features, Floats, Indices, Mask, Target, Weights
 from fastreg.estimators import files
 from fastreg.estimators.base import Regressor
 from fastreg.metrics import r2_score
 
 
-def _count(name: str, value: Any, whole: float, least: int, rounding: Any) -> int:
+def _count(
+    name: str, value: Any, whole: float, least: int, rounding: Callable[[float], int]
+) -> int:
     """Return a parameter that is a count, or a share of `whole`."""
     if isinstance(value, Integral):
         return check_integer(name, value, least)
     share = check_number(name, check_number(name, value, strict=True), 0, 1)
-    return max(int(rounding(share * whole)), least)
+    return max(rounding(share * whole), least)
+
+
+class _FittedTrees(Regressor):
+    """Predicting from a forest for each target, and storing those."""
+
+    _routes_missing: ClassVar[bool] = True
+
+    _forests: list[Forest]
+
+    def _predict(self, design: Design) -> Floats:
+        predictions = [forest.predict(design) for forest in self._forests]
+        return np.column_stack(predictions) if self._target_shape else predictions[0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _stored(self) -> dict[str, Any]:
+        stored = super()._stored()
+        stored.pop("oob_prediction_", None)
+        return stored | {"_forests": [_as_arrays(forest) for forest in self._forests]}
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        # A file holds each forest as plain arrays.
+        self._forests = [_from_arrays(arrays, self._n_encoded()) for arrays in self._forests]
+        files.require(len(self._forests) == math.prod(self._target_shape), "the number of targets")
+
+
+def _as_arrays(forest: Forest) -> list[Array]:
+    """Return a forest as files hold it: each field of its nodes, and then its roots."""
+    return [*(forest.nodes[name] for name in NODE.names or ()), forest.roots]
+
+
+def _from_arrays(arrays: Iterable[Array], n_features: int) -> Forest:
+    *fields, roots = arrays
+    nodes = np.empty(len(fields[0]), dtype=NODE)
+    for name, values in zip(NODE.names or (), fields, strict=True):
+        files.require(values.shape == nodes.shape and values.dtype == NODE[name], "a tree")
+        nodes[name] = values
+    files.require(roots.ndim == 1 and roots.dtype == np.int64, "a tree's root")
+    forest = Forest(nodes, roots)
+    files.require(forest.is_sound(n_features), "a tree's node")
+    return forest
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Trees(Regressor):
-    _routes_missing: ClassVar[bool] = True
+class _Trees(_FittedTrees):
+    """The parameters that trees and forests share, and growing by them."""
 
     criterion: str = "squared_error"
     max_depth: int | None = None
@@ -87,10 +135,8 @@ class _Trees(Regressor):
     def _grow_each(
         self, design: Design, growth: Growth, n_trees: int, verbose: bool | int, *, out_of_bag: bool
     ) -> list[Grown]:
-        seeds, columns = (
-            random_generator(self.random_state).integers(2**63, size=n_trees),
-            rank_columns(design),
-        )
+        seeds = random_generator(self.random_state).integers(2**63, size=n_trees)
+        columns = rank_columns(design)
         with progress(verbose, n_trees * design.n_targets, "tree") as advance:
             return [
                 grow_forest(
@@ -98,42 +144,6 @@ class _Trees(Regressor):
                 )
                 for k in range(design.n_targets)
             ]
-
-    def _predict(self, design: Design) -> Floats:
-        predictions = [forest.predict(design) for forest in vars(self)["_forests"]]
-        return np.column_stack(predictions) if self._target_shape else predictions[0]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _stored(self) -> dict[str, Any]:
-        stored = {
-            name: value for name, value in super()._stored().items() if name != "oob_prediction_"
-        }
-        stored["_forests"] = [
-            [*(forest.nodes[name] for name in NODE.names or ()), forest.roots]
-            for forest in stored["_forests"]
-        ]
-        return stored
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        forests, width = (
-            [],
-            len(self._layout.encoding.labels) if self._layout.encoding else self.n_features_in_,
-        )
-        for *fields, roots in vars(self)["_forests"]:
-            nodes = np.empty(len(fields[0]), dtype=NODE)
-            for name, values in zip(NODE.names or (), fields, strict=True):
-                files.require(values.shape == nodes.shape and values.dtype == NODE[name], "a tree")
-                nodes[name] = values
-            files.require(roots.ndim == 1 and roots.dtype == np.int64, "a tree's root")
-            forests.append(Forest(nodes, roots))
-            files.require(forests[-1].is_sound(width), "a tree's node")
-        files.require(len(forests) == math.prod(self._target_shape), "the number of targets")
-        vars(self)["_forests"] = forests
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +165,7 @@ class Tree:
     threshold: Floats
     children_left: Indices
     children_right: Indices
-    missing_go_to_left: Any
+    missing_go_to_left: Mask
     value: Floats
 
     @property
@@ -182,13 +192,13 @@ class DecisionTreeRegressor(_Trees):
     """
 
     def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
-        return self._grow_each(design, growth, 1, False, out_of_bag=False), {}
+        return self._grow_each(design, growth, 1, verbose=False, out_of_bag=False), {}
 
     @property
     def tree_(self) -> Tree:
         """The fitted tree."""
         self._check_fitted()
-        nodes = vars(self)["_forests"][0].nodes
+        nodes = self._forests[0].nodes
         leaf, left = nodes["feature"] < 0, np.abs(nodes["left"])
         return Tree(
             np.where(leaf, -2, nodes["feature"]),
@@ -248,20 +258,23 @@ class RandomForestRegressor(_Trees):
     verbose: bool | int = False
 
     def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
-        n_trees, weights = check_integer("n_estimators", self.n_estimators), design.row_weights()
+        n_trees = check_integer("n_estimators", self.n_estimators)
         scored = callable(self.oob_score) or check_flag("oob_score", self.oob_score)
         if check_flag("bootstrap", self.bootstrap):
             size = design.n_rows if self.max_samples is None else self.max_samples
-            growth = growth._replace(n_draws=_count("max_samples", size, weights.sum(), 1, int))
+            n_draws = _count("max_samples", size, design.row_weights().sum(), 1, int)
+            growth = growth._replace(n_draws=n_draws)
         elif scored or self.max_samples is not None:
             raise ValueError("oob_score and max_samples need bootstrap=True.")
         grown = self._grow_each(design, growth, n_trees, self.verbose, out_of_bag=scored)
         if not scored:
             return grown, {}
-        predictions = np.array([one.out_of_bag for one in grown]).T.reshape(
-            -1, *design.target_shape
-        )
-        known = ~np.isnan(predictions.reshape(design.n_rows, -1)[:, 0]) & (weights > 0)
+        return grown, self._out_of_bag(design, grown)
+
+    def _out_of_bag(self, design: Design, grown: list[Grown]) -> dict[str, Any]:
+        by_target, weights = np.array([one.out_of_bag for one in grown]), design.row_weights()
+        predictions = by_target.T.reshape(-1, *design.target_shape)
+        known = ~np.isnan(by_target[0]) & (weights > 0)
         if not known.any():
             raise ValueError(
                 "Every tree drew every row, so oob_score has none. Raise n_estimators."
@@ -272,21 +285,22 @@ class RandomForestRegressor(_Trees):
                 "Raise n_estimators."
             )
         pair = design.targets().reshape(predictions.shape)[known], predictions[known]
-        score = (
-            self.oob_score(*pair)
-            if callable(self.oob_score)
-            else r2_score(*pair, sample_weight=weights[known])
-        )
-        return grown, {"oob_prediction_": predictions, "oob_score_": float(score)}
+        if callable(self.oob_score):
+            score = self.oob_score(*pair)
+        else:
+            score = r2_score(*pair, sample_weight=weights[known])
+        return {"oob_prediction_": predictions, "oob_score_": float(score)}
 
     @property
     def estimators_(self) -> list[DecisionTreeRegressor]:
         """The trees, as models that share this one's memory."""
         self._check_fitted()
-        shared = {name: vars(self)[name] for name in ("n_features_in_", "_layout", "_target_shape")}
+        shared = {
+            name: getattr(self, name) for name in ("n_features_in_", "_layout", "_target_shape")
+        }
         return [
             DecisionTreeRegressor()._become(
                 shared | {"_forests": [Forest(nodes, np.zeros(1, np.intp)) for nodes in trees]}
             )
-            for trees in zip(*(forest.trees() for forest in vars(self)["_forests"]), strict=True)
+            for trees in zip(*(forest.trees() for forest in self._forests), strict=True)
         ]
