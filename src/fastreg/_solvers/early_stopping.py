@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from fastreg._data.design import Design
 from fastreg._solvers.descent import Stretch
 from fastreg._solvers.folds import held_out_errors
 from fastreg._solvers.solution import Solution
+from fastreg._typing import Floats
 
 
 def hold_out(design: Design, share: float, random: np.random.Generator) -> tuple[Design, Design]:
@@ -24,22 +24,25 @@ def hold_out(design: Design, share: float, random: np.random.Generator) -> tuple
     return replace(design, weights=weights), design.by_rows().take(held)
 
 
-def stop_early(
-    stretches: Iterator[Stretch], test: Design, patience: int, record: dict[str, Any]
-) -> Iterator[Stretch]:
-    """Pass on single steps until `patience` of them fail to lower the cost on `test`.
+class EarlyStopping:
+    """The cost on held-out rows after each step, and the parameters that gave the least."""
 
-    `record` receives those costs, and the best parameters.
-    """
-    costs: list[float] = record.setdefault("costs", [])
-    best = 0
-    for step, stretch in enumerate(stretches):
-        parameters = stretch.parameters[-1]
-        errors, _ = held_out_errors(test, Solution(parameters[None, :-1], parameters[-1:]))
-        costs.append(errors[0] / 2)
-        if not step or costs[step] < costs[best]:
-            best, record["best"] = step, parameters
-        if step - best >= patience:
-            yield stretch._replace(converged=True)
-            return
-        yield stretch
+    best: Floats
+
+    def __init__(self, test: Design, patience: int) -> None:
+        self.test, self.patience = test, patience
+        self.costs: list[float] = []
+
+    def watch(self, stretches: Iterator[Stretch]) -> Iterator[Stretch]:
+        """Pass on single steps until `patience` of them fail to lower the cost."""
+        best_step = 0
+        for step, stretch in enumerate(stretches):
+            parameters = stretch.parameters[-1]
+            errors, _ = held_out_errors(self.test, Solution(parameters[None, :-1], parameters[-1:]))
+            self.costs.append(errors[0] / 2)
+            if not step or self.costs[step] < self.costs[best_step]:
+                best_step, self.best = step, parameters
+            if step - best_step >= self.patience:
+                yield stretch._replace(converged=True)
+                return
+            yield stretch

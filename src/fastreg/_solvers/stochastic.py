@@ -29,8 +29,11 @@ _RATE_SHARE = 0.5  # of the rate at which a typical batch would be fitted in one
 # Holding back outlying rows reweights them, and noise blunts an L1 penalty. Both biases shrink
 # with the rate, which eases while rows are held back or a penalised cost has stalled.
 _EASING, _STALL = 0.85, 1e-4
+_CURVATURE_TOL = 0.05  # a rough curvature takes fewer passes, and `_RATE_SHARE` leaves room
+# From this many rows, cache misses cost more than a perfect shuffle gains; see `shuffled`.
 _MANY_ROWS, _RUN, _RUNS_AT_ONCE = 2**18, 8, 256
-_DIVERGED = 1e3  # times the cost of predicting zero
+# Times the cost at the start or of predicting zero: on the way, and at the end of a whole fit.
+_DIVERGED, _ENDED_WORSE = 1e3, 2
 
 
 class Sampling(NamedTuple):
@@ -73,14 +76,12 @@ def _split_columns(design: Design) -> tuple[Design, Indices]:
     positions = [np.arange(at, at + part.shape[1]) for at, part in design.parts]
     if design.sparse is not None:
         matrix = design.sparse.matrix()
-        frequent = (
-            np.bincount(matrix.indices, minlength=design.n_features) > _FREQUENT * design.n_rows
-        )
+        n_entries = np.bincount(matrix.indices, minlength=design.n_features)
+        frequent = n_entries > _FREQUENT * design.n_rows
         if frequent.any():
             positions.append(np.flatnonzero(frequent))
-            dense = (
-                Design.of(Compressed.of(matrix[:, positions[-1]])).table().read(0, design.n_rows)
-            )
+            columns = Design.of(Compressed.of(matrix[:, positions[-1]]))
+            dense = columns.table().read(0, design.n_rows)
             rest = matrix.copy()
             rest.data[frequent[rest.indices]] = 0
             rest.eliminate_zeros()
@@ -104,6 +105,14 @@ def shuffled(rows: Indices, random: np.random.Generator) -> Indices:
     return np.insert(dealt.ravel(), places, random.permutation(rows[cut : cut + rest]))
 
 
+def _automatic_rate(problem: Problem, plan: Plan, scaling: Floats, batch_size: int) -> float:
+    """Return a rate for columns whose steps are scaled by one over their mean squares."""
+    typical = 1 + int(np.count_nonzero(scaling))  # a scaled row's squared norm
+    shared = 0.0 if batch_size == 1 else 1 + largest_curvature(problem, scaling, _CURVATURE_TOL)
+    curvature = shared * (1 - 1 / batch_size) + typical / batch_size
+    return _RATE_SHARE * (1 - plan.momentum) / curvature
+
+
 def epochs(
     design: Design, problem: Problem, plan: Plan, sampling: Sampling, walk: Walk
 ) -> Iterator[Stretch]:
@@ -121,22 +130,16 @@ def epochs(
         usable = varies(1.0, means[:p], variances[:p], design.resolution)
         spreads = variances[:p] + (means[:p] - centres[:p]) ** 2
         scaling[:p] = np.divide(1, spreads, out=np.zeros(p), where=usable)
-        typical = 1 + np.count_nonzero(usable)  # a scaled row's squared norm
-        shared = 0.0 if batch_size == 1 else 1 + largest_curvature(problem, scaling[:p], 0.05)
-        curvature = shared * (1 - 1 / batch_size) + typical / batch_size
-        rate = _RATE_SHARE * (1 - plan.momentum) / curvature
+        rate = _automatic_rate(problem, plan, scaling[:p], batch_size)
         if not walk.step and not walk.state.any():
             walk.state[0, p] = means[p]
     limits, last_cost = slope_limits(problem, plan), _assess(problem, plan, walk.state[0])[0]
-    wild = max(last_cost, (variances[p] + means[p] ** 2) / 2)
+    baseline = max(last_cost, (variances[p] + means[p] ** 2) / 2)
     for epoch in range(plan.max_iter):
         order = shuffled(rows, walk.random) if sampling.shuffle else rows
         stored = np.vstack([walk.state, scaling, centres]).take(dense, axis=1)
         stored[:3, -1] += np.einsum("kj,j->k", walk.state, centres)  # the intercept at the centre
-        lazy = np.vstack([walk.state[0], walk.state[2], scaling])[
-            :, : (p + 1) * bool(design.sparse)
-        ]
-        lazy = np.ascontiguousarray(lazy)
+        lazy = np.vstack([walk.state[[0, 2]], scaling]) if design.sparse else np.empty((3, 0))
         walk.step, held_back = kernels.Epoch(
             design.take(order).table(),
             stored,
@@ -156,13 +159,17 @@ def epochs(
                 walk.state[[0, 2]] = lazy[:2]
             walk.state[:, dense] = stored[:3]
             walk.state[:, p] -= np.einsum("kj,j->k", walk.state, centres)
-            parameters = walk.state[0] - sampling.average * walk.state[2] / float(walk.step) ** 3
+            parameters = walk.state[0].copy()
+            if sampling.average:
+                parameters -= walk.state[2] / float(walk.step) ** 3
             cost, slopes = _assess(problem, plan, parameters)
         is_whole_fit = epoch + 1 == plan.max_iter and walk.n_rows == len(rows) > p + batch_size
-        if plan.rate is not None and not cost <= wild * (2 if is_whole_fit else _DIVERGED):
+        most = baseline * (_ENDED_WORSE if is_whole_fit else _DIVERGED)
+        if plan.rate is not None and not cost <= most:
             raise ValueError(_divergence(problem, plan, batch_size))
         converged = bool((np.abs(slopes) < limits).all())
-        stalled, last_cost = last_cost - cost < _STALL * plan.tol * variances[p], cost
+        stalled = last_cost - cost < _STALL * plan.tol * variances[p]
+        last_cost = cost
         if plan.rate is None and (held_back or (plan.l1 and stalled)):
             rate *= _EASING
         yield Stretch(parameters[None], np.array([cost]), converged)
@@ -184,9 +191,8 @@ def _assess(problem: Problem, plan: Plan, parameters: Floats) -> tuple[float, Fl
 
 
 def _divergence(problem: Problem, plan: Plan, batch_size: int) -> str:
-    row = (
-        problem.squares.sum() / problem.weight + dot(problem.means, problem.means) + problem.centre
-    )
+    variance = problem.squares.sum() / problem.weight
+    row = variance + dot(problem.means, problem.means) + problem.centre  # its mean squared norm
     curvature = largest_curvature(problem, None) * (1 - 1 / batch_size) + row / batch_size
     return (
         f"learning_rate={plan.rate:g} diverges on this data: with batches of {batch_size} the "

@@ -21,15 +21,17 @@ from fastreg._docs import documented
 from fastreg._exceptions import warn_unconverged
 from fastreg._progress import progress
 from fastreg._solvers.descent import Plan, Stretch, descend, make_problem
-from fastreg._solvers.early_stopping import hold_out, stop_early
+from fastreg._solvers.early_stopping import EarlyStopping, hold_out
 from fastreg._solvers.solution import Solution
 from fastreg._solvers.stochastic import Sampling, Walk, epochs
-from fastreg._typing import Features, Floats, Target, Weights
+from fastreg._typing import Features, Target, Weights
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import LinearModel
 
 _POWERS = {"constant": 0.0, "inverse_sqrt": 0.5, "inverse": 1.0}
 _OR_AUTO = ' or use learning_rate="auto"'
+_HISTORIES = {"cost_history_", "coef_history_", "intercept_history_"}
+_LIKELY_EPOCHS = 8  # judging each takes a pass over the rows, which moments may be cheaper than
 
 
 @documented
@@ -116,7 +118,9 @@ class GradientDescentRegressor(LinearModel):
     verbose: bool | int = False
 
     def _references(self) -> str:
-        return "no" if self.alpha else "all" if self.fit_intercept else "later"
+        if self.alpha:
+            return "no"
+        return "all" if self.fit_intercept else "later"
 
     @documented
     def fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
@@ -137,27 +141,29 @@ class GradientDescentRegressor(LinearModel):
             self._fit_one(one, plan, walk)
             for one, walk in zip(training.each_target(), walks, strict=True)
         ]
-        return self._become(
-            self._join_targets(fits, training) | {"_walks": walks if self.batch_size else None}
-        )
+        fitted = self._join_targets(fits, training)
+        return self._become(fitted | {"_walks": walks if self.batch_size else None})
 
     def _fit_one(self, training: Training, plan: Plan, walk: Walk) -> dict[str, Any]:
-        design, test = training.data, None
+        design, stopping = training.data, None
         assert isinstance(design, Design)
         if check_flag("early_stopping", self.early_stopping):
             share = check_number("validation_fraction", self.validation_fraction, 0, 1, strict=True)
             design, test = hold_out(design, share, walk.random)
-        start, extras = walk.state[0].copy(), {}  # type: ignore[var-annotated]
+            stopping = EarlyStopping(test, check_integer("n_iter_no_change", self.n_iter_no_change))
+        start = walk.state[0].copy()
         stretches = self._descend(design, plan, walk, self.batch_size)
-        if test is not None:
-            patience = check_integer("n_iter_no_change", self.n_iter_no_change)
-            stretches = stop_early(stretches, test, patience, extras)
+        taken = self._take(stopping.watch(stretches) if stopping else stretches, plan)
+        fitted = self._record(taken, training, stopping)
+        return fitted | {"_start": start} if plan.keep_all else fitted
+
+    def _take(self, stretches: Iterator[Stretch], plan: Plan) -> list[Stretch]:
+        """Run a descent to its end, showing progress and warning if it stops short."""
         taken: list[Stretch] = []
-        with progress(
-            self.verbose, plan.max_iter, "epoch" if self.batch_size else "step"
-        ) as advance:
+        unit = "epoch" if self.batch_size else "step"
+        with progress(self.verbose, plan.max_iter, unit) as advance:
             for stretch in stretches:
-                if taken and not self.store_history:
+                if taken and not plan.keep_all:
                     taken[-1] = taken[-1]._replace(parameters=np.empty(0))
                 taken.append(stretch)
                 advance(len(stretch.costs))
@@ -167,7 +173,7 @@ class GradientDescentRegressor(LinearModel):
                 f"Raise max_iter{'' if plan.rate is None else _OR_AUTO}, or set tol=0 if that many "
                 "iterations is what you want."
             )
-        return self._record(taken, training, extras) | ({"_start": start} if plan.keep_all else {})
+        return taken
 
     @documented
     def partial_fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
@@ -184,34 +190,31 @@ class GradientDescentRegressor(LinearModel):
         -------
         self
         """
-        plan, before = self._plan()._replace(max_iter=1), dict(vars(self))
-        if self.__sklearn_is_fitted__():
-            design = self._read_features(X)
-            design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
-            if design.n_targets != np.size(self.intercept_):
-                raise ValueError(
-                    f"y had {np.size(self.intercept_)} column(s) before, not {design.n_targets}."
-                )
-            training = Training(design, self._layout, self._target_shape)
-        else:
-            training = self._read(X, y, sample_weight)
+        plan = self._plan()._replace(max_iter=1)
+        read = self._read_more if self.__sklearn_is_fitted__() else self._read
+        training = read(X, y, sample_weight)
         if not training.data.n_rows:
             return self
-        walks = copy.deepcopy(before.get("_walks")) or self._new_walks(training, resume=True)
+        walks = copy.deepcopy(getattr(self, "_walks", None))
+        walks = walks or self._new_walks(training, resume=True)
         fits = []
         for k, (one, walk) in enumerate(zip(training.each_target(), walks, strict=True)):
             assert isinstance(one.data, Design)
             stretches = self._descend(one.data, plan, walk, self.batch_size or one.data.n_rows)
-            fitted = self._record(list(stretches), one, {})
-            for name in (
-                {"cost_history_", "coef_history_", "intercept_history_"}
-                & fitted.keys()
-                & before.keys()
-            ):
-                earlier = before[name][k] if len(walks) > 1 else before[name]
+            fitted = self._record(list(stretches), one)
+            for name in _HISTORIES.intersection(fitted, self._fitted_names):
+                earlier = getattr(self, name)[k] if len(walks) > 1 else getattr(self, name)
                 fitted[name] = np.concatenate([earlier, fitted[name]])
             fits.append(fitted | {"n_iter_": len(fitted["cost_history_"])})
         return self._become(self._join_targets(fits, training) | {"_walks": walks})
+
+    def _read_more(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
+        """Read rows under the layout of the last fit."""
+        design, n_targets = self._read_features(X), np.size(self.intercept_)
+        design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
+        if design.n_targets != n_targets:
+            raise ValueError(f"y had {n_targets} column(s) before, not {design.n_targets}.")
+        return Training(design, self._layout, self._target_shape)
 
     def _plan(self) -> Plan:
         if isinstance(self.learning_rate, str):
@@ -219,30 +222,31 @@ class GradientDescentRegressor(LinearModel):
             rate = None
         else:
             rate = check_number("learning_rate", self.learning_rate, strict=True)
-        stochastic = (
-            self.batch_size is not None and check_integer("batch_size", self.batch_size) > 0
-        )
+        if self.batch_size is None:
+            max_iter, tol = 1000 if rate else 100_000, 1e-10
+        else:
+            check_integer("batch_size", self.batch_size)
+            max_iter, tol = 1000, 1e-3
+        if self.max_iter is not None:
+            max_iter = check_integer("max_iter", self.max_iter)
+        if self.tol is not None:
+            tol = check_number("tol", self.tol)
         schedule = check_choice("schedule", self.schedule, ["auto", *_POWERS])
-        alpha, ratio = (
-            check_number("alpha", self.alpha),
-            check_number("l1_ratio", self.l1_ratio, 0, 1),
-        )
-        max_iter = 1000 if stochastic or rate else 100_000
+        if schedule == "auto":
+            schedule = "constant" if rate else "inverse_sqrt"
+        alpha = check_number("alpha", self.alpha)
+        ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
         if check_number("momentum", self.momentum, 0, 1) == 1:
             raise ValueError("momentum must be under 1.")
         check_flag("fit_intercept", self.fit_intercept)
         return Plan(
             rate=rate,
-            max_iter=max_iter
-            if self.max_iter is None
-            else check_integer("max_iter", self.max_iter),
-            tol=(1e-3 if stochastic else 1e-10)
-            if self.tol is None
-            else check_number("tol", self.tol),
+            max_iter=max_iter,
+            tol=tol,
             l1=alpha * ratio,
             l2=alpha * (1 - ratio),
             momentum=float(self.momentum),
-            power=_POWERS.get(schedule, 0.0 if rate else 0.5),
+            power=_POWERS[schedule],
             decay_steps=check_number("decay_steps", self.decay_steps, strict=True),
             keep_all=check_flag("store_history", self.store_history),
         )
@@ -250,8 +254,10 @@ class GradientDescentRegressor(LinearModel):
     def _new_walks(self, training: Training, *, resume: bool) -> list[Walk]:
         k, p = training.data.n_targets, training.data.n_features
         states, random = np.zeros((k, 3, p + 1)), random_generator(self.random_state)
-        if resume and np.atleast_2d(vars(self).get("coef_", [])).shape == (k, p):
-            states[:, 0, :p], states[:, 0, p] = self.coef_, self.intercept_ * self.fit_intercept
+        if resume and hasattr(self, "coef_") and np.atleast_2d(self.coef_).shape == (k, p):
+            states[:, 0, :p] = self.coef_
+            if self.fit_intercept:
+                states[:, 0, p] = self.intercept_
         return [Walk(state, random) for state in states]
 
     def _descend(
@@ -259,7 +265,7 @@ class GradientDescentRegressor(LinearModel):
     ) -> Iterator[Stretch]:
         if plan.keep_all and self.max_iter:
             check_memory(2 * plan.max_iter * design.n_features, "The history", "Lower max_iter.")
-        n_passes = plan.max_iter if batch_size is None else min(plan.max_iter, 8)
+        n_passes = plan.max_iter if batch_size is None else min(plan.max_iter, _LIKELY_EPOCHS)
         problem, exact = make_problem(design, plan, n_passes, centre=self.fit_intercept)
         if batch_size is None:
             return descend(problem, plan, walk.state[0], exact, singly=self.early_stopping)
@@ -270,16 +276,16 @@ class GradientDescentRegressor(LinearModel):
         return epochs(design, problem, plan, sampling, walk)
 
     def _record(
-        self, taken: list[Stretch], training: Training, extras: dict[str, Any]
+        self, taken: list[Stretch], training: Training, stopping: EarlyStopping | None = None
     ) -> dict[str, Any]:
         costs = np.concatenate([stretch.costs for stretch in taken])
-        parameters: Floats = extras.get("best", taken[-1].parameters[-1])
+        parameters = stopping.best if stopping else taken[-1].parameters[-1]
         if not (np.isfinite(costs[-1]) and np.isfinite(parameters).all()):
             raise ValueError(f"Gradient descent diverged. Lower learning_rate{_OR_AUTO}.")
         fitted = self._fitted(Solution(parameters[None, :-1].copy(), parameters[-1:]), training)
         fitted |= {"cost_history_": costs, "n_iter_": len(costs)}
-        if "costs" in extras:
-            fitted["validation_history_"] = np.array(extras["costs"])
+        if stopping:
+            fitted["validation_history_"] = np.array(stopping.costs)
         if self.store_history:
             history = np.concatenate([stretch.parameters for stretch in taken])
             fitted |= {"coef_history_": history[:, :-1], "intercept_history_": history[:, -1]}
