@@ -18,7 +18,7 @@ from fastreg.estimators import files
 from fastreg.estimators.linear import LinearModel
 from fastreg.inference import sandwich
 from fastreg.inference.geometry import Geometry
-from fastreg.inference.summary import Summary, interval_margins, summarise
+from fastreg.inference.summary import Covariance, Summary, interval_margins, summarise
 
 _SAME_ROWS = 1e-6  # how nearly X and y must reproduce the fit's own sums
 
@@ -67,7 +67,8 @@ class Inferring(LinearModel):
         Summary
         """
         check_choice("cov", cov, ("classical", *sandwich.HETEROSKEDASTIC, "cluster", "HAC"))
-        level, sums = check_number("level", level, 0, 1, strict=True), self._least_squares_sums()
+        level = check_number("level", level, 0, 1, strict=True)
+        sums = self._least_squares_sums()
         if (groups is None) == (cov == "cluster") or (lags is not None and cov != "HAC"):
             raise ValueError(
                 'groups goes with cov="cluster", which needs it, and lags with cov="HAC".'
@@ -115,14 +116,17 @@ class Inferring(LinearModel):
             Infinite for a row that breaks a dependence that held in all the training rows.
         """
         level = check_number("level", level, 0, 1, strict=True)
-        noise: Floats | float = (
-            check_choice("kind", kind, ("prediction", "confidence")) == "prediction"
-        )
+        check_choice("kind", kind, ("prediction", "confidence"))
         geometry = Geometry(self._least_squares_sums(), centre=self._centred)
         geometry.require_freedom()
         design = self._read_features(X)
         predictions = self._predict(design)
-        if noise and sample_weight is not None:
+        noise: Floats | float
+        if kind == "confidence":
+            noise = 0.0
+        elif sample_weight is None:
+            noise = 1.0
+        else:
             with np.errstate(divide="ignore"):
                 noise = 1 / read_weights(sample_weight, design.n_rows)
         margins = interval_margins(geometry, self._layout.expand(design), level, noise)
@@ -175,36 +179,38 @@ class Inferring(LinearModel):
     def _check_loaded(self) -> None:
         super()._check_loaded()
         files.require(isinstance(self._is_least_squares, bool), "is_least_squares")
-        if (sums := self._sums) is not None:
-            p = self.coef_.shape[-1]
-            size = p + np.size(self.intercept_)
-            files.require(isinstance(sums, Sums) and len(sums.scatter) in (1, 2), "sums")
-            files.require_floats(sums.mean, (2, size + 1), "sums")
-            files.require_floats(sums.scatter, (len(sums.scatter), size, size), "sums")
-            files.require_floats(
-                np.asarray(sums.resolution), (p,) * np.ndim(sums.resolution), "sums"
-            )
-            files.require(
-                np.ndim(sums.resolution) < 2 and isinstance(sums.log_weights, float), "sums"
-            )
-            files.require(type(sums.n_features) is type(sums.n_rows) is int, "sums")
-            files.require(sums.n_features == p and sums.n_rows > 0 and sums.weight > 0, "sums")
+        if self._sums is not None:
+            _check_sums(self._sums, self.coef_.shape[-1], np.size(self.intercept_))
+
+
+def _check_sums(sums: Sums, n_features: int, n_targets: int) -> None:
+    """Raise unless moments read from a file are those of so many features and targets."""
+    files.require(isinstance(sums, Sums) and len(sums.scatter) in (1, 2), "sums")
+    size, resolution = n_features + n_targets, np.asarray(sums.resolution)
+    files.require_floats(sums.mean, (2, size + 1), "sums")
+    files.require_floats(sums.scatter, (len(sums.scatter), size, size), "sums")
+    files.require_floats(resolution, (n_features,) if resolution.ndim else (), "sums")
+    files.require(isinstance(sums.log_weights, float), "sums")
+    files.require(type(sums.n_features) is type(sums.n_rows) is int, "sums")
+    files.require(sums.n_features == n_features and sums.n_rows > 0 and sums.weight > 0, "sums")
 
 
 def _robust(
     geometry: Geometry, design: Design, residuals: Floats, cov: str, groups: Any, lags: int | None
-) -> tuple[str, Floats, int]:
+) -> Covariance:
     df = geometry.degrees_of_freedom
     if cov in sandwich.HETEROSKEDASTIC:
-        return cov, sandwich.heteroskedastic(geometry, design, residuals, cov), df
+        return Covariance(cov, sandwich.heteroskedastic(geometry, design, residuals, cov), df)
     counted = np.flatnonzero(design.row_weights())
     rows, residuals = design.take(counted), residuals[counted]
     if cov == "cluster":
-        names, codes = read_groups(read_groups(groups, design.n_rows)[1][counted], len(counted))
-        return cov, sandwich.clustered(geometry, rows, residuals, codes), len(names) - 1
-    lags = (
-        int(4 * (len(counted) / 100) ** (2 / 9)) if lags is None else check_integer("lags", lags, 0)
-    )
+        _, codes = read_groups(groups, design.n_rows)
+        clusters, codes = read_groups(codes[counted], len(counted))  # without those of no weight
+        whitened = sandwich.clustered(geometry, rows, residuals, codes)
+        return Covariance(cov, whitened, len(clusters) - 1)
+    if lags is None:
+        lags = int(4 * (len(counted) / 100) ** (2 / 9))  # Newey and West's rule of thumb
+    lags = check_integer("lags", lags, 0)
     if lags >= len(counted):
         raise ValueError(f"lags must be under the {len(counted)} rows, not {lags}.")
-    return cov, sandwich.autocorrelated(geometry, rows, residuals, lags), df
+    return Covariance(cov, sandwich.autocorrelated(geometry, rows, residuals, lags), df)

@@ -12,8 +12,10 @@ from fastreg._sums import Sums, measure_for_any_fit
 from fastreg._typing import Floats
 from fastreg.inference.geometry import Geometry
 
-_MOST_LAGS = 10
+_MOST_LAGS, _ROWS_PER_LAG = 10, 5  # more lags see further, but blunt the test
+# Past these, White's test would be slow or would mostly fit noise.
 _MOST_WHITE_TERMS, _ROWS_PER_WHITE_TERM = 600, 4
+_ROUNDING = 1e-20  # squared residuals whose relative variance is under this are all equal
 
 
 class Evidence(NamedTuple):
@@ -34,11 +36,12 @@ def _chi_squared(statistic: float, df: int, effect: float) -> Evidence:
 
 
 def _standardised(values: Floats, *, centre: bool = True) -> Floats:
-    values = values - values.mean() * centre
-    return values / (np.abs(values).max() or 1)  # type: ignore[no-any-return]
+    if centre:
+        values = values - values.mean()
+    return values / float(np.abs(values).max() or 1)
 
 
-def _dense(design: Design) -> Design:
+def _extendable(design: Design) -> Design:
     """Return a design that more columns can be appended to."""
     return design if design.expansion is None and design.rows is None else design.consolidated()
 
@@ -47,9 +50,10 @@ def reset(design: Design, fitted: Floats, residuals: Floats, *, centre: bool) ->
     """Ramsey's F test that powers of the fitted values add nothing; the effect is their share."""
     from scipy.special import fdtrc
 
-    design, p, z = _dense(design).by_rows(), design.n_features, _standardised(fitted, centre=centre)
+    design, p = _extendable(design).by_rows(), design.n_features
+    z = _standardised(fitted, centre=centre)
     powers = (p, (z * z)[:, None]), (p + 1, (z * z * z)[:, None])
-    sparse = design.sparse and design.sparse._replace(length=p + 2)
+    sparse = None if design.sparse is None else design.sparse._replace(length=p + 2)
     wider = replace(
         design,
         n_features=p + 2,
@@ -76,15 +80,16 @@ def durbin_watson(residuals: Floats) -> Evidence:
     steps = np.diff(residuals)
     statistic = float(steps @ steps / (residuals @ residuals))
     correlation = 1 - statistic / 2
-    return Evidence(
-        statistic, math.erfc(abs(correlation) * math.sqrt(len(residuals) / 2)), correlation
-    )
+    p = math.erfc(abs(correlation) * math.sqrt(len(residuals) / 2))
+    return Evidence(statistic, p, correlation)
 
 
 def ljung_box(residuals: Floats, lags: int | None) -> Evidence:
     """The test of the first autocorrelations together; the effect is the largest."""
     n, centred = len(residuals), residuals - residuals.mean()
-    steps = np.arange(1, min(lags or max(min(_MOST_LAGS, n // 5), 1), n - 1) + 1)
+    if lags is None:
+        lags = max(min(_MOST_LAGS, n // _ROWS_PER_LAG), 1)
+    steps = np.arange(1, min(lags, n - 1) + 1)
     correlations = np.array([centred[k:] @ centred[:-k] for k in steps]) / (centred @ centred)
     statistic = n * (n + 2) * np.sum(correlations**2 / (n - steps))
     return _chi_squared(statistic, len(steps), correlations[np.abs(correlations).argmax()])
@@ -95,9 +100,9 @@ def shape_of(residuals: Floats) -> tuple[float, float]:
     z = _standardised(residuals)
     squares = z * z
     variance = squares.mean()
-    return float(squares @ z / len(z) / variance**1.5), float(
-        squares @ squares / len(z) / variance**2
-    )
+    skew = squares @ z / len(z) / variance**1.5
+    kurtosis = squares @ squares / len(z) / variance**2
+    return float(skew), float(kurtosis)
 
 
 def jarque_bera(n: int, skew: float, kurtosis: float) -> Evidence:
@@ -110,7 +115,7 @@ def _variance_test(sums: Sums) -> Evidence:
     """N R2 of the squared residuals; the effect is the fitted variances' relative deviation."""
     geometry, total = Geometry(sums, centre=True), sums.spreads[-1]
     rank, left, df = geometry.factor.rank, geometry.residual_squares[0], geometry.degrees_of_freedom
-    if not rank or df < 1 or total <= 1e-20 * sums.weight * sums.means[-1] ** 2:
+    if not rank or df < 1 or total <= _ROUNDING * sums.weight * sums.means[-1] ** 2:
         return NOTHING
     beyond_chance = max(total - left - rank * left / df, 0)
     effect = math.sqrt(beyond_chance / sums.n_rows) / sums.means[-1]
@@ -127,5 +132,5 @@ def white(design: Design, fitted: Floats, residuals: Floats) -> Evidence:
     n_terms = design.n_features * (design.n_features + 3) // 2
     if n_terms > min(_MOST_WHITE_TERMS, design.n_rows / _ROWS_PER_WHITE_TERM):
         design = Design.of(fitted[:, None], design.n_jobs)
-    design = replace(_dense(design), y=residuals**2, weights=None)
+    design = replace(_extendable(design), y=residuals**2, weights=None)
     return breusch_pagan(learn_layout(design, None, (2, False)).expand(design), residuals)

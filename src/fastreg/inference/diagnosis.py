@@ -16,7 +16,7 @@ from fastreg._data.reading import Batch, read_outcome
 from fastreg._docs import documented
 from fastreg._report import Report
 from fastreg._sums import measure_for_any_fit
-from fastreg._typing import Features, Floats, Target, Weights
+from fastreg._typing import Features, Floats, Indices, Target, Weights
 from fastreg.inference import assumptions
 from fastreg.inference.assumptions import NOTHING, Evidence
 from fastreg.inference.geometry import Geometry
@@ -179,7 +179,8 @@ def diagnose(
     if np.std(errors[counted]) * math.sqrt(geometry.sums.n_rows) > _ROUNDING * size:
         errors /= np.abs(errors).max()
         series = errors[counted] if sequence is None else errors[sequence[weights[sequence] > 0]]
-        rows, shape = design.by_rows().take(counted), assumptions.shape_of(series)
+        shape, worst = assumptions.shape_of(series), float(np.fmax.reduce(cooks))
+        rows = design.by_rows().take(counted)
         rows = rows if isinstance(counted, slice) else rows.consolidated()
         evidence |= {
             "RESET": assumptions.reset(rows, fitted[counted], residuals[counted], centre=centre),
@@ -188,10 +189,9 @@ def diagnose(
             "Jarque-Bera": assumptions.jarque_bera(len(series), *shape),
             "Breusch-Pagan": assumptions.breusch_pagan(rows, errors[counted]),
             "White": assumptions.white(rows, fitted[counted], errors[counted]),
-            "Cook": Evidence(worst := float(np.fmax.reduce(cooks)), math.nan, worst),
+            "Cook": Evidence(worst, math.nan, worst),
         }
-    vif = (geometry.basis**2).sum(axis=1) * geometry.sums.spreads[:-1]
-    vif[geometry.null_vectors[:-1].any(axis=1)] = np.inf
+    vif = _variance_inflation(geometry)
     evidence["VIF"] = Evidence(float(vif.max()), math.nan, math.sqrt(vif.max()))
     checks = {name: _judge(name, found, significance) for name, found in evidence.items()}
     return Diagnosis(checks, *shape, terms, vif, fitted, residuals, leverage, studentized, cooks)
@@ -212,7 +212,7 @@ def _read(model: Any, X: Features, y: Target, sample_weight: Weights) -> tuple[D
     return design, terms
 
 
-def _sequence(order: Any, X: Features, n_rows: int) -> Any:
+def _sequence(order: Any, X: Features, n_rows: int) -> Indices | None:
     if order is None:
         return None
     if isinstance(order, str):
@@ -223,7 +223,8 @@ def _sequence(order: Any, X: Features, n_rows: int) -> Any:
 
 def _influence(geometry: Geometry, errors: Floats, leverage: Floats) -> tuple[Floats, Floats]:
     """Return the studentised residuals and Cook's distances."""
-    df, left = geometry.degrees_of_freedom, np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+    df = geometry.degrees_of_freedom
+    left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         scaled = errors / np.sqrt(left * (errors @ errors / df))
         squares = scaled * scaled
@@ -231,15 +232,19 @@ def _influence(geometry: Geometry, errors: Floats, leverage: Floats) -> tuple[Fl
         return studentized, squares * leverage / left / geometry.n_parameters
 
 
+def _variance_inflation(geometry: Geometry) -> Floats:
+    vif: Floats = (geometry.basis**2).sum(axis=1) * geometry.sums.spreads[:-1]
+    vif[geometry.null_vectors[:-1].any(axis=1)] = np.inf
+    return vif
+
+
 def _judge(name: str, evidence: Evidence, significance: float) -> Check:
     assumption, matters, remedy = _CHECKS[name]
-    verdict = "ok"
-    if abs(evidence.effect) > matters:
-        verdict = (
-            "caution"
-            if math.isnan(evidence.p)
-            else "violated"
-            if evidence.p < significance
-            else "ok"
-        )
+    is_large = abs(evidence.effect) > matters
+    if is_large and math.isnan(evidence.p):
+        verdict = "caution"
+    elif is_large and evidence.p < significance:
+        verdict = "violated"
+    else:
+        verdict = "ok"
     return Check(name, assumption, *evidence, verdict, remedy)

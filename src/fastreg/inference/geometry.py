@@ -9,9 +9,11 @@ from fastreg._data.design import Design
 from fastreg._parallel import row_spans, run
 from fastreg._solvers.normal_equations import null_space
 from fastreg._sums import WIDE_NOISE, Sums, factorise
-from fastreg._typing import Array, Floats
+from fastreg._typing import Floats, Mask
 
 _ALIASED = 1e-7  # a sum that keeps this share of its terms' sizes did not cancel
+_CONSTANT = 1e-13  # features that miss no more of a column of ones than this add up to one
+_ROUNDINGS = 64  # a sum may be off by this many times the resolution of its terms
 
 
 class Geometry:
@@ -60,9 +62,15 @@ class Geometry:
         if self.centre or not rank:
             return np.eye(self.n_parameters, rank)
         ones = self.factor.whiten(self.centred.mean[:, None, : self.n_features].copy())[0]
-        if abs(self.sums.weight * np.sum(ones**2) - 1) > 1e-13:
+        if abs(self.sums.weight * np.sum(ones**2) - 1) > _CONSTANT:
             return np.eye(rank)
         return np.linalg.svd(ones)[2][1:].T
+
+    @property
+    def _sizes(self) -> Floats:
+        """Each feature's root mean square."""
+        p = self.n_features
+        return np.hypot(self.sums.means[:p], np.sqrt(self.sums.spreads[:p] / self.sums.weight))
 
     @cached_property
     def null_vectors(self) -> Floats:
@@ -72,9 +80,8 @@ class Geometry:
         dependent = self.factor.order[self.factor.rank :]
         constant = dependent[~vectors[:, dependent].any(axis=0)]
         vectors = np.vstack([vectors, np.eye(p)[constant]])
-        spread = np.sqrt(self.sums.spreads[:p] / self.sums.weight)
-        offsets, sizes = vectors @ means, np.abs(vectors) * np.hypot(means, spread)
-        noise = 64 * (sizes * np.maximum(self.sums.resolution, 1e-14)).sum(axis=1)
+        offsets, sizes = vectors @ means, np.abs(vectors) * self._sizes
+        noise = _ROUNDINGS * (sizes * np.maximum(self.sums.resolution, 1e-14)).sum(axis=1)
         return np.vstack([vectors.T, -offsets * (np.abs(offsets) > noise)])
 
     @cached_property
@@ -109,17 +116,16 @@ class Geometry:
         products = np.zeros((self.n_parameters, self.n_parameters))
         products[:rank, :rank] = self.factor.whiten(half.swapaxes(1, 2).copy())[0]
         gap = (sums.mean[:, :p] - self.sums.mean[:, :p]).sum(axis=0)
-        mean = np.append(
-            self.factor.whiten(gap[None, None])[0], [self.sums.weight**-0.5] * self.centre
-        )
-        return products + sums.weight * np.outer(mean, mean)  # type: ignore[no-any-return]
+        mean = np.full(self.n_parameters, self.sums.weight**-0.5)
+        mean[:rank] = self.factor.whiten(gap[None, None])[0, 0]
+        products += sums.weight * np.outer(mean, mean)
+        return products
 
-    def determines(self, design: Design) -> Array:
+    def determines(self, design: Design) -> Mask:
         """Return which rows have a prediction that every least-squares solution agrees on."""
         vectors, p = self.null_vectors, self.n_features
         if not vectors.shape[1]:
             return np.ones(design.n_rows, dtype=bool)
         misses = design.predict(vectors[:p].T, vectors[p], (vectors.shape[1],))
-        sizes = np.hypot(self.sums.means[:p], np.sqrt(self.sums.spreads[:p] / self.sums.weight))
-        limits = (sizes * np.maximum(64 * self.sums.resolution, _ALIASED)) @ np.abs(vectors[:p])
-        return (np.abs(misses) <= limits).all(axis=1)  # type: ignore[no-any-return]
+        noise = self._sizes * np.maximum(_ROUNDINGS * self.sums.resolution, _ALIASED)
+        return np.asarray((np.abs(misses) <= noise @ np.abs(vectors[:p])).all(axis=1))

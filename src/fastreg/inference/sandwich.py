@@ -12,7 +12,7 @@ from fastreg._typing import Floats, Indices
 from fastreg.inference.geometry import Geometry
 
 HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3")
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES = 2**17  # enough to hide each block's overhead, and few enough to stay in cache
 FULL_LEVERAGE = 1 - 1e-10  # a row above this is fitted exactly, whatever its y
 
 
@@ -41,10 +41,8 @@ def _scores(
     """Yield each row's pull on the whitened parameters, in blocks."""
     table, pulls = design.table(), design.row_weights() * residuals
     for start, stop in spans(design.n_rows, _BLOCK_VALUES / design.n_features):
-        yield (
-            slice(start, stop),
-            geometry.whitened(table.read(start, stop)) * pulls[start:stop, None],
-        )
+        rows = slice(start, stop)
+        yield rows, geometry.whitened(table.read(start, stop)) * pulls[rows, None]
 
 
 def clustered(geometry: Geometry, design: Design, residuals: Floats, codes: Indices) -> Floats:
@@ -66,9 +64,11 @@ def autocorrelated(geometry: Geometry, design: Design, residuals: Floats, lags: 
     padding = np.zeros((lags, geometry.n_parameters))
     total, earlier = np.zeros((geometry.n_parameters,) * 2), padding
     for rows, scores in _scores(geometry, design, residuals):
-        joined = np.vstack([earlier, scores, padding[: lags * (rows.stop == design.n_rows)]])
+        is_last = rows.stop == design.n_rows
+        joined = np.vstack([earlier, scores, padding] if is_last else [earlier, scores])
         running = np.cumsum(joined, axis=0)
         windows = running[lags:].copy()
         windows[1:] -= running[: len(running) - lags - 1]
-        total, earlier = total + windows.T @ windows, joined[len(joined) - lags :]
+        total += windows.T @ windows
+        earlier = joined[len(joined) - lags :]
     return total / (lags + 1)

@@ -1,18 +1,27 @@
 """The regression table, and intervals for predictions."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg._data.design import Design
 from fastreg._data.powers import Basis
 from fastreg._report import Report, format_cell
-from fastreg._typing import Array, Floats
+from fastreg._typing import Floats, Mask
 from fastreg.inference.geometry import Geometry
 
 _CANCELLED = 1e-10  # of the sizes of the terms of a sum
 _BLIND = 1e-14  # of the classical variance
+_SINGULAR = 1e-12  # of a covariance's largest eigenvalue
+
+
+class Covariance(NamedTuple):
+    """An estimate of the parameters' covariance, and the degrees of freedom of its tests."""
+
+    kind: str
+    whitened: Floats
+    df: int
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,7 +56,7 @@ class Summary(Report):
     p: Floats
     lower: Floats
     upper: Floats
-    estimable: Array
+    estimable: Mask
     covariance: Floats
     cov: str
     level: float
@@ -64,10 +73,8 @@ class Summary(Report):
     bic: float
 
     def _columns(self) -> dict[str, Any]:
-        columns = {"term": self.terms}
-        columns |= {
-            name: getattr(self, name) for name in ("coef", "stderr", "t", "p", "lower", "upper")
-        }
+        shown = "coef", "stderr", "t", "p", "lower", "upper"
+        columns = {"term": self.terms} | {name: getattr(self, name) for name in shown}
         if not self.estimable.all():
             columns["note"] = ["" if known else "not estimable" for known in self.estimable]
         return columns
@@ -85,12 +92,15 @@ class Summary(Report):
         ]
 
 
-def _estimable(geometry: Geometry, basis: Basis | None) -> Array:
+def _estimable(geometry: Geometry, basis: Basis | None) -> Mask:
+    """Return which parameters are the same in every least-squares solution."""
     vectors = geometry.null_vectors
     if basis is None or not vectors.size:
-        return ~vectors.any(axis=1)  # type: ignore[return-value]
-    sizes = basis._replace(centre=-np.abs(basis.centre)).to_raw(np.abs(vectors))
-    return (np.abs(basis.to_raw(vectors)) <= _CANCELLED * sizes).all(axis=1)  # type: ignore[return-value]
+        unmoved = vectors == 0
+    else:
+        sizes = basis._replace(centre=-np.abs(basis.centre)).to_raw(np.abs(vectors))
+        unmoved = np.abs(basis.to_raw(vectors)) <= _CANCELLED * sizes
+    return np.asarray(unmoved.all(axis=1))
 
 
 def summarise(
@@ -99,74 +109,66 @@ def summarise(
     terms: list[str],
     parameters: Floats,
     level: float,
-    robust: tuple[str, Floats, int] | None,
+    robust: Covariance | None,
 ) -> Summary:
-    """Return the table for one target's coefficients and then intercept.
-
-    `robust` names a covariance, gives it in whitened coordinates, and its degrees of freedom.
-    """
+    """Return the table for one target's coefficients and then intercept."""
     from scipy.special import fdtrc, stdtr, stdtrit
 
     sums, contrasts, df = geometry.sums, geometry.contrasts, geometry.degrees_of_freedom
     n, rank, left = sums.n_rows, contrasts.shape[1], geometry.residual_squares[0]
     total = (geometry.centred if rank < geometry.n_parameters else sums).spreads[-1]
-    cov, middle, df_tests = robust or ("classical", left / df * np.eye(geometry.n_parameters), df)
-    loadings = geometry.loadings if basis is None else basis.to_raw(geometry.loadings)
-    order = np.roll(np.arange(len(parameters)), 1)[not geometry.centre :]
-    coef, loadings, estimable = (
-        parameters[order],
-        loadings[order],
-        _estimable(geometry, basis)[order],
-    )
+    cov = robust or Covariance("classical", left / df * np.eye(geometry.n_parameters), df)
+    order = np.arange(len(terms))
+    if geometry.centre:
+        terms, order = ["intercept", *terms], np.append(len(terms), order)
+    coef, estimable = parameters[order], _estimable(geometry, basis)[order]
+    loadings = (geometry.loadings if basis is None else basis.to_raw(geometry.loadings))[order]
     loadings[~estimable] = np.nan
-    covariance = loadings @ middle @ loadings.T
+    covariance = loadings @ cov.whitened @ loadings.T
     # A sandwich sees no error in a term that its clusters or rows fit exactly: it cannot say.
     blind = covariance.diagonal() < _BLIND * left / df * (loadings**2).sum(axis=1)
     covariance[blind], covariance[:, blind] = np.nan, np.nan
-    slopes = (
-        geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
-        @ contrasts[: geometry.factor.rank]
-    )
+    whitened_coef = geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
+    slopes = whitened_coef @ contrasts[: geometry.factor.rank]
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         stderr = np.sqrt(covariance.diagonal().clip(0))
-        t, margin = coef / stderr, stdtrit(df_tests, (1 + level) / 2) * stderr
-        f = (
-            slopes @ slopes / (left / df) / rank
-            if robust is None
-            else _wald(slopes, contrasts.T @ middle @ contrasts) / np.float64(rank)
-        )
+        t, margin = coef / stderr, stdtrit(cov.df, (1 + level) / 2) * stderr
+        if robust is None:
+            f = slopes @ slopes / (left / df) / rank
+        else:
+            f = _wald(slopes, contrasts.T @ cov.whitened @ contrasts) / np.float64(rank)
         log_likelihood = (sums.log_weights - n * (np.log(2 * np.pi * left / n) + 1)) / 2
     r2 = 1 - left / total if total else 1.0
     return Summary(
-        ["intercept"] * geometry.centre + terms,
-        coef,
-        stderr,
-        t,
-        2 * stdtr(df_tests, -np.abs(t)),
-        coef - margin,
-        coef + margin,
-        estimable,
-        covariance,
-        cov,
-        level,
-        n,
-        rank,
-        df,
-        float(r2),
-        float(1 - (1 - r2) * (df + rank) / df),
-        float(f),
-        float(fdtrc(rank, df_tests, f)),
-        float(np.sqrt(left / df)),
-        float(log_likelihood),
-        float(2 * geometry.n_parameters - 2 * log_likelihood),
-        float(np.log(n) * geometry.n_parameters - 2 * log_likelihood),
+        terms=terms,
+        coef=coef,
+        stderr=stderr,
+        t=t,
+        p=2 * stdtr(cov.df, -np.abs(t)),
+        lower=coef - margin,
+        upper=coef + margin,
+        estimable=estimable,
+        covariance=covariance,
+        cov=cov.kind,
+        level=level,
+        n_rows=n,
+        df_model=rank,
+        df_residual=df,
+        r2=float(r2),
+        adjusted_r2=float(1 - (1 - r2) * (df + rank) / df),
+        f=float(f),
+        f_p=float(fdtrc(rank, cov.df, f)),
+        residual_stderr=float(np.sqrt(left / df)),
+        log_likelihood=float(log_likelihood),
+        aic=float(2 * geometry.n_parameters - 2 * log_likelihood),
+        bic=float(np.log(n) * geometry.n_parameters - 2 * log_likelihood),
     )
 
 
 def _wald(slopes: Floats, middle: Floats) -> float:
     """Return the statistic for all slopes being zero; NaN with fewer clusters than slopes."""
     values, vectors = np.linalg.eigh(middle)
-    if not len(values) or values[0] <= 1e-12 * values[-1]:
+    if not len(values) or values[0] <= _SINGULAR * values[-1]:
         return np.nan
     return float(np.sum((slopes @ vectors) ** 2 / values))
 
