@@ -9,11 +9,10 @@ import numpy as np
 from fastreg._checks import check_integer, random_generator
 from fastreg._data.arrays import check_finite, read_target
 from fastreg._docs import documented
-from fastreg._parameters import clone
 from fastreg._report import Report
 from fastreg._typing import Array, Features, Floats, Target
 from fastreg.estimators.linear import IncrementalModel
-from fastreg.model_selection.curves import as_values
+from fastreg.model_selection.curves import vary
 from fastreg.model_selection.splitting import count_rows, take_rows, train_test_split
 from fastreg.model_selection.trials import fit
 
@@ -54,9 +53,9 @@ class BiasVariance(Report):
         return parts if self.name is None else {self.name: self.values} | parts
 
     def _notes(self) -> list[str]:
-        return ["Bias and noise separate only if truth= gives the true function."] * (
-            self.noise is None
-        )
+        if self.noise is None:
+            return ["Bias and noise separate only if truth= gives the true function."]
+        return []
 
 
 @documented
@@ -103,8 +102,7 @@ def bias_variance(
     observed = _as_matrix(y_test, "y_test")
     models, values = [estimator], None
     if param_name is not None:
-        values = as_values(param_range)
-        models = [clone(estimator).set_params(**{param_name: value}) for value in param_range]
+        models, values = vary(estimator, param_name, param_range)
     seed, rows = random.integers(2**63), []
     for model in models:
         mean, variance = _spread(model, X, y, X_test, n_rounds, np.random.default_rng(seed))

@@ -11,7 +11,7 @@ from fastreg._docs import documented
 from fastreg._parameters import clone
 from fastreg._report import Report
 from fastreg._typing import Array, Features, Floats, Target, Weights
-from fastreg.model_selection.splitting import row_count
+from fastreg.model_selection.splitting import read_size
 from fastreg.model_selection.trials import Trial, Trials, read_one_scoring
 
 TRAINING_ROWS = "training rows"
@@ -40,9 +40,10 @@ class Curve(Report):
     scoring: str
 
     def __iter__(self) -> Iterator[Array]:
-        return iter(
-            [self.values] * (self.name == TRAINING_ROWS) + [self.train_scores, self.test_scores]
-        )
+        if self.name == TRAINING_ROWS:
+            yield self.values
+        yield self.train_scores
+        yield self.test_scores
 
     def __getitem__(self, index: int) -> Array:
         return list(self)[index]
@@ -52,22 +53,22 @@ class Curve(Report):
         return {self.name: self.values} | means
 
 
-def as_values(values: Sequence[Any]) -> Array:
-    """Return a parameter's values as a vector, of objects unless all are numbers."""
+def vary(estimator: Any, name: str, values: Sequence[Any]) -> tuple[list[Any], Array]:
+    """Return a copy of an estimator for each value of a parameter, and the values as a vector."""
     if not len(values):
         raise ValueError("param_range is empty; give the values to try.")
+    models = [clone(estimator).set_params(**{name: value}) for value in values]
     if all(isinstance(value, int | float | np.number) for value in values):
-        return np.array(values)
-    return np.fromiter(values, dtype=object)
+        return models, np.array(values)
+    return models, np.fromiter(values, dtype=object)
 
 
 def _curve(
     name: str, values: Array, scorers: dict[str, Any], scores: list[list[tuple[float, float]]]
 ) -> Curve:
     train, test = np.moveaxis(np.array(scores), -1, 0)
-    return Curve(
-        name, values, train, test, getattr(scorers["score"], "__name__", str(scorers["score"]))
-    )
+    scorer = scorers["score"]
+    return Curve(name, values, train, test, getattr(scorer, "__name__", str(scorer)))
 
 
 def _scores(trial: Trial) -> tuple[float, float]:
@@ -103,8 +104,7 @@ def validation_curve(
     Curve
     """
     scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
-    values = as_values(param_range)
-    models = [clone(estimator).set_params(**{param_name: value}) for value in param_range]
+    models, values = vary(estimator, param_name, param_range)
     scores = [
         [_scores(trials.run(model, k, scorers)) for k in range(len(trials.splits))]
         for model in models
@@ -149,13 +149,12 @@ def learning_curve(
     if shuffle:
         rows = list(map(random_generator(random_state).permutation, rows))
     most = min(map(len, rows))
-    sizes = np.unique([row_count("train_sizes", size, most) for size in train_sizes])
+    sizes = np.unique([read_size("train_sizes", size, most) for size in train_sizes])
     if not len(sizes) or sizes[0] < 1 or sizes[-1] > most:
         raise ValueError(f"train_sizes must give from 1 to {most} rows, not {sizes.tolist()}.")
     if not shuffle:
-        trials.cuts = sorted(
-            {*trials.cuts, *(int(train[size - 1]) + 1 for train in rows for size in sizes)}
-        )
+        ends = {int(train[size - 1]) + 1 for train in rows for size in sizes}
+        trials.cuts = sorted(ends.union(trials.cuts))
     scores = [
         [_scores(trials.run(estimator, k, scorers, train[:size])) for k, train in enumerate(rows)]
         for size in sizes

@@ -1,6 +1,7 @@
 """Taking rows from data of any kind."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -43,11 +44,11 @@ def take_rows(data: Any, rows: Indices) -> Any:
     return data.take(rows) if is_arrow else data[rows]
 
 
-def row_count(name: str, size: Any, n: int, rounding: Any = math.floor) -> int:
+def read_size(name: str, size: Any, n: int, rounding: Callable[[float], int] = math.floor) -> int:
     """Return a number of rows, given as a count or as a share of `n`."""
     if isinstance(size, Integral):
         return int(size)
-    return int(rounding(check_number(name, size, 0, 1) * n))
+    return rounding(check_number(name, size, 0, 1) * n)
 
 
 def train_test_split(
@@ -78,11 +79,11 @@ def train_test_split(
     if not arrays:
         raise ValueError("train_test_split needs at least one array.")
     n = count_rows(**{f"arrays[{k}]": array for k, array in enumerate(arrays)})
-    n_train = None if train_size is None else row_count("train_size", train_size, n)
+    n_train = None if train_size is None else read_size("train_size", train_size, n)
     if test_size is None and n_train is not None:
         n_test = n - n_train
     else:
-        n_test = row_count("test_size", 0.25 if test_size is None else test_size, n, math.ceil)
+        n_test = read_size("test_size", 0.25 if test_size is None else test_size, n, math.ceil)
     n_train = n - n_test if n_train is None else n_train
     if min(n_train, n_test) < 1 or n_train + n_test > n:
         raise ValueError(f"{n} rows cannot give {n_train} to train on and {n_test} to test on.")

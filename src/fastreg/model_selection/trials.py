@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from fastreg._data.frames import Frame
 from fastreg._data.powers import Powers
 from fastreg._data.reading import Batch
 from fastreg._parameters import clone
+from fastreg._recoding import Shape
 from fastreg._solvers.folds import Rows, held_out_errors, partition, read_splits
 from fastreg._solvers.solution import Solution
 from fastreg._typing import Features, Indices, Target, Weights
@@ -22,8 +23,8 @@ from fastreg.estimators.scoring import FROM_SQUARES, R2, check_scorable, score, 
 from fastreg.model_selection.splitting import count_rows, take_rows
 from fastreg.moments import Moments
 
-# Moments serve while there are at most this many features, and fewer than a piece has rows.
-_MOST_FEATURES = 1000
+# Moments serve while there are at most this many features, and few more than a part has rows.
+_MOST_FEATURES, _FEW_MORE = 1000, 16
 
 
 class Trial(NamedTuple):
@@ -55,7 +56,10 @@ def read_one_scoring(scoring: Any) -> dict[str, Any]:
 def fit(estimator: Any, X: Features, y: Any, weights: Any) -> Any:
     """Return a fitted copy of any estimator."""
     model = clone(estimator)
-    model.fit(X, y) if weights is None else model.fit(X, y, sample_weight=weights)
+    if weights is None:
+        model.fit(X, y)
+    else:
+        model.fit(X, y, sample_weight=weights)
     return model
 
 
@@ -70,7 +74,7 @@ class Trials:
         self.weights = None if sample_weight is None else read_weights(sample_weight, self.n_rows)
         self.splits = read_splits(cv, X, y, groups, self.n_rows)
         self.cuts = [0, self.n_rows]  # row numbers at which a shortened training set may end
-        self._moments: dict[Any, list[list[Moments]] | None] = {}
+        self._moments: dict[tuple[str, Shape | None], list[list[Moments]] | None] = {}
 
     def run(
         self,
@@ -83,32 +87,33 @@ class Trials:
     ) -> Trial:
         """Fit on fold k, or on the first of its training rows if those are given, and score."""
         start, split = time.perf_counter(), self.splits[k]
-        check_scorable(scorers.values(), _between(split.test, 0, self.n_rows)[1])
+
+        def train_rows() -> Indices:
+            return split.train_rows(self.n_rows) if train is None else train
+
+        check_scorable(scorers.values(), _count(split.test))
         trained, tested = self._merged(estimator, k, train)
         if trained is None or not trained.n_rows:
-            train = split.train_rows(self.n_rows) if train is None else train
-            model = fit(estimator, *self._take(train))
+            model = fit(estimator, *self._take(train_rows()))
         else:
             model = clone(estimator)._fit_stream(trained)
         fitted = time.perf_counter()
         test = self._score(model, scorers, tested, lambda: split.test_rows(self.n_rows))
-        scored, training = time.perf_counter(), {}
-        if score_train:
-            rows = train
-            training = self._score(
-                model,
-                scorers,
-                trained,
-                lambda: split.train_rows(self.n_rows) if rows is None else rows,
-            )
+        scored = time.perf_counter()
+        training = self._score(model, scorers, trained, train_rows) if score_train else {}
         return Trial(model, test, training, fitted - start, scored - fitted)
 
     def _take(self, rows: Indices) -> list[Any]:
         return [take_rows(data, rows) for data in (self.X, self.y, self.weights)]
 
     def _score(
-        self, model: Any, scorers: dict[str, Any], moments: Moments | None, rows: Any
+        self,
+        model: Any,
+        scorers: dict[str, Any],
+        moments: Moments | None,
+        rows: Callable[[], Indices],
     ) -> dict[str, float]:
+        """Score from the moments if they are enough, and only otherwise list the rows."""
         by_squares = all(scorer in FROM_SQUARES for scorer in scorers.values())
         if moments is None or not (by_squares and moments.n_rows and _knows_levels(model, moments)):
             data = self._take(rows())
@@ -130,25 +135,23 @@ class Trials:
         """Return the moments of a fold's training and test rows, if they can be had by merging."""
         if not isinstance(estimator, IncrementalModel) or self._partition is None:
             return None, None
-        empty, members = estimator._new_stream(estimator.n_jobs), self._partition[1][k]
-        in_order = train is None or (train[-1] + 1 in self.cuts and (np.diff(train) > 0).all())
-        if members is None or not in_order:
+        pieces, members = self._partition[0], self._partition[1][k]
+        empty = estimator._new_stream(estimator.n_jobs)
+        end = self.n_rows if train is None else train[-1] + 1
+        if members is None or end not in self.cuts:
             return None, None
+        if train is not None:  # it must be all the rows of those pieces before `end`
+            n_before = sum(_count(_between(pieces[i], 0, end)) for i in members)
+            if len(train) != n_before or (np.diff(train) <= 0).any():
+                return None, None
         key = empty.encoder.missing, empty._shape
         if key not in self._moments:
-            self._moments[key] = self._measure(empty, self._partition[0])
+            self._moments[key] = self._measure(empty, pieces)
         if (parts := self._moments[key]) is None:
             return None, None
-        n_spans = len(self.cuts) - 1 if train is None else self.cuts.index(train[-1] + 1)
-        trained = sum((part for i in members for part in parts[i][:n_spans]), empty)
-        if train is not None and len(train) != self._count(members, train[-1] + 1):
-            return None, None
+        trained = sum((part for i in members for part in parts[i][: self.cuts.index(end)]), empty)
         trained.encoder = empty.encoder  # not that of the estimator the parts were measured for
         return trained, sum(parts[k], empty)
-
-    def _count(self, members: list[int], end: int) -> int:
-        assert self._partition is not None
-        return sum(_between(self._partition[0][i], 0, end)[1] for i in members)
 
     def _measure(self, empty: Moments, pieces: list[Rows]) -> list[list[Moments]] | None:
         batch = Batch.read(self.X, self.y, self.weights, empty.encoder)
@@ -158,14 +161,12 @@ class Trials:
             width = batch.source.n_features
         if empty._shape is not None:
             width = Powers.of(*empty._shape, width, None).counts()[-1]
-        if width > min(_MOST_FEATURES, self.n_rows / len(pieces) / (len(self.cuts) - 1) + 16):
+        spans = list(pairwise(self.cuts))
+        if width > min(_MOST_FEATURES, self.n_rows / len(pieces) / len(spans) + _FEW_MORE):
             return None
         try:
             return [
-                [
-                    copy.copy(empty)._add(batch.take(_between(piece, *span)[0]))
-                    for span in pairwise(self.cuts)
-                ]
+                [copy.copy(empty)._add(batch.take(_between(piece, *span))) for span in spans]
                 for piece in pieces
             ]
         except ValueError:
@@ -173,14 +174,16 @@ class Trials:
             raise
 
 
-def _between(rows: Rows, start: int, stop: int) -> tuple[Rows, int]:
-    """Return the rows from `start` to `stop`, and how many there are."""
+def _between(rows: Rows, start: int, stop: int) -> Rows:
+    """Return those of the rows that lie from `start` to `stop`."""
     if isinstance(rows, slice):
         first = max(rows.start, start)
-        count = max(min(rows.stop, stop) - first, 0)
-        return slice(first, first + count), count
-    kept = rows[(start <= rows) & (rows < stop)]
-    return kept, len(kept)
+        return slice(first, max(min(rows.stop, stop), first))
+    return rows[(start <= rows) & (rows < stop)]
+
+
+def _count(rows: Rows) -> int:
+    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
 
 
 def _knows_levels(model: Any, moments: Moments) -> bool:

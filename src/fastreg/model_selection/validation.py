@@ -52,7 +52,9 @@ def cross_validate(
         row: dict[str, Any] = {"fit_time": trial.fit_time, "score_time": trial.score_time}
         row |= {f"test_{name}": value for name, value in trial.test.items()}
         row |= {f"train_{name}": value for name, value in trial.train.items()}
-        for name, value in (row | {"estimator": trial.model} if return_estimator else row).items():
+        if return_estimator:
+            row["estimator"] = trial.model
+        for name, value in row.items():
             result.setdefault(name, []).append(value)
     return {
         name: values if name == "estimator" else np.array(values) for name, values in result.items()
@@ -114,29 +116,24 @@ def compare(
     -------
     Comparison
     """
-    pairs = (
-        list(estimators.items())
-        if isinstance(estimators, Mapping)
-        else [(repr(e), e) for e in estimators]
-    )
+    if isinstance(estimators, Mapping):
+        pairs = list(estimators.items())
+    else:
+        pairs = [(repr(estimator), estimator) for estimator in estimators]
     scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
     n_folds = len(trials.splits)
     if not pairs or n_folds < 2:
         raise ValueError("compare needs at least one estimator and two folds.")
-    scores = np.array(
-        [
-            [
-                trials.run(estimator, k, scorers, score_train=False).test["score"]
-                for k in range(n_folds)
-            ]
-            for _, estimator in pairs
-        ]
-    )
+    scores = np.empty((len(pairs), n_folds))
+    for i, (_, estimator) in enumerate(pairs):
+        for k in range(n_folds):
+            scores[i, k] = trials.run(estimator, k, scorers, score_train=False).test["score"]
     order = np.argsort(-scores.mean(axis=1), kind="stable")
     scores, names = scores[order], [str(pairs[i][0]) for i in order]
-    columns = [
-        statistic
-        for values in (scores, scores - scores[0])
-        for statistic in (values.mean(axis=1), values.std(axis=1, ddof=1) / np.sqrt(n_folds))
-    ]
-    return Comparison(names, scores, *columns)
+    return Comparison(names, scores, *mean_and_stderr(scores), *mean_and_stderr(scores - scores[0]))
+
+
+def mean_and_stderr(scores: Floats) -> tuple[Floats, Floats]:
+    """Return each row's mean over the folds, and its standard error: zero for a single fold."""
+    n_folds = scores.shape[1]
+    return scores.mean(axis=1), scores.std(axis=1, ddof=min(n_folds - 1, 1)) / np.sqrt(n_folds)

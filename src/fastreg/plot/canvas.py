@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._report import format_cell
-from fastreg._typing import Floats
+from fastreg._typing import Floats, Indices
 
 try:
     from matplotlib import colors, pyplot
@@ -16,6 +16,7 @@ except ImportError as error:
 __all__ = ["GUIDE", "Axes", "cells", "labelled", "legend", "points", "pyplot"]
 
 GUIDE: dict[str, Any] = {"color": "0.4", "linewidth": 1, "linestyle": "--"}
+_CROWDED = 500  # markers; from here they are smaller and fainter
 _MOST_MARKERS = 5000  # more are drawn as a density
 _CELLS = 160  # of the density, each way
 
@@ -48,8 +49,8 @@ def points(ax: Axes, x: Floats, y: Floats) -> None:
     finite = np.isfinite(x) & np.isfinite(y)
     x, y = x[finite], y[finite]
     if len(x) <= _MOST_MARKERS:
-        size = 16 if len(x) < 500 else 6
-        ax.scatter(x, y, s=size, alpha=0.6 if len(x) < 500 else 0.35, linewidths=0, color="C0")
+        size, alpha = (16, 0.6) if len(x) < _CROWDED else (6, 0.35)
+        ax.scatter(x, y, s=size, alpha=alpha, linewidths=0, color="C0")
         return
     (across, x_edges), (up, y_edges) = cells(x, _CELLS), cells(y, _CELLS)
     counts = np.bincount(up * _CELLS + across, minlength=_CELLS**2).reshape(_CELLS, _CELLS)
@@ -61,7 +62,7 @@ def points(ax: Axes, x: Floats, y: Floats) -> None:
     ax.autoscale_view()
 
 
-def cells(values: Floats, count: int) -> tuple[Any, Floats]:
+def cells(values: Floats, count: int) -> tuple[Indices, Floats]:
     """Return which of `count` equal cells each value is in, and their edges."""
     low, width = values.min(), np.ptp(values) or 1.0
     index = np.minimum(((values - low) * (count / width)).astype(np.intp), count - 1)

@@ -60,7 +60,8 @@ def descent_path(model: Any, X: Features, y: Target, *, ax: Axes | None = None) 
     y : array-like of shape (n,)
     {ax}
     """
-    (slopes, intercepts), (x, targets, *_) = _steps(model), read_line(X, y)
+    slopes, intercepts = _steps(model)
+    x, targets, *_ = read_line(X, y)
     moments = Moments().update(x[:, None], targets)
     (x_mean, y_mean), ((xx, xy), (_, yy)) = moments.means, moments.covariance
     slope = xy / xx if xx else 0.0
@@ -95,14 +96,13 @@ def descent_steps(
         The most steps to show; early ones, which move furthest, are favoured.
     {ax}
     """
-    (slopes, intercepts), (x, targets, *names) = _steps(model), read_line(X, y)
+    slopes, intercepts = _steps(model)
+    x, targets, *names = read_line(X, y)
     ax, ends, entries = labelled(ax, *names), np.array([x.min(), x.max()]), []
     points(ax, x, targets)
     shown = np.unique(np.geomspace(1, len(slopes), n_lines).round().astype(int)) - 1
-    for step, color in zip(
-        shown, pyplot.get_cmap("Oranges")(np.linspace(0.3, 1, len(shown))), strict=True
-    ):
-        entries.append(
-            (ax.plot(ends, intercepts[step] + slopes[step] * ends, color=color)[0], f"step {step}")
-        )
+    colors = pyplot.get_cmap("Oranges")(np.linspace(0.3, 1, len(shown)))
+    for step, color in zip(shown, colors, strict=True):
+        (line,) = ax.plot(ends, intercepts[step] + slopes[step] * ends, color=color)
+        entries.append((line, f"step {step}"))
     return legend(ax, entries)

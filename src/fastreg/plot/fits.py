@@ -29,12 +29,8 @@ def read_line(X: Features, y: Target) -> tuple[Floats, Floats, str, str]:
     targets, _ = read_outcome(X, y, None, source.n_rows)
     if x is None or targets.size != source.n_rows:
         raise ValueError("This plot needs one numeric column and one target. Try plot.residuals.")
-    return (
-        x.astype(np.float64).ravel(),
-        targets.astype(np.float64).ravel(),
-        name,
-        str(getattr(y, "name", None) or "y"),
-    )
+    y_name = str(getattr(y, "name", None) or "y")
+    return x.astype(np.float64).ravel(), targets.astype(np.float64).ravel(), name, y_name
 
 
 @documented

@@ -7,9 +7,11 @@ import numpy as np
 from fastreg._docs import documented
 from fastreg._typing import Array, Floats
 from fastreg.model_selection import BiasVariance, Curve
+from fastreg.model_selection.validation import mean_and_stderr
 from fastreg.plot.canvas import GUIDE, Axes, labelled, legend
 
 _MOST_NAMED = 10  # paths; the others are grey
+_LOG_VALUES, _LOG_ERRORS = 50, 20  # a wider ratio of largest to least gets a logarithmic axis
 
 
 def _spread_out(ax: Axes, values: Array) -> Array:
@@ -17,21 +19,16 @@ def _spread_out(ax: Axes, values: Array) -> Array:
     if values.dtype == object:
         ax.set_xticks(range(len(values)), list(map(str, values)), parse_math=False)
         return np.arange(len(values))
-    if values.min() > 0 and values.max() > 50 * values.min():
+    if values.min() > 0 and values.max() > _LOG_VALUES * values.min():
         ax.set_xscale("log")
     elif values.dtype.kind in "iu":
         ax.locator_params(axis="x", integer=True)
     return values
 
 
-def _fit_errors(ax: Axes, errors: Floats) -> None:
-    if errors.min() > 0 and errors.max() > 20 * errors.min():
+def _scale_errors(ax: Axes, errors: Floats) -> None:
+    if errors.min() > 0 and errors.max() > _LOG_ERRORS * errors.min():
         ax.set_yscale("log")
-
-
-def _mean_and_error(scores: Floats) -> tuple[Floats, Floats]:
-    n = scores.shape[1]
-    return scores.mean(axis=1), scores.std(axis=1, ddof=min(n - 1, 1)) / np.sqrt(n)
 
 
 def _chosen_ratio(model: Any) -> tuple[Floats, Floats]:
@@ -86,18 +83,15 @@ def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
         name, values, errors = "degree", model.degrees_, model.mse_path_
     else:
         name, (values, errors) = "alpha", _chosen_ratio(model)
-    ax, order, chosen = (
-        labelled(ax, name, "mean squared error"),
-        np.argsort(values),
-        getattr(model, f"{name}_"),
-    )
-    x, (mean, error) = _spread_out(ax, values[order]), _mean_and_error(errors[order])
-    entries: list[tuple[Any, str]] = [
-        (ax.errorbar(x, mean, error, fmt=".-", ecolor="0.75", elinewidth=1), "held out")
-    ]
+    ax = labelled(ax, name, "mean squared error")
+    order, chosen = np.argsort(values), getattr(model, f"{name}_")
+    x = _spread_out(ax, values[order])
+    mean, error = mean_and_stderr(errors[order])
+    bars = ax.errorbar(x, mean, error, fmt=".-", ecolor="0.75", elinewidth=1)
+    entries: list[tuple[Any, str]] = [(bars, "held out")]
     if name == "degree":
         entries.append((ax.plot(x, model.train_mse_path_.mean(axis=1), ".-")[0], "training"))
-    _fit_errors(ax, mean)
+    _scale_errors(ax, mean)
     return legend(ax, [*entries, (ax.axvline(chosen, **GUIDE), f"chosen: {chosen:.3g}")])
 
 
@@ -114,7 +108,7 @@ def validation_curve(curve: Curve, *, ax: Axes | None = None) -> Axes:
     ax, entries = labelled(ax, curve.name, curve.scoring), []
     x = _spread_out(ax, curve.values)
     for name, scores in ("held out", curve.test_scores), ("training", curve.train_scores):
-        mean, error = _mean_and_error(scores)
+        mean, error = mean_and_stderr(scores)
         (line,) = ax.plot(x, mean, ".-")
         ax.fill_between(
             x, mean - error, mean + error, color=line.get_color(), alpha=0.2, linewidth=0
@@ -156,5 +150,5 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Axes:
         ax.bar(list(parts), list(parts.values()))
         return ax
     x = _spread_out(ax, result.values)
-    _fit_errors(ax, np.array(list(parts.values())))
+    _scale_errors(ax, np.array(list(parts.values())))
     return legend(ax, [(ax.plot(x, values, ".-")[0], name) for name, values in parts.items()])
