@@ -10,6 +10,11 @@ from fastreg._reference.table import Table
 from fastreg._typing import Floats, Indices
 
 
+def _proximal(w: Floats, rates: Floats, l1: float, l2: float) -> Floats:
+    """Take the penalty's step."""
+    return soft_threshold(w, rates * l1) / (1 + rates * l2)
+
+
 @np.errstate(all="ignore")
 def descend(
     problem: Quadratic,
@@ -47,11 +52,10 @@ def descend(
             momentum = run[0] / (run[0] + 3)
             pull = slopes + momentum * (slopes - slopes_before)
         ahead = w + momentum * (w - before)
-        new = soft_threshold(ahead - rate * pull, rate * l1 * penalised) / (
-            1 + rate * l2 * penalised
-        )
+        new = _proximal(ahead - rate * pull, rate * penalised, l1, l2)
         uphill = ((ahead - new) * (new - w) / rate)[rate > 0].sum() > 0
-        before[:], slopes_before[:], run[0] = w, slopes, 0 if uphill else run[0] + 1
+        run[0] = 0 if uphill else run[0] + 1
+        before[:], slopes_before[:] = w, slopes
         w[:] = new
         costs[step], slopes, converged = assess()
         if history is not None:
@@ -87,7 +91,8 @@ class Epoch:
         seen = np.tile(now, (self.sparse.shape[1], 1))
         for first in range(0, table.n_rows, self.batch_size):
             rows = slice(first, first + self.batch_size)
-            rate, stored = self.rate / (1 + step / self.decay_steps) ** self.power, table.rows[rows]
+            rate = self.rate / (1 + step / self.decay_steps) ** self.power
+            stored = table.rows[rows]
             x = np.hstack([*(part[stored] for _, part in table.parts), np.ones((len(stored), 1))])
             x = x - centres
             errors, curvatures = x @ w - table.y[rows, 0], x**2 @ scaling
@@ -99,9 +104,10 @@ class Epoch:
             shares = self.weight_scale * table.weights[rows] / len(stored)
             if self.cautious:
                 most = (1 - self.momentum) / (rate * curvatures)
-                shares, held_back = np.minimum(shares, most), held_back or (shares > most).any()
+                held_back |= bool((shares > most).any())
+                shares = np.minimum(shares, most)
             new = w - rate * scaling * (x.T @ (shares * errors)) + self.momentum * velocity
-            new = soft_threshold(new, rate * self.l1 * penalised) / (1 + rate * self.l2 * penalised)
+            new = _proximal(new, rate * penalised, self.l1, self.l2)
             velocity[:] = new - w
             w[:], lag[:] = new, lag + now[1] * velocity
             if table.sparse is not None:  # all that momentum would add up to, at once
@@ -110,13 +116,13 @@ class Epoch:
             step += 1
             now = np.array([now[0] + rate, step**3])
         self._catch_up(slice(None), seen, now)
-        return step, bool(held_back)
+        return step, held_back
 
     def _catch_up(self, columns: Indices | slice, seen: Floats, now: Floats) -> None:
         """Give sparse coefficients the penalty steps that they missed."""
         old, scaling = self.sparse[0, columns].copy(), self.sparse[2, columns]
         missed = (now[0] - seen[columns, 0]) * scaling / (1 - self.momentum)
-        new = soft_threshold(old, missed * self.l1) / (1 + missed * self.l2)
+        new = _proximal(old, missed, self.l1, self.l2)
         self.sparse[0, columns] = new
         self.sparse[1, columns] += (new - old) * (now[1] + seen[columns, 1]) / 2
         seen[columns] = now

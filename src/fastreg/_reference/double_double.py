@@ -44,7 +44,8 @@ class Wide:
         return self + Wide(-other.high, -other.low)
 
     def __mul__(self, other: "Wide") -> "Wide":
-        (a1, a2), (b1, b2), high = _halves(self.high), _halves(other.high), self.high * other.high
+        (a1, a2), (b1, b2) = _halves(self.high), _halves(other.high)
+        high = self.high * other.high
         low = (a1 * b1 - high) + a1 * b2 + a2 * b1 + a2 * b2
         return Wide(*_exact_sum(high, low + (self.high * other.low + self.low * other.high)))
 

@@ -1,6 +1,6 @@
 """Regression trees, by sorting every feature at every node."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,13 @@ from fastreg._reference.table import Table
 from fastreg._typing import Array, Floats, Indices
 
 _TIE = 1e-11  # gains closer than this share of the node's sum of squares are equal
+
+
+class _Split(NamedTuple):
+    gain: float
+    feature: int
+    threshold: float
+    missing_left: bool
 
 
 def _scramble(x: int) -> int:
@@ -49,47 +56,43 @@ class TreeBuilder:
             y, s = self.y[rows] - self.y[rows[0]], self.weights[rows]
             mean = np.average(y, weights=s)
             nodes[node] = self.y[rows[0]] + mean, -1, 0
-            if (
-                y.any()
-                and len(rows) >= max(self.min_split, 2 * self.min_leaf)
-                and depth < self.max_depth
-            ):
-                split = self._search(rows, y - mean, s, _scramble(self.seed + node))
-                if split is not None:
-                    gain, j, threshold, missing_left = split
-                    gains[j] += gain
-                    nodes[node] = threshold, j, -count if missing_left else count
-                    x = self.X[rows, j]
-                    left = np.where(np.isnan(x), missing_left, x <= threshold)
-                    pending += [(count + 1, rows[~left], depth + 1), (count, rows[left], depth + 1)]
-                    count += 2
+            too_few = len(rows) < max(self.min_split, 2 * self.min_leaf)
+            if too_few or depth >= self.max_depth or not y.any():
+                continue
+            if split := self._search(rows, y - mean, s, _scramble(self.seed + node)):
+                gain, j, threshold, missing_left = split
+                gains[j] += gain
+                nodes[node] = threshold, j, -count if missing_left else count
+                x = self.X[rows, j]
+                left = np.where(np.isnan(x), missing_left, x <= threshold)
+                pending += [(count + 1, rows[~left], depth + 1), (count, rows[left], depth + 1)]
+                count += 2
         return count
 
-    def _search(
-        self, rows: Indices, y: Floats, s: Floats, seed: int
-    ) -> tuple[float, int, float, bool] | None:
+    def _search(self, rows: Indices, y: Floats, s: Floats, seed: int) -> _Split | None:
         """Try `n_tried` random features, and then more until one can split the node."""
-        order, slack, splits = self.candidates, _TIE * float(s @ y**2), []  # type: ignore[var-annotated]
+        order, slack = self.candidates, _TIE * float(s @ y**2)
+        splits: list[_Split] = []
         for drawn in range(len(order)):
             if drawn >= self.n_tried and splits:
                 break
             pick = drawn + _scramble(seed - 1 - drawn) % (len(order) - drawn)
             order[drawn], order[pick] = order[pick], order[drawn]
-            if split := self._best_threshold(self.X[rows, order[drawn]], y, s, slack):
-                splits.append((split[0], order[drawn], *split[1:]))
-        tied = [split for split in splits if split[0] >= max(splits)[0] - slack]
-        return max(tied, key=lambda split: _scramble(seed + split[1]), default=None)
+            if split := self._best_split(order[drawn], rows, y, s, slack):
+                splits.append(split)
+        tied = [split for split in splits if split.gain >= max(splits).gain - slack]
+        return max(tied, key=lambda split: _scramble(seed + split.feature), default=None)
 
-    def _best_threshold(
-        self, x: Floats, y: Floats, s: Floats, slack: float
-    ) -> tuple[float, float, bool] | None:
+    def _best_split(
+        self, j: int, rows: Indices, y: Floats, s: Floats, slack: float
+    ) -> _Split | None:
+        x = self.X[rows, j]
         order, missing = np.argsort(x), np.isnan(x)
         x, sums = x[order], np.column_stack([s * y, s, np.ones(len(x))])
         ends = np.flatnonzero((x[:-1] != x[1:]) & ~np.isnan(x[:-1]))
         # Each threshold with the missing values on the right, and then on the left.
-        sides = np.cumsum(sums[order], axis=0)[ends, None] + np.outer(
-            [0, 1], sums[missing].sum(axis=0)
-        )
+        moved = np.outer([0, 1], sums[missing].sum(axis=0))
+        sides = np.cumsum(sums[order], axis=0)[ends, None] + moved
         total, weight, count = sides.reshape(-1, 3).T
         allowed = (self.min_leaf <= count) & (count <= len(x) - self.min_leaf) & (weight < s.sum())
         if not allowed.any():
@@ -99,9 +102,11 @@ class TreeBuilder:
         best = int((gains >= gains.max() - slack).argmax())
         low, high = x[ends[best // 2] :][:2]
         middle = low / 2 + high / 2 + 4 * np.finfo(float).eps * max(abs(low), abs(high))
-        threshold = np.inf if np.isnan(high) else middle if low <= middle < high else low
+        threshold = middle if low <= middle < high else low
+        if np.isnan(high):  # the split is between the values and the gaps
+            threshold = np.inf
         heavier = 2 * weight[best] > s.sum() * (1 + _TIE)
-        return gains[best], threshold, bool(best % 2 if missing.any() else heavier)
+        return _Split(gains[best], j, threshold, bool(best % 2 if missing.any() else heavier))
 
 
 def walk_trees(
