@@ -56,10 +56,9 @@ def recode(sums: Sums, old: Layout, new: Layout) -> Sums:
     steps = [powers.shift(offsets * scale) for offsets in (rounded, lost)]
     targets, sources, factors = map(np.concatenate, zip(*steps, strict=True))
     sums = sums.recombine(every, (targets, sources, factors), every)
-    factors = np.append(powers.products(new.basis.scale / scale), np.ones(sums.n_targets + 1))
-    return sums._replace(
-        mean=sums.mean * factors, scatter=sums.scatter * factors[:-1] * factors[:-1, None]
-    )
+    ratios = np.append(powers.products(new.basis.scale / scale), np.ones(sums.n_targets + 1))
+    scatter = sums.scatter * ratios[:-1] * ratios[:-1, None]
+    return sums._replace(mean=sums.mean * ratios, scatter=scatter)
 
 
 def anchors(old: Layout, encoding: Encoding | None, default: Basis) -> tuple[Floats, Floats]:
@@ -143,14 +142,12 @@ def _refill(terms: list[_Term], old: Code, new: Code, layout: Layout) -> Iterato
 def make_basis(powers: Powers, encoding: Encoding | None, means: Floats, sizes: Floats) -> Basis:
     """Return the basis that centres numeric features and scales `sizes` to about one."""
     centre, numeric = means.copy(), numeric_features(encoding, len(means))
-    for code in encoding.codes if encoding else ():
-        if encoding and code.kind != TEXT and code.fill is not None:  # equal but for rounding
-            centre[encoding.positions[code.name, VALUE]] = code.fill
-    return Basis(
-        powers,
-        centre * numeric,
-        np.where(numeric, np.ldexp(1.0, -np.frexp(sizes * _OFF_ROUND)[1]), 1),
-    )
+    if encoding is not None:
+        for code in encoding.codes:
+            if code.kind != TEXT and code.fill is not None:  # equal but for rounding
+                centre[encoding.positions[code.name, VALUE]] = code.fill
+    scale = np.ldexp(1.0, -np.frexp(sizes * _OFF_ROUND)[1])  # a power of two, and so exact
+    return Basis(powers, centre * numeric, np.where(numeric, scale, 1))
 
 
 def numeric_features(encoding: Encoding | None, n: int) -> Array:
@@ -164,8 +161,7 @@ def learn_layout(design: Design, encoding: Encoding | None, shape: Shape | None)
     """Return the layout for some encoded rows: polynomial, if there is a `shape`."""
     if shape is None:
         return Layout(encoding)
-    n = design.n_features
-    powers = Powers.of(*shape, n, encoding)
+    powers = Powers.of(*shape, design.n_features, encoding)
     powers.check_size(design.n_rows)
     return Layout(encoding, _basis_for(powers, encoding, *describe_features(design)))
 

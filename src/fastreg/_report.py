@@ -76,8 +76,9 @@ class Report:
             ).rstrip()
             for row in rows
         ]
-        notes = [format_cell(note) for note in self._notes()]
-        return "\n".join(lines + [""] * bool(notes) + notes)
+        if notes := self._notes():
+            lines += ["", *map(format_cell, notes)]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         (header, *rows), is_text = self._cells()

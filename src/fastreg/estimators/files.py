@@ -18,6 +18,7 @@ from fastreg._exceptions import warn
 from fastreg._parameters import Parameters
 from fastreg._recoding import Layout
 from fastreg._sums import Sums
+from fastreg._typing import Array
 
 FORMAT, VERSION = "fastreg-model", 1
 
@@ -26,6 +27,8 @@ _RECORDS: dict[str, Any] = {
 }
 _DTYPES = ("float64", "int64", "int32", "bool", "object")
 _READABLE_VALUES = 4096  # longer arrays are packed
+# What building a model from fields of the wrong type, size or depth can raise.
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 def require(condition: Any, field: str) -> None:
@@ -40,7 +43,8 @@ def require_floats(array: Any, shape: tuple[int, ...], field: str) -> None:
     require(is_array and array.shape == shape and np.isfinite(array).all(), field)
 
 
-def _classes(base: Any = Parameters) -> dict[str, Any]:
+def _classes(base: type[Parameters] = Parameters) -> dict[str, Any]:
+    """Return the classes that a file may name: fastreg's own, and no user's subclass."""
     found = {base.__name__: base} if base.__module__.startswith("fastreg.") else {}
     for subclass in base.__subclasses__():
         found |= _classes(subclass)
@@ -70,7 +74,7 @@ def _write(value: Any) -> Any:
     raise TypeError(f"A model file cannot hold {value!r}.")
 
 
-def _write_array(array: Any) -> dict[str, Any]:
+def _write_array(array: Array) -> dict[str, Any]:
     if array.dtype.name not in _DTYPES:
         array = array.astype({"f": np.float64, "i": np.int64}.get(array.dtype.kind, object))
     entry = {"array": array.dtype.name, "shape": list(array.shape)}
@@ -118,7 +122,7 @@ def _read(entry: Any) -> Any:
     return _read_object(entry)
 
 
-def _read_array(entry: dict[str, Any]) -> Any:
+def _read_array(entry: dict[str, Any]) -> Array:
     require(entry["array"] in _DTYPES, "an array's type")
     dtype = np.dtype(entry["array"])
     if "values" in entry:
@@ -140,8 +144,8 @@ def _read_object(entry: dict[str, Any]) -> Any:
     model = _classes()[entry["class"]](**{k: _read(v) for k, v in entry["parameters"].items()})
     if "fitted" in entry:
         for name in entry["fitted"]:
-            marked = name.endswith("_") != name.startswith("_")
-            require(marked and not hasattr(type(model), name), name)
+            public_or_private = name.endswith("_") != name.startswith("_")  # and so no dunder
+            require(public_or_private and not hasattr(type(model), name), name)
         model._become({name: _read(value) for name, value in entry["fitted"].items()})
         model._check_loaded()
     return model
@@ -204,13 +208,6 @@ def load(path: str | os.PathLike[str]) -> Any:
         require(document["sha256"] == _checksum(document["model"]), "the checksum")
         require("fitted" in document["model"], "the model")
         return _read_object(document["model"])
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+    except _DAMAGE as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}. Save the model again.") from None

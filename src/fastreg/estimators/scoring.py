@@ -1,7 +1,9 @@
 """Scores by name, where higher is better, as in scikit-learn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
+
+import numpy as np
 
 from fastreg import metrics
 from fastreg._typing import Floats
@@ -18,7 +20,7 @@ _METRICS: dict[str, tuple[Callable[..., float], int]] = {
 }
 
 
-def check_scorable(scorers: Any, n_rows: int) -> None:
+def check_scorable(scorers: Collection[Any], n_rows: int) -> None:
     """Refuse R2 on a single row, which has no variance to explain."""
     if n_rows < 2 and R2 in scorers:
         raise ValueError(
@@ -29,7 +31,8 @@ def check_scorable(scorers: Any, n_rows: int) -> None:
 def score_from_squares(scoring: str, mse: Any, variance: Any) -> Any:
     """Return one of `FROM_SQUARES`, given the mean squared error and the target's variance."""
     if scoring == R2:
-        return (variance > 0) * (1 - mse / (variance + (variance == 0))) + (variance + mse == 0)
+        varies = variance > 0  # a constant target scores 1 if it is predicted exactly, and else 0
+        return np.where(varies, 1 - mse / np.where(varies, variance, 1), mse == 0)
     return -mse if scoring == MSE else -(mse**0.5)
 
 
@@ -48,6 +51,6 @@ def score(scoring: Any, model: Any, X: Any, y: Any, weights: Floats | None) -> f
         scoring = get_scorer(scoring)
     if not callable(scoring):
         raise TypeError(f"scoring must be a name or a function of (model, X, y), not {scoring!r}.")
-    return float(
-        scoring(model, X, y) if weights is None else scoring(model, X, y, sample_weight=weights)
-    )
+    if weights is None:
+        return float(scoring(model, X, y))
+    return float(scoring(model, X, y, sample_weight=weights))
