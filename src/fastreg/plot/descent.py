@@ -21,20 +21,19 @@ def cost(models: Any, *, ax: Axes | None = None) -> Axes:
     models : fitted GradientDescentRegressor, or a list or dict of them
     {ax}
     """
-    if not isinstance(models, Mapping):
+    if isinstance(models, Mapping):
+        named = list(models.items())
+    else:
         models = [models] if hasattr(models, "fit") else models
-    named = (
-        models.items()
-        if isinstance(models, Mapping)
-        else [(f"learning rate {m.learning_rate}", m) for m in models]
-    )
+        named = [(f"learning rate {model.learning_rate}", model) for model in models]
     ax, entries = labelled(ax, "iteration", "cost"), []
     for name, model in named:
         model._check_fitted()
+        if np.size(model.intercept_) > 1:
+            raise ValueError("This plot needs a model of one target.")
         costs = model.cost_history_
-        (line,) = ax.plot(
-            np.arange(1, len(costs) + 1), costs, marker="." if len(costs) < 30 else ""
-        )
+        marker = "." if len(costs) < 30 else ""
+        (line,) = ax.plot(np.arange(1, len(costs) + 1), costs, marker=marker)
         entries.append((line, name))
     if all(model.cost_history_.min() > 0 for _, model in named):
         ax.set_yscale("log")
@@ -61,7 +60,8 @@ def descent_path(model: Any, X: Features, y: Target, *, ax: Axes | None = None) 
     y : array-like of shape (n,)
     {ax}
     """
-    (slopes, intercepts), (x, targets, *_) = _steps(model), read_line(X, y)
+    slopes, intercepts = _steps(model)
+    x, targets, *_ = read_line(X, y)
     moments = Moments().update(x[:, None], targets)
     (x_mean, y_mean), ((xx, xy), (_, yy)) = moments.means, moments.covariance
     slope = xy / xx if xx else 0.0
@@ -96,14 +96,13 @@ def descent_steps(
         The most steps to show; early ones, which move furthest, are favoured.
     {ax}
     """
-    (slopes, intercepts), (x, targets, *names) = _steps(model), read_line(X, y)
+    slopes, intercepts = _steps(model)
+    x, targets, *names = read_line(X, y)
     ax, ends, entries = labelled(ax, *names), np.array([x.min(), x.max()]), []
     points(ax, x, targets)
     shown = np.unique(np.geomspace(1, len(slopes), n_lines).round().astype(int)) - 1
-    for step, color in zip(
-        shown, pyplot.get_cmap("Oranges")(np.linspace(0.3, 1, len(shown))), strict=True
-    ):
-        entries.append(
-            (ax.plot(ends, intercepts[step] + slopes[step] * ends, color=color)[0], f"step {step}")
-        )
+    colors = pyplot.get_cmap("Oranges")(np.linspace(0.3, 1, len(shown)))
+    for step, color in zip(shown, colors, strict=True):
+        (line,) = ax.plot(ends, intercepts[step] + slopes[step] * ends, color=color)
+        entries.append((line, f"step {step}"))
     return legend(ax, entries)
