@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, LeaveOneOut
@@ -254,3 +255,32 @@ def test_less_common_column_types_are_read():
         assert_allclose(fr.LinearRegression().fit(X, [1, 3, 5]).coef_, 2)
     with pytest.raises(TypeError, match="held date .* duration"):
         fr.Ridge().fit(days, [1, 3, 5]).predict(pd.DataFrame({"d": pd.to_timedelta([1], "D")}))
+
+
+@pytest.mark.parametrize("read", [pq.read_table, pl.read_parquet])
+def test_an_unnamed_stored_index_is_neither_feature_nor_target(read, tmp_path):
+    frame, y = flats()
+    table = frame.assign(y=y).sample(frac=1, random_state=0)
+    X, y = table[list(frame)], table.y.to_numpy()
+    for name, part in {"all": table, "X": X, "y": table[["y"]]}.items():
+        part.to_parquet(tmp_path / name)
+    stored, expected = read(tmp_path / "X"), fr.Ridge().fit(X, y)
+    batches = pq.ParquetFile(tmp_path / "all").iter_batches(50)
+    assert_same_fit(fr.Ridge().fit_batches(batches, target="y"), expected)
+    assert_same_fit(fr.Ridge().fit(stored, y), expected)
+    assert fr.Ridge().fit(X, read(tmp_path / "y")).predict(X).shape == (120, 1)
+    assert list(fr.GroupedRegressor(by="lift").fit(stored, y).feature_names_in_) == list(X)
+
+
+@pytest.mark.parametrize("encoder", [None, LENIENT])
+def test_a_stored_index_takes_no_position(encoder):
+    X, y = make(4, 2)
+    table = pa.Table.from_pandas(pd.DataFrame(X, [3, 0, 7, 1], ["a", "b"]))
+    model = fr.Ridge(encoder=encoder).fit(X, y)
+    assert_allclose(model.predict(table), model.predict(X))
+
+
+def test_a_named_stored_index_is_a_column():
+    frame, y = flats()
+    model = fr.Ridge().fit(pa.Table.from_pandas(frame.set_index("area")), y)
+    assert list(model.feature_names_in_) == ["city", "rooms", "lift", "area"]

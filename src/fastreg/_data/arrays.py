@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._data.names import without_stored_index
 from fastreg._typing import Array, Floats
 
 _READABLE = frozenset(np.dtype(code) for code in "dfbhilqBHILQ?")
@@ -102,7 +103,7 @@ def read_matrix(X: Any) -> Array:
 
 def read_target(y: Any, name: str = "y") -> Array:
     """Return a vector, or a matrix with one column per target."""
-    array = as_numbers(y, name)
+    array = as_numbers(y if type(y) is np.ndarray else without_stored_index(y), name)
     if array.ndim != 1 and (array.ndim != 2 or not array.shape[1]):
         raise ValueError(
             f"{name} must be a vector, or have one column per target, but has shape {array.shape}."

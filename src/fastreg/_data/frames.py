@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastreg._data.arrays import as_numbers
+from fastreg._data.names import is_stored_index
 from fastreg._typing import Array, Indices
 
 Level: TypeAlias = str | int | float | bool
@@ -154,13 +155,13 @@ def _check_present(wanted: list[str], present: Collection[str]) -> None:
 
 
 def read_frame(X: Any, kinds: Mapping[str, str] | None = None) -> Frame:
-    """Read all of a frame's columns, or those named in `kinds`, in that order."""
+    """Read a frame's columns of data, or those named in `kinds`, in that order."""
     frame = _eager(X)
     labels = {str(label): label for label in frame.columns}
     if len(labels) < len(frame.columns):
         raise ValueError("X has columns whose names differ only in type; rename them.")
     kinds = kinds or {}
-    names = list(kinds or labels)
+    names = list(kinds) or [name for name in labels if not is_stored_index(name)]
     _check_present(names, labels)
     named = set(frame.columns) != set(range(len(labels)))  # pandas numbers unnamed columns
     as_stored = names == list(labels) and TEXT not in kinds.values()

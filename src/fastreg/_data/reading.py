@@ -19,6 +19,7 @@ from fastreg._data.frames import (
     is_frame,
     read_frame,
 )
+from fastreg._data.names import column_names
 from fastreg._data.sparse import read_sparse
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
 
@@ -41,7 +42,7 @@ def read_features(X: Features, encoding: Encoding | None, n_jobs: int | None) ->
         source = read_source(X, None, imputes=False)
         if isinstance(source, Frame):
             return _numeric_design(source, n_jobs)
-    elif is_frame(X) and (encoding.named or len(X.columns) != len(encoding.codes)):
+    elif is_frame(X) and (encoding.named or len(column_names(X)) != len(encoding.codes)):
         return encoding.apply(read_frame(X, encoding.kinds), n_jobs)
     else:
         source = read_source(X, None, imputes=not encoding.is_plain)

@@ -12,6 +12,7 @@ from fastreg._data.arrays import check_aligned
 from fastreg._data.design import Design
 from fastreg._data.frames import is_missing, split_columns
 from fastreg._data.groups import find_groups, read_groups
+from fastreg._data.names import column_names
 from fastreg._data.reading import read_outcome, read_row
 from fastreg._docs import documented
 from fastreg._parallel import run, spans
@@ -108,8 +109,7 @@ class GroupedRegressor(Estimator):
             "n_features_in_": pooled.n_features_in_ + (self.by is not None),
         }
         if hasattr(pooled, "feature_names_in_"):
-            columns = getattr(X, "column_names", None) or X.columns
-            fitted["feature_names_in_"] = np.array(list(columns), dtype=object)
+            fitted["feature_names_in_"] = np.array(column_names(X), dtype=object)
         return self._become(fitted)
 
     @documented

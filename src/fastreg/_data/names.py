@@ -1,0 +1,33 @@
+"""The names of a frame's columns, in any frame library."""
+
+import re
+from typing import Any
+
+# What pandas and Dask call an index without a name when they write it to Arrow or Parquet.
+_STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def is_stored_index(name: Any) -> bool:
+    """Whether a column holds row labels that its owner never named, rather than data."""
+    return isinstance(name, str) and _STORED_INDEX.fullmatch(name) is not None
+
+
+def _all_names(frame: Any) -> list[Any]:
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def column_names(frame: Any) -> list[Any]:
+    """Return the names of the columns that hold data."""
+    return [name for name in _all_names(frame) if not is_stored_index(name)]
+
+
+def select_columns(frame: Any, names: list[Any]) -> Any:
+    """Return some columns, as a frame of the same library."""
+    return frame[names] if hasattr(frame, "iloc") else frame.select(names)
+
+
+def without_stored_index(values: Any) -> Any:
+    """Return a frame's columns of data, and anything else as it is."""
+    if hasattr(type(values), "columns") and any(map(is_stored_index, _all_names(values))):
+        return select_columns(values, column_names(values))
+    return values
