@@ -284,3 +284,38 @@ def test_a_named_stored_index_is_a_column():
     frame, y = flats()
     model = fr.Ridge().fit(pa.Table.from_pandas(frame.set_index("area")), y)
     assert list(model.feature_names_in_) == ["city", "rooms", "lift", "area"]
+
+
+@pytest.mark.parametrize("high", ["a", "z"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        fr.LinearRegression(positive=True),
+        fr.Ridge(0, positive=True),
+        fr.Ridge(0, bounds=(-6, 6)),
+        fr.Lasso(0, positive=True),
+        fr.ElasticNet(0, bounds={"c": (None, 0)}),
+    ],
+    ids=repr,
+)
+def test_a_bounded_fit_keeps_every_level_however_it_is_spelt(model, high):
+    X, y = pd.DataFrame({"c": [high, "b"] * 10}), np.array([10.0, 0.0] * 10)
+    assert_allclose(model.fit(X, y).predict(X), y, atol=1e-9)
+    assert model.coef_.shape == (2,)
+    assert_allclose(model.fit_batches([(X[:7], y[:7]), (X[7:], y[7:])]).predict(X), y, atol=1e-9)
+
+
+@pytest.mark.parametrize("names", ["abc", "cab", "bca"])
+@pytest.mark.parametrize(
+    ("model", "coef"),
+    [
+        (fr.LinearRegression(positive=True), [0, 3, 9]),
+        (fr.Ridge(0, bounds=(-6, 6)), [-4, -1, 5]),
+        (fr.Lasso(0, bounds=(None, 1)), [-8, -5, 1]),
+    ],
+    ids=repr,
+)
+def test_bounded_levels_take_the_coefficients_of_least_norm(model, coef, names):
+    model.fit(pd.DataFrame({"c": list(names) * 4}), [1, 4, 10] * 4)
+    assert_allclose(model.coef_, np.array(coef)[np.argsort(list(names))], atol=1e-9)
+    assert_allclose(model.intercept_, 1 - coef[0])

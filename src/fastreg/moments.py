@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg._checks import check_jobs
 from fastreg._data.census import ROWS_SO_FAR, Census, Tally, TextCheck, check_text, merge_censuses
-from fastreg._data.encoding import MISSING, Encoder, Encoding, check_encoder
+from fastreg._data.encoding import MISSING, Encoder, Encoding, References, check_encoder
 from fastreg._data.frames import Frame
 from fastreg._data.powers import Basis, Powers
 from fastreg._data.reading import Batch, learn_encoding
@@ -188,7 +188,9 @@ class Moments:
         sizes = np.maximum(0.5 / scales.min(axis=0), np.ptp(centres, axis=0) / 2)
         return Layout(encoding, make_basis(powers, encoding, means, sizes))
 
-    def _resolve(self, encoder: Encoder | None, references: str, check: TextCheck | None) -> Layout:
+    def _resolve(
+        self, encoder: Encoder | None, references: References, check: TextCheck | None
+    ) -> Layout:
         """Return the layout that a fit to these rows in memory would have."""
         state, encoding = self._filled(), None
         if state.census and state.layout.encoding:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from fastreg._typing import Array
 Key: TypeAlias = tuple[str, str]
 VALUE, MISSING, RARE = "", "(missing)", "(rare)"
 _Entry: TypeAlias = tuple[Key, str, int | None]  # a feature's key, label and row count
+
+# The text columns whose first level is a reference: "later" spares the first such column.
+References: TypeAlias = Literal["all", "later", "no"]
 
 ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing text is a level
 _NOWHERE, _UNSEEN = -1, -2  # in place of a feature's position
@@ -131,8 +134,10 @@ class Encoding:
     tolerant: bool  # of unseen levels
 
     @classmethod
-    def learn(cls, census: Census, encoder: Encoder, references: str, named: bool) -> "Encoding":
-        """Learn from a census. "all", "later" or "no" text columns get a reference level."""
+    def learn(
+        cls, census: Census, encoder: Encoder, references: References, named: bool
+    ) -> "Encoding":
+        """Return the encoding that a census calls for."""
         codes, drops = [], references == "all"
         for name, tally in census.items():
             code = Code.learn(name, tally, encoder)

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg._data.arrays import check_aligned, read_matrix, read_target, read_weights
 from fastreg._data.census import ALL_ROWS, Census, TextCheck, check_text, take_census
 from fastreg._data.design import Design
-from fastreg._data.encoding import Code, Encoder, Encoding
+from fastreg._data.encoding import Code, Encoder, Encoding, References
 from fastreg._data.frames import (
     NUMBER,
     TEXT,
@@ -189,7 +189,7 @@ class Batch(NamedTuple):
         return design
 
     def learn(
-        self, encoder: Encoder, references: str, check: TextCheck | None = ALL_ROWS
+        self, encoder: Encoder, references: References, check: TextCheck | None = ALL_ROWS
     ) -> Encoding | None:
         """Return the encoding that these rows call for, if they need one."""
         if isinstance(self.source, Design):
@@ -198,7 +198,7 @@ class Batch(NamedTuple):
 
 
 def learn_encoding(
-    census: Census, encoder: Encoder, references: str, named: bool, check: TextCheck | None
+    census: Census, encoder: Encoder, references: References, named: bool, check: TextCheck | None
 ) -> Encoding:
     """Return the encoding for a census, after any check of its text."""
     if check is not None:

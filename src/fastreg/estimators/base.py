@@ -12,7 +12,7 @@ import numpy as np
 from fastreg._checks import check_jobs
 from fastreg._data.census import ALL_ROWS, TextCheck
 from fastreg._data.design import Design
-from fastreg._data.encoding import ROUTE, Encoder, check_encoder
+from fastreg._data.encoding import ROUTE, Encoder, References, check_encoder
 from fastreg._data.frames import Frame, default_names, is_dask
 from fastreg._data.reading import Batch, read_features, read_outcome, read_row
 from fastreg._docs import documented
@@ -222,8 +222,8 @@ class Regressor(Estimator):
     def _predict(self, design: Design) -> Floats:
         raise NotImplementedError
 
-    def _references(self) -> str:
-        """Return which text columns get a reference level; see `Encoding.learn`."""
+    def _references(self) -> References:
+        """Return which text columns get a reference level."""
         return "no"
 
     def _shape(self) -> Shape | None:

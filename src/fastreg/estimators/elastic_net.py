@@ -16,7 +16,7 @@ from fastreg._solvers.ridge import solve_ridge
 from fastreg._solvers.solution import Solution
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import IncrementalModel
-from fastreg.estimators.penalties import PenaltyOptions
+from fastreg.estimators.penalties import PenaltyOptions, settle_levels
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -68,8 +68,8 @@ class _OneStrength(DescentOptions, IncrementalModel):
     _: KW_ONLY
     warm_start: bool = False
 
-    def _references(self) -> str:
-        return "no" if self.alpha else "all" if self.fit_intercept else "later"
+    def _is_unconstrained(self) -> bool:
+        return not (self.alpha or self._is_bounded())
 
     def _solve(self, training: Training) -> dict[str, Any]:
         data, alpha = training.data, check_number("alpha", self.alpha)
@@ -84,6 +84,8 @@ class _OneStrength(DescentOptions, IncrementalModel):
             with progress(self.verbose, None, "alpha") as advance:
                 alphas = np.full(data.n_targets, alpha)
                 solution = solve_elastic_net(data, alphas, settings, start, advance)
+        if not alpha and settings.centre:
+            solution = settle_levels(solution, settings.penalty, training.layout.encoding)
         return self._fitted(check_gap(solution, settings), training) | iteration_facts(solution)
 
     @property

@@ -117,10 +117,8 @@ class GradientDescentRegressor(LinearModel):
     fit_intercept: bool = True
     verbose: bool | int = False
 
-    def _references(self) -> str:
-        if self.alpha:
-            return "no"
-        return "all" if self.fit_intercept else "later"
+    def _is_unconstrained(self) -> bool:
+        return not self.alpha
 
     @documented
     def fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:

@@ -16,7 +16,7 @@ from fastreg._typing import Floats
 from fastreg.estimators.base import Training
 from fastreg.estimators.inferring import Inferring
 from fastreg.estimators.linear import IncrementalModel
-from fastreg.estimators.penalties import PenaltyOptions
+from fastreg.estimators.penalties import PenaltyOptions, settle_levels
 
 
 def check_converged(solution: Solution) -> Solution:
@@ -66,8 +66,8 @@ class LinearRegression(Inferring, IncrementalModel):
     copy_X: bool = True
     tol: float = 1e-6
 
-    def _references(self) -> str:
-        return "all" if self.fit_intercept else "later"
+    def _is_unconstrained(self) -> bool:
+        return not self.positive
 
     def _solve(self, training: Training) -> dict[str, Any]:
         data, centre = training.data, check_flag("fit_intercept", self.fit_intercept)
@@ -75,6 +75,8 @@ class LinearRegression(Inferring, IncrementalModel):
         if check_flag("positive", self.positive):
             penalty = PenaltyOptions(positive=True)._penalty(data.n_features, None)
         solution = check_converged(solve_ridge(data, 0.0, penalty, centre=centre))
+        if centre and self.positive:
+            solution = settle_levels(solution, penalty, training.layout.encoding)
         fitted = self._fitted(solution, training)
         fitted["rank_"], fitted["_row_products"] = solution.rank, solution.row_products
         fitted["_is_least_squares"] = not self.positive
@@ -131,8 +133,8 @@ class Ridge(PenaltyOptions, IncrementalModel):
     solver: str = "auto"
     random_state: Any = None
 
-    def _references(self) -> str:
-        return "no" if np.any(self.alpha) else "all" if self.fit_intercept else "later"
+    def _is_unconstrained(self) -> bool:
+        return not (np.any(self.alpha) or self._is_bounded())
 
     def _solve(self, training: Training) -> dict[str, Any]:
         data, centre = training.data, self.fit_intercept
@@ -145,6 +147,8 @@ class Ridge(PenaltyOptions, IncrementalModel):
         else:
             alphas = per_target("alpha", self.alpha, data.n_targets)
             solution = solve_ridge_per_target(data, alphas, penalty, max_iter, centre=centre)
+        if centre and penalty.bounds is not None and not np.any(self.alpha):
+            solution = settle_levels(solution, penalty, training.layout.encoding)
         fitted = self._fitted(check_converged(solution), training)
         fitted["rank_"], fitted["n_iter_"] = solution.rank, solution.n_iter
         fitted["solver_"] = "conjugate_gradient" if solution.gap is None else "coordinate_descent"

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg._data.census import ALL_ROWS, ROWS_SO_FAR, TextCheck
 from fastreg._data.design import Design
+from fastreg._data.encoding import References
 from fastreg._data.frames import is_dask, split_columns
 from fastreg._data.reading import check_has_features, read_row
 from fastreg._docs import documented
@@ -35,6 +36,15 @@ class LinearModel(Regressor):
 
     def _has_intercept(self) -> bool:
         return bool(getattr(self, "fit_intercept", True))
+
+    def _is_unconstrained(self) -> bool:
+        """Whether the coefficients have neither a penalty nor a bound."""
+        return False
+
+    def _references(self) -> References:
+        if not self._is_unconstrained():  # the fit would depend on which level was dropped
+            return "no"
+        return "all" if self._has_intercept() else "later"
 
     def _coef_is_flat(self, target_shape: tuple[int, ...]) -> bool:
         return not target_shape or (target_shape == (1,) and not self._keeps_target_axis)

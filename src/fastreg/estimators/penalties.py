@@ -8,8 +8,9 @@ import numpy as np
 
 from fastreg._checks import check_flag, check_non_negative
 from fastreg._data.encoding import Encoding
-from fastreg._data.frames import default_names
+from fastreg._data.frames import TEXT, default_names
 from fastreg._solvers.penalty import NO_PENALTY, Penalty
+from fastreg._solvers.solution import Solution
 from fastreg._typing import Floats
 
 
@@ -33,6 +34,9 @@ class PenaltyOptions:
 
     predict_interval = summary
 
+    def _is_bounded(self) -> bool:
+        return self.bounds is not None or self.positive
+
     def _penalty(self, n_features: int, encoding: Encoding | None) -> Penalty:
         check_flag("fit_intercept", self.fit_intercept)
         positive = check_flag("positive", self.positive)
@@ -43,7 +47,7 @@ class PenaltyOptions:
         if self.penalty_factor is not None:
             factor = _per_feature("penalty_factor", self.penalty_factor, 1.0, n_features, encoding)
             check_non_negative("penalty_factor", factor)
-        if self.bounds is not None or positive:
+        if self._is_bounded():
             bounds = _read_bounds(self.bounds, n_features, encoding)
             if positive:
                 bounds[0] = np.maximum(bounds[0], 0)
@@ -54,6 +58,26 @@ class PenaltyOptions:
                     "must be at most its upper bound."
                 )
         return Penalty(factor, bounds, standardize)
+
+
+def settle_levels(solution: Solution, penalty: Penalty, encoding: Encoding | None) -> Solution:
+    """Return the least-norm form of a fit that has an intercept and bounds, but no penalty.
+
+    A text column's indicators sum to one, so the intercept can take a constant from all their
+    coefficients. Descent leaves that constant to the order of the levels.
+    """
+    if penalty.bounds is None or encoding is None:
+        return solution
+    coef, intercept = solution.full_coef(len(encoding.labels)).copy(), solution.intercept.copy()
+    stop = 0
+    for code in encoding.codes:
+        start, stop = stop, stop + len(code.features())
+        if code.kind == TEXT:
+            levels, (lower, upper) = coef[:, start:stop], penalty.bounds[:, start]
+            shift = levels.mean(axis=1).clip(levels.max(axis=1) - upper, levels.min(axis=1) - lower)
+            levels[:] = (levels - shift[:, None]).clip(lower, upper)
+            intercept += shift
+    return solution._replace(coef=coef, intercept=intercept, columns=None)
 
 
 def _read_bounds(bounds: Any, n_features: int, encoding: Encoding | None) -> Floats:

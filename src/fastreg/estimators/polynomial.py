@@ -43,8 +43,8 @@ class _Polynomial(Inferring, MomentModel):
     _term_coef: Floats
     _term_intercept: Any
 
-    def _references(self) -> str:
-        return "no" if self.alpha else "all"
+    def _is_unconstrained(self) -> bool:
+        return not self.alpha
 
     def _solve_terms(self, data: Design | Sums, layout: Layout) -> Solution:
         """Fit the terms, with the penalty on those of standardised columns."""
