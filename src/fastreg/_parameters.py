@@ -23,7 +23,9 @@ class Parameters:
         dict
         """
         params = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name, value in list(params.items()) if deep else []:
+        if not deep:
+            return params
+        for name, value in list(params.items()):
             if hasattr(value, "get_params") and not isinstance(value, type):
                 params |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
         return params

@@ -12,6 +12,7 @@ from fastreg._backend import kernels
 from fastreg._checks import check_integer, check_non_negative
 from fastreg._data.arrays import check_aligned, check_finite, read_target, read_weights
 from fastreg._data.design import LARGEST_SQUARES, SMALLEST_SQUARES
+from fastreg._data.names import match_targets, target_names
 from fastreg._docs import documented
 from fastreg._parallel import TASK_VALUES, row_spans, run
 from fastreg._report import Report
@@ -41,6 +42,7 @@ def _read(y_true: ArrayLike, y_pred: ArrayLike) -> tuple[Array, Array]:
     truth, predicted = read_target(y_true, "y_true"), read_target(y_pred, "y_pred")
     if truth is not y_true:
         check_aligned(y_true, "y_true", y_pred, "y_pred")
+        predicted = match_targets(predicted, target_names(y_pred), target_names(y_true))
     if len(truth) != len(predicted) or truth.size != predicted.size:
         raise ValueError(
             f"y_true has shape {truth.shape} but y_pred has shape {predicted.shape}. "

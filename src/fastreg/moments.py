@@ -10,6 +10,7 @@ from fastreg._checks import check_jobs
 from fastreg._data.census import ROWS_SO_FAR, Census, Tally, TextCheck, check_text, merge_censuses
 from fastreg._data.encoding import MISSING, Encoder, Encoding, References, check_encoder
 from fastreg._data.frames import Frame
+from fastreg._data.names import TargetNames, target_order
 from fastreg._data.powers import Basis, Powers
 from fastreg._data.reading import Batch, learn_encoding
 from fastreg._recoding import (
@@ -30,11 +31,19 @@ class _State(NamedTuple):
     layout: Layout  # which pools no levels
     census: Census | None
     target_shape: tuple[int, ...]
+    target_names: TargetNames = None
 
     @property
     def n_encoded(self) -> int:
         """The number of features before any polynomial expands them."""
         return len(self.layout.basis.centre) if self.layout.basis else self.sums.n_features
+
+    def matched(self, names: TargetNames) -> "_State":
+        """Return the state with its targets in the order of `names`, if they have those names."""
+        if (order := target_order(self.target_names, names)) is None:
+            return self
+        sums = self.sums.select(np.arange(self.sums.n_features), order)
+        return self._replace(sums=sums, target_names=names)
 
 
 class Moments:
@@ -147,7 +156,7 @@ class Moments:
         design = batch.design(encoding, self.n_jobs)
         layout = learn_layout(design, encoding, self._shape)
         sums = measure_for_any_fit(layout.expand(design))
-        state = _State(sums, layout, census, batch.y.shape[1:])
+        state = _State(sums, layout, census, batch.y.shape[1:], batch.target_names)
         self._state = self._merged(self._state, state) if self._state else state
         return self
 
@@ -171,8 +180,9 @@ class Moments:
                 "features as input, as in the earlier rows."
             )
         layout = self._layout(encoding, a, b)
+        b = b.matched(a.target_names)
         sums = merge([recode(state.sums, state.layout, layout) for state in (a, b)])
-        return _State(sums, layout, census, a.target_shape)
+        return _State(sums, layout, census, a.target_shape, a.target_names or b.target_names)
 
     def _layout(self, encoding: Encoding | None, *states: _State) -> Layout:
         """Return the layout, under an encoding, of the rows of some states together."""
@@ -206,14 +216,21 @@ class Moments:
         layout = self._layout(encoding, state)
         return relearn_basis(self._under(layout), layout) if layout.basis else layout
 
+    def _matched(self, names: TargetNames) -> "Moments":
+        twin = copy.copy(self)
+        twin._state = self._filled().matched(names)
+        return twin
+
     def _under(self, layout: Layout) -> Sums:
         state = self._filled()
         return recode(state.sums, state.layout, layout)
 
-    def _resume(self, sums: Sums, layout: Layout, target_shape: tuple[int, ...]) -> Self:
+    def _resume(
+        self, sums: Sums, layout: Layout, target_shape: tuple[int, ...], names: TargetNames
+    ) -> Self:
         """Take up the moments that a fit in memory left."""
         census = None if layout.encoding is None else _recount(layout.encoding, sums)
-        self._state = _State(sums.widened(), layout, census, target_shape)
+        self._state = _State(sums.widened(), layout, census, target_shape, names)
         return self
 
 

@@ -1,7 +1,11 @@
 """The names of a frame's columns, in any frame library."""
 
 import re
-from typing import Any
+from typing import Any, TypeAlias
+
+from fastreg._typing import Array
+
+TargetNames: TypeAlias = tuple[str, ...] | None
 
 # What pandas and Dask call an index without a name when they write it to Arrow or Parquet.
 _STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -31,3 +35,24 @@ def without_stored_index(values: Any) -> Any:
     if hasattr(type(values), "columns") and any(map(is_stored_index, _all_names(values))):
         return select_columns(values, column_names(values))
     return values
+
+
+def target_names(y: Any) -> TargetNames:
+    """Return the names of a frame of several targets, if they tell its columns apart."""
+    if not hasattr(type(y), "columns"):
+        return None
+    names = tuple(map(str, column_names(y)))
+    return names if len(set(names)) == len(names) > 1 else None
+
+
+def target_order(names: TargetNames, wanted: TargetNames) -> list[int] | None:
+    """Return where each wanted target is, if the same names are there in another order."""
+    if names is None or wanted is None or names == wanted or set(names) != set(wanted):
+        return None
+    return [names.index(name) for name in wanted]
+
+
+def match_targets(values: Array, names: TargetNames, wanted: TargetNames) -> Array:
+    """Return the columns in the wanted order if they have its names, and else as they are."""
+    order = target_order(names, wanted)
+    return values if order is None else values[:, order]

@@ -19,7 +19,7 @@ from fastreg._data.frames import (
     is_frame,
     read_frame,
 )
-from fastreg._data.names import column_names
+from fastreg._data.names import TargetNames, column_names, match_targets, target_names
 from fastreg._data.sparse import read_sparse
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
 
@@ -106,13 +106,16 @@ def read_outcome(
     y: Target | None,
     sample_weight: Weights,
     n_rows: int,
+    names: TargetNames = None,
     *,
     may_be_empty: bool = False,
 ) -> tuple[Array, Floats | None]:
-    """Return y and the weights, checked against X."""
+    """Return y and the weights, checked against X. A frame y is matched to `names`."""
     targets = read_target(y)
     if targets is not y:
         check_aligned(X, "X", y, "y")
+    if names is not None:
+        targets = match_targets(targets, target_names(y), names)
     if len(targets) != n_rows:
         raise ValueError(
             f"X has {n_rows} rows but y has {len(targets)}: inconsistent numbers of samples. "
@@ -136,6 +139,7 @@ class Batch(NamedTuple):
     source: Design | Frame
     y: Array
     weights: Floats | None
+    target_names: TargetNames = None
 
     @classmethod
     def read(
@@ -159,7 +163,7 @@ class Batch(NamedTuple):
         targets, weights = read_outcome(
             X, y, sample_weight, source.n_rows, may_be_empty=may_be_empty
         )
-        return cls(source, targets, weights)
+        return cls(source, targets, weights, None if targets is y else target_names(y))
 
     def take(self, rows: slice | Indices) -> "Batch":
         """Return some rows."""
@@ -171,7 +175,7 @@ class Batch(NamedTuple):
             source = Design.of(source.parts[0][1][rows])
         else:
             source = Design.of(read_sparse(source.sparse.matrix()[rows]))
-        return Batch(source, self.y[rows], weights)
+        return Batch(source, self.y[rows], weights, self.target_names)
 
     def census(self, encoder: Encoder) -> Census:
         """Count a frame's columns."""

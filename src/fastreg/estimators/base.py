@@ -14,6 +14,7 @@ from fastreg._data.census import ALL_ROWS, TextCheck
 from fastreg._data.design import Design
 from fastreg._data.encoding import ROUTE, Encoder, References, check_encoder
 from fastreg._data.frames import Frame, default_names, is_dask
+from fastreg._data.names import TargetNames
 from fastreg._data.reading import Batch, read_features, read_outcome, read_row
 from fastreg._docs import documented
 from fastreg._exceptions import shared
@@ -23,6 +24,7 @@ from fastreg._sums import Sums
 from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.estimators import dask_collections, files
 from fastreg.metrics import r2_score
+from fastreg.moments import Moments
 
 _ROUTED = ("fit", "partial_fit", "score")
 # Unasked-for weights are an error; unasked-for groups are meant for an outer splitter.
@@ -37,6 +39,13 @@ class Training(NamedTuple):
     layout: Layout
     target_shape: tuple[int, ...]
     source: Any = None  # the batch in memory, or the moments of a stream
+
+    @property
+    def target_names(self) -> TargetNames:
+        """The names of the columns of y, if it was a frame of several."""
+        if isinstance(self.source, Moments):
+            return self.source._filled().target_names
+        return None if self.source is None else self.source.target_names
 
     def each_target(self) -> list["Training"]:
         """Return the same data with one target at a time."""
@@ -216,7 +225,9 @@ class Regressor(Estimator):
         float
         """
         predictions = np.asarray(self.predict(X))
-        targets, weights = read_outcome(X, y, sample_weight, len(predictions))
+        targets, weights = read_outcome(
+            X, y, sample_weight, len(predictions), self._named_targets()
+        )
         return float(r2_score(targets, predictions, sample_weight=weights))
 
     def _predict(self, design: Design) -> Floats:
@@ -229,6 +240,10 @@ class Regressor(Estimator):
     def _shape(self) -> Shape | None:
         """Return the polynomial that the features are expanded into, if any."""
         return None
+
+    def _named_targets(self) -> TargetNames:
+        """Return the names that the columns of y had in training, if any."""
+        return getattr(self, "_target_names", None)
 
     def _n_encoded(self) -> int:
         """Return the number of features after encoding, and before any polynomial."""
@@ -281,6 +296,8 @@ class Regressor(Estimator):
         }
         if encoding is not None and encoding.named:
             fitted["feature_names_in_"] = np.array(list(encoding.kinds), dtype=object)
+        if training.target_shape and training.target_names:
+            fitted["_target_names"] = training.target_names
         return fitted
 
     def _feature_labels(self) -> list[str]:
@@ -296,6 +313,11 @@ class Regressor(Estimator):
         files.require(type(n_columns) is int and n_columns > 0, "n_features_in_")
         files.require(all(type(k) is int and k > 0 for k in self._target_shape), "target_shape")
         files.require(len(self._target_shape) <= 1, "target_shape")
+        if (targets := self._named_targets()) is not None:
+            files.require(all(isinstance(name, str) for name in targets), "target_names")
+            files.require(
+                (len(targets),) == (len(set(targets)),) == self._target_shape, "target_names"
+            )
         if encoding is not None:
             files.require(len(encoding.kinds) == len(encoding.codes) == n_columns, "encoding")
             files.require(len(encoding.positions) == len(encoding.labels), "encoding")

@@ -20,7 +20,7 @@ from fastreg._recoding import Layout
 from fastreg._sums import Sums
 from fastreg._typing import Array
 
-FORMAT, VERSION = "fastreg-model", 1
+FORMAT, VERSION = "fastreg-model", 2
 
 _RECORDS: dict[str, Any] = {
     record.__name__: record for record in (Basis, Code, Encoding, Layout, Powers, Sums)
@@ -204,7 +204,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             "reads. Upgrade fastreg."
         )
     try:
-        require(type(version) is int and version == VERSION, "the version")
+        require(type(version) is int and version >= 1, "the version")
         require(document["sha256"] == _checksum(document["model"]), "the checksum")
         require("fitted" in document["model"], "the model")
         return _read_object(document["model"])

@@ -16,7 +16,8 @@ from fastreg._checks import (
     random_generator,
 )
 from fastreg._data.design import Design
-from fastreg._data.reading import read_outcome
+from fastreg._data.names import target_names
+from fastreg._data.reading import Batch, read_outcome
 from fastreg._docs import documented
 from fastreg._exceptions import warn_unconverged
 from fastreg._progress import progress
@@ -209,10 +210,12 @@ class GradientDescentRegressor(LinearModel):
     def _read_more(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
         """Read rows under the layout of the last fit."""
         design, n_targets = self._read_features(X), np.size(self.intercept_)
-        design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
+        names = self._named_targets()
+        design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows, names)
         if design.n_targets != n_targets:
             raise ValueError(f"y had {n_targets} column(s) before, not {design.n_targets}.")
-        return Training(design, self._layout, self._target_shape)
+        batch = Batch(design, design.y, design.weights, names or target_names(y))
+        return Training(design, self._layout, self._target_shape, batch)
 
     def _plan(self) -> Plan:
         if isinstance(self.learning_rate, str):

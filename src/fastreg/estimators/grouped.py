@@ -18,7 +18,7 @@ from fastreg._docs import documented
 from fastreg._parallel import run, spans
 from fastreg._parameters import clone
 from fastreg._solvers.penalty import NO_PENALTY
-from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
+from fastreg._typing import Array, Features, Floats, Indices, Mask, Target, Weights
 from fastreg.estimators import files
 from fastreg.estimators.base import Estimator, Training
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
@@ -29,8 +29,30 @@ _TASK_ROWS = 2**15
 _KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
 
 
+class _FittedGroups(Estimator):
+    """What a fit to groups leaves, and checking that in a file."""
+
+    groups_: Array
+    coef_: Floats
+    intercept_: Floats
+    n_rows_: Indices
+    is_pooled_: Mask
+    pooled_: LinearRegression | Ridge | Lasso | ElasticNet
+
+    def _check_loaded(self) -> None:
+        pooled, names = self.pooled_, self.groups_
+        files.require(isinstance(pooled, LinearRegression | Ridge | Lasso | ElasticNet), "pooled_")
+        shape = (len(names), *pooled._target_shape)
+        files.require(names.ndim == 1 and len(names) and (names[1:] > names[:-1]).all(), "groups_")
+        files.require_floats(self.coef_, (*shape, pooled.coef_.shape[-1]), "coef_")
+        files.require_floats(self.intercept_, shape, "intercept_")
+        files.require(self.is_pooled_.shape == self.n_rows_.shape == shape[:1], "is_pooled_")
+        files.require(self.is_pooled_.dtype == bool, "is_pooled_")
+        files.require(self.__sklearn_is_fitted__(), "n_features_in_")
+
+
 @dataclass(eq=False, repr=False)
-class GroupedRegressor(Estimator):
+class GroupedRegressor(_FittedGroups):
     """Fits a linear model to each group of rows, and a pooled one to all of them.
 
     Parameters
@@ -130,17 +152,18 @@ class GroupedRegressor(Estimator):
             Only with `return_pooled`.
         """
         self._check_fitted()
-        state, (features, labels) = vars(self), self._separate(X, groups)
-        design = state["pooled_"]._read_features(features)
-        out = state["pooled_"]._predict(design)
-        at = find_groups(state["groups_"], labels, design.n_rows)
+        features, labels = self._separate(X, groups)
+        design = self.pooled_._read_features(features)
+        out = self.pooled_._predict(design)
+        at = find_groups(self.groups_, labels, design.n_rows)
         own = np.flatnonzero(at >= 0)
-        table = design.by_rows().take(own).table()
-        for start, stop in spans(len(own), 2**16 / design.n_features) if len(own) else []:
-            rows = own[start:stop]
-            slopes = np.einsum("i...j,ij->i...", state["coef_"][at[rows]], table.read(start, stop))
-            out[rows] = slopes + state["intercept_"][at[rows]]
-        return (out, (at < 0) | state["is_pooled_"][at]) if return_pooled else out
+        if len(own):
+            table = design.by_rows().take(own).table()
+            for start, stop in spans(len(own), 2**16 / design.n_features):
+                rows = own[start:stop]
+                slopes = np.einsum("i...j,ij->i...", self.coef_[at[rows]], table.read(start, stop))
+                out[rows] = slopes + self.intercept_[at[rows]]
+        return (out, (at < 0) | self.is_pooled_[at]) if return_pooled else out
 
     def predict_one(self, row: Mapping[str, Any], group: Any = None) -> Any:
         """Predict the target for one row.
@@ -157,16 +180,15 @@ class GroupedRegressor(Estimator):
         float, or ndarray with one value per target
         """
         self._check_fitted()
-        state = vars(self)
-        pooled, group = state["pooled_"], group if self.by is None else row.get(self.by)
+        pooled, group = self.pooled_, group if self.by is None else row.get(self.by)
         prediction = pooled.predict_one(row)
         if is_missing(group):
             raise ValueError(f"The row lacks its group, {self.by or 'passed as group'!r}.")
-        at = find_groups(state["groups_"], [group], 1)[0]
+        at = find_groups(self.groups_, [group], 1)[0]
         if at < 0:
             return prediction
         entries = read_row(row, pooled._layout.encoding, pooled.n_features_in_)
-        total = state["intercept_"][at] + sum(state["coef_"][at, ..., j] * x for j, x in entries)
+        total = self.intercept_[at] + sum(self.coef_[at, ..., j] * x for j, x in entries)
         return total if pooled._target_shape else float(total)
 
     @documented
@@ -186,7 +208,8 @@ class GroupedRegressor(Estimator):
         float
         """
         predictions = self.predict(X, groups)
-        targets, weights = read_outcome(X, y, sample_weight, len(predictions))
+        names = self.pooled_._named_targets()
+        targets, weights = read_outcome(X, y, sample_weight, len(predictions), names)
         return float(r2_score(targets, predictions, sample_weight=weights))
 
     def _separate(self, X: Features, groups: Any) -> tuple[Features, Any]:
@@ -197,19 +220,6 @@ class GroupedRegressor(Estimator):
             return X, groups
         features, (labels,) = split_columns(X, [self.by])
         return features, labels
-
-    def _check_loaded(self) -> None:
-        state = vars(self)
-        pooled, names = state["pooled_"], state["groups_"]
-        files.require(isinstance(pooled, LinearRegression | Ridge | Lasso | ElasticNet), "pooled_")
-        shape = (len(names), *pooled._target_shape)
-        files.require(names.ndim == 1 and len(names) and (names[1:] > names[:-1]).all(), "groups_")
-        files.require_floats(state["coef_"], (*shape, pooled.coef_.shape[-1]), "coef_")
-        files.require_floats(state["intercept_"], shape, "intercept_")
-        files.require(
-            state["is_pooled_"].shape == state["n_rows_"].shape == shape[:1], "is_pooled_"
-        )
-        files.require(state["is_pooled_"].dtype == bool and "n_features_in_" in state, "is_pooled_")
 
 
 def _plain_ridge(model: Any, training: Training) -> float | None:

@@ -156,7 +156,7 @@ class Inferring(LinearModel):
             )
         design = self._read_features(X)
         predictions = self._predict(design).reshape(design.n_rows, -1)[:, k]
-        targets, weights = read_outcome(X, y, sample_weight, design.n_rows)
+        targets, weights = read_outcome(X, y, sample_weight, design.n_rows, self._named_targets())
         design = replace(self._layout.expand(design), y=targets, weights=weights)
         design = design.for_target(min(k, design.n_targets - 1)).by_rows()
         residuals, weights = design.targets()[:, 0] - predictions, design.row_weights()

@@ -11,6 +11,7 @@ from fastreg._data.census import ALL_ROWS, ROWS_SO_FAR, TextCheck
 from fastreg._data.design import Design
 from fastreg._data.encoding import References
 from fastreg._data.frames import is_dask, split_columns
+from fastreg._data.names import select_columns
 from fastreg._data.reading import check_has_features, read_row
 from fastreg._docs import documented
 from fastreg._recoding import Shape
@@ -250,7 +251,7 @@ class IncrementalModel(MomentModel):
                     "This model keeps no moments, as it was fitted to wide or sparse data or "
                     "loaded from a file, so rows cannot be added. Start a new one with partial_fit."
                 )
-            stream._resume(sums, self._layout, self._target_shape)
+            stream._resume(sums, self._layout, self._target_shape, self._named_targets())
         if hasattr(self, "_fitted_shape") and self._fitted_shape != self._shape():
             raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
         return stream
@@ -263,5 +264,5 @@ def _unpack(batch: Any, target: str | list[str] | None, weight: str | None) -> t
         return tuple(batch)
     targets = [target] if isinstance(target, str) else list(target)
     X, columns = split_columns(batch, targets + ([weight] if weight else []))
-    y = columns[0] if isinstance(target, str) else np.column_stack(columns[: len(targets)])
+    y = columns[0] if isinstance(target, str) else select_columns(batch, targets)
     return X, y, columns[-1] if weight else None

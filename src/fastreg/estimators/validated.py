@@ -119,6 +119,7 @@ class ValidatedModel(MomentModel):
             raise ValueError(
                 f"The stream has too few rows of positive weight for {len(parts)} folds."
             )
+        parts = [part._matched(training.target_names) for part in parts]
 
         def get(k: int) -> Fold:
             first, *others = parts[:k] + parts[k + 1 :]

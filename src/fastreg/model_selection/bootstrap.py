@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg._checks import check_integer, random_generator
 from fastreg._data.arrays import check_finite, read_target
+from fastreg._data.names import TargetNames, match_targets, target_names
 from fastreg._docs import documented
 from fastreg._report import Report
 from fastreg._typing import Array, Features, Floats, Target
@@ -99,7 +100,8 @@ def bias_variance(
     if X_test is None:
         X, X_test, y, y_test = train_test_split(X, y, random_state=random)
     count_rows(X_test=X_test, y_test=y_test)
-    observed = _as_matrix(y_test, "y_test")
+    names = target_names(y)
+    observed = _as_matrix(y_test, "y_test", names)
     models, values = [estimator], None
     if param_name is not None:
         models, values = vary(estimator, param_name, param_range)
@@ -109,15 +111,17 @@ def bias_variance(
         rest = np.mean((mean - observed) ** 2)
         rows.append([variance + rest, variance, rest])
         if truth is not None:
-            true = _as_matrix(truth(X_test), "truth(X_test)").reshape(observed.shape)
+            true = _as_matrix(truth(X_test), "truth(X_test)", names).reshape(observed.shape)
             rows[-1] += [np.mean((mean - true) ** 2), np.mean((observed - true) ** 2)]
     parts = np.array(rows[0]).tolist() if values is None else list(np.array(rows).T)
     known = dict.fromkeys(_PARTS) | dict(zip(_PARTS, parts, strict=False))
     return BiasVariance(**known, name=param_name, values=values)
 
 
-def _as_matrix(values: Any, name: str) -> Floats:
-    array = read_target(values, name).astype(np.float64)
+def _as_matrix(values: Any, name: str, targets: TargetNames = None) -> Floats:
+    array = match_targets(read_target(values, name), target_names(values), targets).astype(
+        np.float64
+    )
     check_finite(array, name)
     return array.reshape(len(array), -1)
 
