@@ -319,3 +319,33 @@ def test_bounded_levels_take_the_coefficients_of_least_norm(model, coef, names):
     model.fit(pd.DataFrame({"c": list(names) * 4}), [1, 4, 10] * 4)
     assert_allclose(model.coef_, np.array(coef)[np.argsort(list(names))], atol=1e-9)
     assert_allclose(model.intercept_, 1 - coef[0])
+
+
+HOURS = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=48, freq="h")})
+TOKYO = pd.DataFrame({"t": HOURS.t.dt.tz_localize("Asia/Tokyo")})
+
+
+@pytest.mark.parametrize("library", [*LIBRARIES.values(), lambda frame: frame.astype(object)])
+@pytest.mark.parametrize("encoder", [None, LENIENT])
+@pytest.mark.parametrize(("seen", "other"), [(HOURS, TOKYO), (TOKYO, HOURS)])
+def test_timestamps_with_and_without_a_zone_do_not_mix(seen, other, encoder, library, tmp_path):
+    y = np.arange(48.0)
+    model = fr.LinearRegression(encoder=encoder).fit(library(seen), y)
+    model.save(tmp_path / "m")
+    for mix in (
+        lambda: model.predict(library(other)),
+        lambda: model.predict_one({"t": other.t[0]}),
+        lambda: model.partial_fit(library(other), y),
+        lambda: model.fit_batches([(library(seen), y), (library(other), y)]),
+        lambda: model.fit(pd.concat([seen, other]), [*y, *y]),
+        lambda: fr.load(tmp_path / "m").predict(library(other)),
+    ):
+        with pytest.raises(ValueError, match="time zone"):
+            mix()
+    assert_allclose(model.predict(library(seen)), y, atol=1e-6)
+
+
+def test_another_zone_and_missing_timestamps_are_no_mix():
+    model = fr.LinearRegression(encoder=LENIENT).fit(TOKYO, np.arange(48.0))
+    assert_allclose(model.predict(pd.DataFrame({"t": TOKYO.t.dt.tz_convert("UTC")}))[5], 5)
+    assert_allclose(model.predict(pd.DataFrame({"t": [pd.NaT]})), 23.5)

@@ -252,6 +252,7 @@ def _recount(encoding: Encoding, sums: Sums) -> Census:
             declared=True,
             weight=sums.weight * (1 if at is None else 1 - sums.means[at]),
             mean=code.fill or 0.0,
+            zoned=code.zoned,
         )
     return census
 

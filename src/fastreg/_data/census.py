@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._data.arrays import missing_values, unusable_values
-from fastreg._data.frames import TEXT, Column, Frame, Level
+from fastreg._data.frames import TEXT, Column, Frame, Level, common_zoning
 from fastreg._typing import Floats
 
 _NUMBER_LIKE = re.compile(r"[-+(\s$€£¥₹]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[)\s%$€£¥₹]*")
@@ -24,6 +24,7 @@ class Tally(NamedTuple):
     declared: bool = False
     weight: float = 0.0  # of the rows with a value, counted only where missing ones are filled
     mean: float = 0.0
+    zoned: bool | None = None
 
 
 Census = dict[str, Tally]
@@ -64,6 +65,8 @@ def take_census(frame: Frame, weights: Floats | None, missing: str) -> Census:
             if column.kind not in plain:
                 plain[column.kind] = Tally(column.kind, n_rows, 0, Counter())
             census[column.name] = plain[column.kind]
+        if column.zoned is not None:
+            census[column.name] = census[column.name]._replace(zoned=column.zoned)
     return census
 
 
@@ -103,6 +106,7 @@ def _merge(name: str, a: Tally, b: Tally) -> Tally:
         a.declared or b.declared,
         weight,
         a.mean + (b.mean - a.mean) * (b.weight / weight) if weight else 0.0,
+        common_zoning(name, a.zoned, b.zoned),
     )
 
 

@@ -20,7 +20,9 @@ from fastreg._data.frames import (
     Level,
     as_days,
     as_level,
+    common_zoning,
     is_missing,
+    is_zoned,
     kind_of,
 )
 from fastreg._data.sparse import Compressed
@@ -90,6 +92,7 @@ class Code(NamedTuple):
     n_missing: int = 0  # if any, they have an indicator
     fill: float | None = None  # for a missing number; None makes any missing value an error
     drops_first: bool = False  # whether the first indicator is the reference, and so no feature
+    zoned: bool | None = None  # whether its timestamps had a time zone; None accepts either
 
     @classmethod
     def learn(cls, name: str, tally: Tally, encoder: Encoder) -> "Code":
@@ -97,7 +100,16 @@ class Code(NamedTuple):
         levels = tuple(sorted(tally.levels, key=lambda level: (isinstance(level, str), level)))
         counts = tuple(tally.levels[level] for level in levels)
         fill = {"impute": tally.mean, ROUTE: math.nan}.get(encoder.missing)
-        return cls(name, tally.kind, levels, counts, encoder.min_count, tally.n_missing, fill)
+        return cls(
+            name,
+            tally.kind,
+            levels,
+            counts,
+            encoder.min_count,
+            tally.n_missing,
+            fill,
+            zoned=tally.zoned,
+        )
 
     @property
     def fills(self) -> bool:
@@ -209,6 +221,8 @@ class Encoding:
                 if (refused := indicators[-1] == _UNSEEN).any():
                     raise _refusal(column, refused)
                 continue
+            if column.zoned is not None:
+                common_zoning(code.name, code.zoned, column.zoned)
             values = column.values
             if code.fills and (gaps := column.missing()).any():
                 values = np.where(gaps, np.float64(code.fill), values)
@@ -255,6 +269,8 @@ def _as_number(value: Any, code: Code) -> float:
         return float(value)
     if kind_of(value) != code.kind:
         raise TypeError(f"Column {code.name!r} held {code.kind} values in training, not {value!r}.")
+    if code.zoned is not None:
+        common_zoning(code.name, code.zoned, is_zoned(value))
     return float(value) if code.kind == NUMBER else as_days(value)
 
 

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 from collections.abc import Collection, Mapping
+from functools import partial, reduce
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,6 +28,7 @@ class Column(NamedTuple):
     values: Array
     levels: tuple[Level, ...] = ()
     declared: bool = False  # whether its owner made it categorical
+    zoned: bool | None = None  # whether timestamps have a time zone; None for anything else
 
     def missing(self) -> Array:
         """Return which rows have no value."""
@@ -117,6 +119,26 @@ def kind_of(value: Any) -> str:
     return NUMBER if isinstance(value, Real | decimal.Decimal | np.bool_) else TEXT
 
 
+def is_zoned(value: Any) -> bool | None:
+    """Whether a timestamp has a time zone. None for other values, calendar dates among them."""
+    if isinstance(value, datetime.datetime):
+        return value.utcoffset() is not None
+    if isinstance(value, np.datetime64) and np.datetime_data(value.dtype)[0] not in "YMWD":
+        return False
+    return None
+
+
+def common_zoning(name: str, first: bool | None, second: bool | None) -> bool | None:
+    """Return whether two parts of a column have a time zone, refusing a mix."""
+    if first is None or second is None or first == second:
+        return second if first is None else first
+    before, now = ("with", "without") if first else ("without", "with")
+    raise ValueError(
+        f"Column {name!r} held timestamps {before} a time zone, but now holds some {now} one. "
+        "Give all of them a time zone, or none."
+    )
+
+
 def check_in_memory(X: Any) -> None:
     """Refuse a Dask collection."""
     if is_dask(X):
@@ -201,7 +223,9 @@ def read_column(series: Any, name: str, wanted: str | None = None) -> Column:
         return Column(name, NUMBER, as_numbers(values, f"column {name!r}"))
     if dtype in (nw.Date, nw.Datetime):
         micros = series.dt.timestamp("us").cast(nw.Float64).to_numpy()
-        return Column(name, DATE, np.where(series.is_null(), np.nan, micros / _MICROSECONDS_A_DAY))
+        days = np.where(series.is_null(), np.nan, micros / _MICROSECONDS_A_DAY)
+        has_times = dtype == nw.Datetime and series.null_count() < len(series)
+        return Column(name, DATE, days, zoned=dtype.time_zone is not None if has_times else None)
     if dtype == nw.Duration:
         return Column(name, DURATION, series.to_numpy() / np.timedelta64(1, "D"))
     if series.null_count() == len(series):
@@ -224,7 +248,8 @@ def _read_objects(series: Any, name: str) -> Column:
     kind, *others = set(map(kind_of, samples.values()))
     if not others and kind != TEXT:
         values[held] = objects if kind == NUMBER else list(map(as_days, objects))
-        return Column(name, kind, values)
+        zonings = map(is_zoned, objects) if kind == DATE else ()
+        return Column(name, kind, values, zoned=reduce(partial(common_zoning, name), zonings, None))
     if all(issubclass(held_type, str) for held_type in samples):
         return Column(name, TEXT, *_factorise(series))
     raise TypeError(

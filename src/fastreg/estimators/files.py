@@ -138,6 +138,7 @@ def _check_code(code: Code) -> None:
     require(len(set(code.levels)) == len(code.levels) == len(code.counts), "a column's levels")
     require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")
     require(code.fill is None or not math.isinf(code.fill), "a column's fill")
+    require(code.zoned is None or isinstance(code.zoned, bool), "a column's time zone")
 
 
 def _read_object(entry: dict[str, Any]) -> Any:
