@@ -4,6 +4,8 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -61,6 +63,39 @@ def test_a_file_does_not_grow_with_the_rows(new, tmp_path):
 def test_version_one_files_still_open(path):
     loaded = fr.load(path)
     assert_allclose(loaded.predict(FRAME), clone(loaded).fit(FRAME, Y).predict(FRAME), 1e-7)
+
+
+def test_a_version_two_file_holds_target_names_zones_and_labels():
+    loaded = fr.load(STORED / "version-2-Ridge.json")
+    X = pd.DataFrame({"t": pd.to_datetime([0, 1, 2], unit="D", utc=True), "x": [1, 0, 1]})
+    assert_allclose(loaded.score(X, pd.DataFrame({"v": [0, -1, -2], "u": [1, 3, 5]})), 1)
+    assert loaded.penalty_factor == {"x": 1, "t": 0}
+    with pytest.raises(ValueError, match="time zone"):
+        loaded.predict(X.assign(t=X.t.dt.tz_localize(None)))
+
+
+def test_a_version_one_file_keeps_a_stored_index_and_accepts_any_timestamp():
+    loaded = fr.load(STORED / "stored-index-version-1.json")  # y = 2 * days + 3 * index
+    for utc in True, False:
+        X = pd.DataFrame({"t": pd.to_datetime([1, 2, 3], unit="D", utc=utc)}, [7, 0, 1])
+        assert_allclose(loaded.predict(pa.Table.from_pandas(X)), [23, 4, 9])
+
+
+@pytest.mark.parametrize("as_given", [pd.DataFrame.copy, pd.DataFrame.to_numpy])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty_factor": pd.Series({"b": 1, "a": 0})},
+        {"bounds": (pd.Series({"b": 0, "a": -9}), pd.Series({"b": 0, "a": 9}))},
+    ],
+)
+def test_a_series_means_the_same_after_loading(options, as_given, tmp_path):
+    X, y = make(30, 2)
+    X = as_given(pd.DataFrame(X, columns=["a", "b"]))
+    model = fr.Lasso(0.2, **options).fit(X, y)
+    model.save(tmp_path / "m")
+    clone(fr.load(tmp_path / "m")).fit(X, y).save(tmp_path / "m")
+    assert_array_equal(fr.load(tmp_path / "m").fit(X, y).coef_, model.coef_)
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from fastreg._parameters import Parameters
 from fastreg._recoding import Layout
 from fastreg._sums import Sums
 from fastreg._typing import Array
+from fastreg.estimators.penalties import Labelled, keep_labels
 
 FORMAT, VERSION = "fastreg-model", 2
 
@@ -68,7 +69,8 @@ def _write(value: Any) -> Any:
     if isinstance(value, tuple):
         return {"tuple": list(map(_write, value))}
     if isinstance(value, dict):
-        return {"dict": [[_write(key), _write(item)] for key, item in value.items()]}
+        tag = "series" if isinstance(value, Labelled) else "dict"
+        return {tag: [[_write(key), _write(item)] for key, item in value.items()]}
     if hasattr(value, "__array__"):
         return _write_array(np.asarray(value))
     raise TypeError(f"A model file cannot hold {value!r}.")
@@ -90,7 +92,7 @@ def _write_object(model: Any) -> dict[str, Any]:
         raise TypeError(f"A model file holds only fastreg's own classes, not {name}. Use pickle.")
     for key, value in model.get_params(deep=False).items():
         try:
-            parameters[key] = _write(value)
+            parameters[key] = _write(keep_labels(key, value))
         except TypeError:
             if key == "estimator":
                 raise
@@ -112,6 +114,8 @@ def _read(entry: Any) -> Any:
         return tuple(map(_read, entry["tuple"]))
     if "dict" in entry:
         return {_read(key): _read(item) for key, item in entry["dict"]}
+    if "series" in entry:
+        return Labelled({label: _read(item) for label, item in entry["series"]})
     if "array" in entry:
         return _read_array(entry)
     if "record" in entry:

@@ -14,6 +14,29 @@ from fastreg._solvers.solution import Solution
 from fastreg._typing import Floats
 
 
+class Labelled(dict[str, Any]):
+    """A pandas Series as a dict: matched to a frame by label, and to an array by position."""
+
+
+def keep_labels(name: str, value: Any) -> Any:
+    """Return a parameter with each Series that is read by label as a dict."""
+    if name == "penalty_factor":
+        return _labelled(value)
+    if name == "bounds" and isinstance(value, tuple | list):
+        return tuple(map(_labelled, value)) if any(map(_is_series, value)) else value
+    return value
+
+
+def _is_series(values: Any) -> bool:
+    return hasattr(values, "iloc") and values.ndim == 1
+
+
+def _labelled(values: Any) -> Any:
+    if not _is_series(values):
+        return values
+    return Labelled({str(label): value for label, value in values.items()})
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class PenaltyOptions:
     """Parameters of ridge, the lasso, the elastic net and their CV forms."""
@@ -107,7 +130,9 @@ def _per_feature(
 ) -> Floats:
     """Spread one value, or values by column position or name, over each column's features."""
     width = len(encoding.codes) if encoding else n_features
-    if hasattr(values, "keys") and (encoding or isinstance(values, Mapping)):
+    if isinstance(values, Labelled) and not encoding:
+        values = list(values.values())
+    elif hasattr(values, "keys") and (encoding or isinstance(values, Mapping)):
         columns = list(encoding.kinds) if encoding else default_names(width)
         by_name = {str(key): value for key, value in values.items()}
         if unknown := by_name.keys() - set(columns):
