@@ -5,7 +5,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -73,3 +73,22 @@ def test_groups_are_routed_where_they_are_requested():
     with sklearn.config_context(enable_metadata_routing=True):
         result = cross_validate(model, X, y, cv=[(rows, rows)], params={"groups": groups})
     assert_allclose(result["test_score"], model.fit(X, y, groups=groups).score(X, y, groups=groups))
+
+
+@pytest.mark.parametrize("new", [fr.LassoCV, fr.RidgeCV, fr.PolynomialRegressionCV])
+def test_groups_are_routed_to_a_splitter_that_wants_them(new):
+    (X, y), groups, cv = make(90, 2), np.arange(90) % 9, GroupKFold(3)
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(StandardScaler(), new(cv=cv)).fit(X, y, groups=groups)
+        renamed = new(cv=GroupKFold(3).set_split_request(groups="g"))
+        aliased = make_pipeline(StandardScaler(), renamed).fit(X, y, g=groups)
+        nested, outer_only = (
+            cross_validate(model, X, y, cv=cv, params={"groups": groups}, return_estimator=True)
+            for model in (new(cv=cv), new(cv=3))
+        )
+    expected = new(cv=cv).fit(StandardScaler().fit_transform(X), y, groups=groups)
+    assert_allclose([pipeline[-1].mse_path_, aliased[-1].mse_path_], [expected.mse_path_] * 2)
+    rows, _ = next(cv.split(X, y, groups))
+    expected = new(cv=cv).fit(X[rows], y[rows], groups=groups[rows])
+    assert_allclose(nested["estimator"][0].mse_path_, expected.mse_path_)
+    assert_allclose(outer_only["estimator"][0].mse_path_, new(cv=3).fit(X[rows], y[rows]).mse_path_)

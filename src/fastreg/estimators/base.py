@@ -130,9 +130,12 @@ class Estimator(Parameters):
         request = MetadataRequest(owner=type(self).__name__)
         for method in _ROUTED:
             for name in self._metadata(method):
-                alias = self._requests.get((method, name), _METADATA[name])
+                alias = self._requests.get((method, name), self._default_request(name))
                 getattr(request, method).add_request(param=name, alias=alias)
         return request
+
+    def _default_request(self, name: str) -> bool | str | None:
+        return _METADATA[name]
 
     def _metadata(self, method: str) -> list[str]:
         if not hasattr(self, method):

@@ -73,6 +73,14 @@ class ValidatedModel(MomentModel):
             return self._fit_stream(stream)
         return self._become(self._validate(self._read(X, y, sample_weight), X, y, groups))
 
+    def _default_request(self, name: str) -> bool | str | None:
+        """Ask scikit-learn's routers for `groups` just as the splitter asks for them."""
+        from sklearn.utils.metadata_routing import get_routing_for_object
+
+        default = super()._default_request(name)
+        split = getattr(get_routing_for_object(self.cv), "split", None)
+        return split.requests.get(name, default) if split and name == "groups" else default
+
     def _validate(self, training: Training, X: Features, y: Any, groups: Any) -> dict[str, Any]:
         design = training.data
         assert isinstance(design, Design)
