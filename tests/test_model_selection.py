@@ -159,3 +159,23 @@ def test_bias_and_noise_separate_only_with_the_truth(rng):
 def test_r2_on_single_rows_is_refused():
     with pytest.raises(ValueError, match="two test rows"):
         ours.cross_validate(fr.Ridge(), *make(9, 1), cv=theirs.LeaveOneOut())
+
+
+@pytest.mark.parametrize("state", [lambda: None, lambda: np.random.RandomState(1)])
+def test_numpys_global_and_legacy_states_give_scikit_learns_split(state):
+    splits = []
+    for library in ours, theirs:
+        np.random.seed(0)  # noqa: NPY002
+        splits.append(library.train_test_split(list(range(20)), random_state=state()))
+    assert splits[0] == splits[1]
+
+
+@pytest.mark.parametrize(
+    "model", [fr.RandomForestRegressor(3), fr.GradientDescentRegressor(batch_size=4)], ids=repr
+)
+def test_numpys_global_seed_decides_an_unseeded_fit(model):
+    (X, y), predictions = make(40, 2), []
+    for seed in 0, 0, 1:
+        np.random.seed(seed)  # noqa: NPY002
+        predictions.append(model.fit(X, y).predict(X).tolist())
+    assert predictions[0] == predictions[1] != predictions[2]

@@ -91,8 +91,10 @@ def check_memory(n_values: int, what: str, remedy: str) -> None:
 
 
 def random_generator(random_state: Any) -> "np.random.Generator":
-    """Return the generator for a seed, a generator of either kind, or None."""
-    if isinstance(random_state, np.random.RandomState):
+    """Return the generator for a seed, a generator of either kind, or None: NumPy's global one."""
+    if random_state is None:
+        random_state = np.random.randint(2**31)  # noqa: NPY002
+    elif isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
     try:
         return np.random.default_rng(random_state)

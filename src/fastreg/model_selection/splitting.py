@@ -51,6 +51,17 @@ def read_size(name: str, size: Any, n: int, rounding: Callable[[float], int] = m
     return rounding(check_number(name, size, 0, 1) * n)
 
 
+def _permutation(n: int, random_state: Any) -> Indices:
+    """Return shuffled row numbers: scikit-learn's, for any `random_state` that it accepts."""
+    if random_state is None:
+        return np.random.permutation(n)  # noqa: NPY002
+    if isinstance(random_state, Integral):
+        random_state = np.random.RandomState(int(random_state))
+    if isinstance(random_state, np.random.RandomState):
+        return random_state.permutation(n)
+    return random_generator(random_state).permutation(n)
+
+
 def train_test_split(
     *arrays: Any,
     test_size: float | None = None,
@@ -66,8 +77,8 @@ def train_test_split(
         With the same number of rows.
     test_size, train_size : float or int, optional
         A share of the rows or a count. Each defaults to the rest; with neither, a quarter test.
-    random_state : int or numpy.random.Generator, optional
-        An integer gives the split that scikit-learn gives for it.
+    random_state : int, numpy.random.RandomState or numpy.random.Generator, optional
+        By default, NumPy's global state. All but a `Generator` give scikit-learn's split.
     shuffle : bool, default=True
         If False, the training rows come first.
 
@@ -89,7 +100,5 @@ def train_test_split(
         raise ValueError(f"{n} rows cannot give {n_train} to train on and {n_test} to test on.")
     train, test = np.arange(n_train), np.arange(n_train, n_train + n_test)
     if check_flag("shuffle", shuffle):
-        seeded = isinstance(random_state, Integral)
-        random = np.random.RandomState(random_state) if seeded else random_generator(random_state)
-        test, train, _ = np.split(random.permutation(n), [n_test, n_test + n_train])
+        test, train, _ = np.split(_permutation(n, random_state), [n_test, n_test + n_train])
     return [take_rows(array, rows) for array in arrays for rows in (train, test)]
