@@ -179,3 +179,29 @@ def test_numpys_global_seed_decides_an_unseeded_fit(model):
         np.random.seed(seed)  # noqa: NPY002
         predictions.append(model.fit(X, y).predict(X).tolist())
     assert predictions[0] == predictions[1] != predictions[2]
+
+
+def test_another_librarys_estimator_is_scored_by_its_own_score():
+    (X, y), model = make(90, 2), linear_model.LogisticRegression()
+    data, cv = (model, X, np.where(y > np.median(y), "high", "low")), theirs.KFold(3)
+    for run in (
+        lambda library: library.cross_validate(*data, cv=cv)["test_score"],
+        lambda library: library.learning_curve(*data, cv=cv, train_sizes=[30, 60])[2],
+        lambda library: library.validation_curve(*data, cv=cv, param_name="C", param_range=[1])[1],
+    ):
+        assert_allclose(run(ours), run(theirs))
+
+
+def test_a_regressor_whose_score_takes_no_weights_gets_weighted_r2():
+    (X, y), weights = make(90, 2), np.arange(90.0) + 1
+    search = theirs.GridSearchCV(linear_model.Ridge(), {"alpha": [1.0]})
+    scores = [
+        ours.cross_validate(model, X, y, sample_weight=weights)["test_score"]
+        for model in (search, fr.Ridge())
+    ]
+    assert_allclose(*scores)
+
+
+def test_a_range_without_its_parameter_is_refused():
+    with pytest.raises(ValueError, match="needs param_name"):
+        ours.bias_variance(fr.Ridge(), *make(20, 2), param_range=[1, 2])

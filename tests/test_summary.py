@@ -215,3 +215,9 @@ def test_features_that_add_up_to_a_constant_count_as_an_intercept():
     frame, y = flats()
     X = dummies(frame[["area", "city"]], False)
     assert_agrees(fr.LinearRegression(fit_intercept=False).fit(X, y).summary(), sm.OLS(y, X).fit())
+
+
+def test_a_target_that_is_no_integer_is_refused(rng):
+    model = fr.LinearRegression().fit(*rng.normal(size=(2, 20, 2)))
+    with pytest.raises(TypeError, match="target must be an integer"):
+        model.summary(target=1.0)

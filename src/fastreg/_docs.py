@@ -61,8 +61,9 @@ cv : int, splitter or list of (train, test) indices, default=5 folds
     A number cuts the rows into that many consecutive folds, unshuffled.
 groups : array-like of shape (n,), optional
     Passed to the splitter.
-scoring : str or callable, default="r2"
-    A scikit-learn scorer or its name; higher is better.""",
+scoring : str or callable, optional
+    A scikit-learn scorer or its name; higher is better. By default, the estimator's own
+    `score`, which for fastreg's is R2.""",
     "tree": """
 max_depth : int, optional
 min_samples_split, min_samples_leaf : int or float, default=2 and 1

@@ -78,6 +78,7 @@ class Inferring(LinearModel):
             raise ValueError(
                 f"target must be a column of y, from 0 to {sums.n_targets - 1}, not {k!r}."
             )
+        k = check_integer("target", k, 0)
         geometry, robust = Geometry(sums.for_target(k), centre=self._centred), None
         geometry.require_freedom()
         if cov != "classical":

@@ -1,5 +1,6 @@
 """Scores by name, where higher is better, as in scikit-learn."""
 
+import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -34,6 +35,15 @@ def score_from_squares(scoring: str, mse: Any, variance: Any) -> Any:
         varies = variance > 0  # a constant target scores 1 if it is predicted exactly, and else 0
         return np.where(varies, 1 - mse / np.where(varies, variance, 1), mse == 0)
     return -mse if scoring == MSE else -(mse**0.5)
+
+
+def own_score(model: Any, X: Any, y: Any, sample_weight: Floats | None = None) -> float:
+    """Return a model's own `score`, or R2 for a regressor whose `score` takes no weights."""
+    if sample_weight is None:
+        return float(model.score(X, y))
+    if "sample_weight" in inspect.signature(model.score).parameters or hasattr(model, "classes_"):
+        return float(model.score(X, y, sample_weight=sample_weight))
+    return score(R2, model, X, y, sample_weight)
 
 
 def score(scoring: Any, model: Any, X: Any, y: Any, weights: Floats | None) -> float:

@@ -97,6 +97,8 @@ def bias_variance(
     random, n_rounds = random_generator(random_state), check_integer("n_rounds", n_rounds, 2)
     if (X_test is None) != (y_test is None):
         raise ValueError("Give both X_test and y_test, or neither.")
+    if param_name is None and len(param_range):
+        raise ValueError("param_range needs param_name, the parameter to set to its values.")
     if X_test is None:
         X, X_test, y, y_test = train_test_split(X, y, random_state=random)
     count_rows(X_test=X_test, y_test=y_test)

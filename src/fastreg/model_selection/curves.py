@@ -103,7 +103,7 @@ def validation_curve(
     -------
     Curve
     """
-    scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    scorers, trials = read_one_scoring(scoring, estimator), Trials(X, y, sample_weight, cv, groups)
     models, values = vary(estimator, param_name, param_range)
     scores = [
         [_scores(trials.run(model, k, scorers)) for k in range(len(trials.splits))]
@@ -144,7 +144,7 @@ def learning_curve(
     -------
     Curve
     """
-    scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    scorers, trials = read_one_scoring(scoring, estimator), Trials(X, y, sample_weight, cv, groups)
     rows = [split.train_rows(trials.n_rows) for split in trials.splits]
     if shuffle:
         rows = list(map(random_generator(random_state).permutation, rows))

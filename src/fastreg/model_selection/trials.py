@@ -18,8 +18,16 @@ from fastreg._recoding import Shape
 from fastreg._solvers.folds import Rows, held_out_errors, partition, read_splits
 from fastreg._solvers.solution import Solution
 from fastreg._typing import Features, Indices, Target, Weights
+from fastreg.estimators.base import Estimator
 from fastreg.estimators.linear import IncrementalModel
-from fastreg.estimators.scoring import FROM_SQUARES, R2, check_scorable, score, score_from_squares
+from fastreg.estimators.scoring import (
+    FROM_SQUARES,
+    R2,
+    check_scorable,
+    own_score,
+    score,
+    score_from_squares,
+)
 from fastreg.model_selection.splitting import count_rows, take_rows
 from fastreg.moments import Moments
 
@@ -37,20 +45,26 @@ class Trial(NamedTuple):
     score_time: float
 
 
-def read_scoring(scoring: Any) -> dict[str, Any]:
-    """Return scorers by the name that their results go under."""
+def read_scoring(scoring: Any, estimator: Any = None) -> dict[str, Any]:
+    """Return scorers by the name that their results go under.
+
+    The default is the estimator's own score, which for fastreg's is R2 and can come from moments.
+    """
+    if scoring is None:
+        is_foreign = hasattr(estimator, "score") and not isinstance(estimator, Estimator)
+        return {"score": own_score if is_foreign else R2}
     if isinstance(scoring, Mapping):
         return dict(scoring)
     if isinstance(scoring, list | tuple | set):
         return {name: name for name in scoring}
-    return {"score": R2 if scoring is None else scoring}
+    return {"score": scoring}
 
 
-def read_one_scoring(scoring: Any) -> dict[str, Any]:
+def read_one_scoring(scoring: Any, estimator: Any = None) -> dict[str, Any]:
     """As `read_scoring`, where only one score makes sense."""
     if isinstance(scoring, Mapping | list | tuple | set):
         raise TypeError(f"scoring must be one name or function here, not {scoring!r}.")
-    return read_scoring(scoring)
+    return read_scoring(scoring, estimator)
 
 
 def fit(estimator: Any, X: Features, y: Any, weights: Any) -> Any:

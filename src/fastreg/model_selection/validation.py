@@ -45,7 +45,7 @@ def cross_validate(
         each score's name), ``"fit_time"``, ``"score_time"``, and on request ``"train_score"``
         and ``"estimator"``.
     """
-    scorers, trials = read_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    scorers, trials = read_scoring(scoring, estimator), Trials(X, y, sample_weight, cv, groups)
     result: dict[str, Any] = {}
     for k in range(len(trials.splits)):
         trial = trials.run(estimator, k, scorers, score_train=return_train_score)
@@ -111,6 +111,7 @@ def compare(
     {X}
     {y}
     {folds}
+        Here the default is R2 for every estimator, so that their scores compare.
 
     Returns
     -------
