@@ -205,3 +205,25 @@ def test_a_regressor_whose_score_takes_no_weights_gets_weighted_r2():
 def test_a_range_without_its_parameter_is_refused():
     with pytest.raises(ValueError, match="needs param_name"):
         ours.bias_variance(fr.Ridge(), *make(20, 2), param_range=[1, 2])
+
+
+@pytest.mark.parametrize("container", [np.array, list, pd.Series])
+def test_params_reach_fit_alone_and_indices_come_back(container, capsys):
+    X, y = make(90, 2)
+    params = {"sample_weight": container(np.arange(90.0) ** 2), "check_input": True}
+    options = {"params": params, "return_indices": True, "cv": 3}
+    result = ours.cross_validate(fr.Lasso(0.1), X, y, verbose=1, **options)
+    assert "fold" in capsys.readouterr().err
+    expected = theirs.cross_validate(linear_model.Lasso(0.1, tol=1e-12), X, y, **options)
+    assert_allclose(result["test_score"], expected["test_score"])
+    for part in "train", "test":
+        assert_array_equal(result["indices"][part], expected["indices"][part])
+
+
+def test_a_learning_curve_gives_times_on_request(capsys):
+    data = fr.Ridge(), *make(90, 2)
+    *curve, fit_times, score_times = ours.learning_curve(*data, return_times=True, verbose=1)
+    assert "fit" in capsys.readouterr().err
+    assert fit_times.shape == score_times.shape == (5, 5)
+    for timed, plain in zip(curve, ours.learning_curve(*data), strict=True):
+        assert_array_equal(timed, plain)

@@ -1,9 +1,11 @@
 """The estimators inside scikit-learn's own machinery."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
+from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -92,3 +94,28 @@ def test_groups_are_routed_to_a_splitter_that_wants_them(new):
     expected = new(cv=cv).fit(X[rows], y[rows], groups=groups[rows])
     assert_allclose(nested["estimator"][0].mse_path_, expected.mse_path_)
     assert_allclose(outer_only["estimator"][0].mse_path_, new(cv=3).fit(X[rows], y[rows]).mse_path_)
+
+
+@pytest.mark.parametrize("name", ["Lasso", "ElasticNet", "LassoCV", "ElasticNetCV"])
+def test_the_static_path_is_scikit_learns(name):
+    ours, theirs = (
+        getattr(library, name).path(*make(40, 3), alphas=[1, 0.1], tol=1e-14)[1]
+        for library in (fr, linear_model)
+    )
+    assert_allclose(ours, theirs, atol=1e-8)
+
+
+@pytest.mark.parametrize("new", [fr.LinearRegression, fr.Lasso, fr.RidgeCV])
+def test_coefficients_set_by_hand_predict(new):
+    model, X = new(), np.array([[1, 2], [3, 5]])
+    model.coef_ = [1, 10]
+    with pytest.raises(fr.NotFittedError):
+        model.predict(X)
+    model.intercept_ = 100
+    assert model.predict(X).tolist() == [121, 153]
+    assert model.score(X, [121, 153]) == 1
+    model.coef_, model.feature_names_in_ = np.array([[1, 10], [0, 1]]), ["a", "b"]
+    assert model.predict(pd.DataFrame({"b": [2], "a": [1]})).tolist() == [[121, 102]]
+    model.intercept_ = [1, 2, 3]
+    with pytest.raises(ValueError, match="one per target"):
+        model.predict(X)

@@ -86,9 +86,11 @@ class Estimator(Parameters):
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            raise shared("NotFittedError")(
-                f"This {type(self).__name__} is not fitted yet. Call fit first."
-            )
+            raise self._not_fitted()
+
+    def _not_fitted(self) -> Exception:
+        message = f"This {type(self).__name__} is not fitted yet. Call fit first."
+        return shared("NotFittedError")(message)
 
     def _become(self, fitted: dict[str, Any]) -> Self:
         """Replace all that an earlier fit left. Nothing before this step changes the model."""
@@ -186,8 +188,9 @@ class Regressor(Estimator):
         ndarray of float64
             One row per row of X, shaped as y was in `fit`.
         """
+        if "_layout" not in self.__dict__:
+            return self._stand_in().predict(X)
         if type(X) is not np.ndarray and is_dask(X):
-            self._check_fitted()
             return dask_collections.predict(self, X, self._target_shape)  # type: ignore[no-any-return]
         return self._predict(self._read_features(X))
 
@@ -235,6 +238,10 @@ class Regressor(Estimator):
 
     def _predict(self, design: Design) -> Floats:
         raise NotImplementedError
+
+    def _stand_in(self) -> Self:
+        """Return a model that predicts for this unfitted one, if attributes set by hand allow."""
+        raise self._not_fitted()
 
     def _references(self) -> References:
         """Return which text columns get a reference level."""

@@ -1,7 +1,7 @@
 """The lasso and the elastic net, at one strength."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fastreg._solvers.elastic_net import Settings, solve_elastic_net
 from fastreg._solvers.penalty import NO_PENALTY
 from fastreg._solvers.ridge import solve_ridge
 from fastreg._solvers.solution import Solution
+from fastreg._typing import Features, Target, Weights
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import IncrementalModel
 from fastreg.estimators.penalties import PenaltyOptions, settle_levels
@@ -30,6 +31,13 @@ class DescentOptions(PenaltyOptions):
     copy_X: bool = True
     selection: str = "cyclic"
     random_state: Any = None
+
+    @staticmethod
+    def path(X: Features, y: Target, **arguments: Any) -> tuple[Any, ...]:
+        """Call `enet_path`. As in scikit-learn, the estimator's parameters play no part."""
+        from fastreg.estimators.paths import enet_path  # which imports this module
+
+        return enet_path(X, y, **arguments)
 
     def _settings(self, l1_ratio: float, n_features: int, encoding: Encoding | None) -> Settings:
         return Settings(
@@ -67,6 +75,30 @@ class _OneStrength(DescentOptions, IncrementalModel):
     alpha: float = 1.0
     _: KW_ONLY
     warm_start: bool = False
+
+    @documented
+    def fit(
+        self,
+        X: Features,
+        y: Target | None = None,
+        sample_weight: Weights = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit the model. If the data is refused, the model stays as it was.
+
+        Parameters
+        ----------
+        {X}
+            Or a Dask array or frame; or `Moments`, without y.
+        {y}
+        check_input : bool, default=True
+            Accepted for scikit-learn's sake. The input is always checked.
+
+        Returns
+        -------
+        self
+        """
+        return super().fit(X, y, sample_weight)
 
     def _is_unconstrained(self) -> bool:
         return not (self.alpha or self._is_bounded())

@@ -24,7 +24,7 @@ from fastreg._solvers.solution import Solution
 from fastreg._typing import Floats
 from fastreg.estimators.base import Training
 from fastreg.estimators.elastic_net import DescentOptions, check_gap, iteration_facts
-from fastreg.estimators.paths import read_alphas
+from fastreg.estimators.paths import lasso_path, read_alphas
 from fastreg.estimators.validated import Search, ValidatedModel, warn_at_edge
 
 _THREADED_FEATURES = 24  # with fewer, a whole path takes less time than waking a thread
@@ -161,6 +161,7 @@ class LassoCV(_PathCV):
     """
 
     l1_ratio: ClassVar[float] = 1.0
+    path = staticmethod(lasso_path)
 
 
 @documented

@@ -7,14 +7,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastreg._data.arrays import check_finite
 from fastreg._data.census import ALL_ROWS, ROWS_SO_FAR, TextCheck
 from fastreg._data.design import Design
-from fastreg._data.encoding import References
-from fastreg._data.frames import is_dask, split_columns
+from fastreg._data.encoding import Code, Encoding, References
+from fastreg._data.frames import NUMBER, is_dask, split_columns
 from fastreg._data.names import select_columns
 from fastreg._data.reading import check_has_features, read_row
 from fastreg._docs import documented
-from fastreg._recoding import Shape
+from fastreg._recoding import Layout, Shape
 from fastreg._report import CoefTable
 from fastreg._solvers.solution import Solution
 from fastreg._typing import Features, Floats, Target, Weights
@@ -79,9 +80,32 @@ class LinearModel(Regressor):
     def _predict(self, design: Design) -> Floats:
         return design.predict(self.coef_, self.intercept_, self._target_shape)
 
+    def _stand_in(self) -> Self:
+        if not (hasattr(self, "coef_") and hasattr(self, "intercept_")) or self._shape():
+            return super()._stand_in()
+        coef = np.ascontiguousarray(self.coef_, dtype=np.float64)
+        shape, width = coef.shape[:-1], coef.shape[-1]
+        intercept = np.array(self.intercept_, dtype=np.float64).ravel()
+        codes = tuple(Code(name, NUMBER) for name in getattr(self, "feature_names_in_", ()))
+        if len(shape) > 1 or len(intercept) not in (1, *shape) or len(codes) not in (0, width):
+            raise ValueError(
+                "coef_ must have shape (n_features,) or (n_targets, n_features), intercept_ one "
+                "value or one per target, and any feature_names_in_ one name per feature."
+            )
+        check_finite(coef, "coef_")
+        check_finite(intercept, "intercept_")
+        fitted = {
+            "coef_": coef,
+            "intercept_": np.resize(intercept, shape) if shape else float(intercept[0]),
+            "n_features_in_": width,
+            "_target_shape": shape,
+            "_layout": Layout(Encoding(codes, named=True, tolerant=False) if codes else None),
+        }
+        return copy.copy(self)._become(fitted)
+
     def predict_one(self, row: Mapping[str, Any]) -> Any:
         """See `Regressor`."""
-        if "coef_" in self.__dict__ and not self._target_shape and self._layout.basis is None:
+        if "_layout" in self.__dict__ and not self._target_shape and self._layout.basis is None:
             total, coef = self.intercept_, self.coef_.item
             for j, value in read_row(row, self._layout.encoding, self.n_features_in_):
                 total += coef(j) * value

@@ -9,10 +9,11 @@ import numpy as np
 from fastreg._checks import random_generator
 from fastreg._docs import documented
 from fastreg._parameters import clone
+from fastreg._progress import progress
 from fastreg._report import Report
-from fastreg._typing import Array, Features, Floats, Target, Weights
+from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
 from fastreg.model_selection.splitting import read_size
-from fastreg.model_selection.trials import Trial, Trials, read_one_scoring
+from fastreg.model_selection.trials import Trials, read_one_scoring
 
 TRAINING_ROWS = "training rows"
 
@@ -22,7 +23,7 @@ class Curve(Report):
     """Training and test scores at several values of something.
 
     It unpacks as scikit-learn's results do: into the two arrays of scores, which for a
-    learning curve follow the sizes.
+    learning curve follow the sizes, and then any times.
 
     Attributes
     ----------
@@ -31,6 +32,8 @@ class Curve(Report):
     values : ndarray of shape (n_values,)
     train_scores, test_scores : ndarray of shape (n_values, n_folds)
     scoring : str
+    fit_times, score_times : ndarray of shape (n_values, n_folds) or None
+        In seconds, if they were asked for.
     """
 
     name: str
@@ -38,12 +41,15 @@ class Curve(Report):
     train_scores: Floats
     test_scores: Floats
     scoring: str
+    fit_times: Floats | None = None
+    score_times: Floats | None = None
 
     def __iter__(self) -> Iterator[Array]:
         if self.name == TRAINING_ROWS:
             yield self.values
         yield self.train_scores
         yield self.test_scores
+        yield from (times for times in (self.fit_times, self.score_times) if times is not None)
 
     def __getitem__(self, index: int) -> Array:
         return list(self)[index]
@@ -63,16 +69,29 @@ def vary(estimator: Any, name: str, values: Sequence[Any]) -> tuple[list[Any], A
     return models, np.fromiter(values, dtype=object)
 
 
-def _curve(
-    name: str, values: Array, scorers: dict[str, Any], scores: list[list[tuple[float, float]]]
-) -> Curve:
-    train, test = np.moveaxis(np.array(scores), -1, 0)
-    scorer = scorers["score"]
-    return Curve(name, values, train, test, getattr(scorer, "__name__", str(scorer)))
+def _run(
+    trials: Trials,
+    scorers: dict[str, Any],
+    points: Sequence[tuple[Any, Sequence[Indices | None]]],
+    verbose: bool | int,
+) -> Floats:
+    """Return training scores, test scores, fit times and score times, by point and fold.
+
+    A point is an estimator, and its training rows in each fold: None for all of them.
+    """
+    results = np.empty((4, len(points), len(trials.splits)))
+    with progress(verbose, results[0].size, "fit") as advance:
+        for i, (estimator, rows) in enumerate(points):
+            for k, train in enumerate(rows):
+                trial = trials.run(estimator, k, scorers, train)
+                scores = trial.train["score"], trial.test["score"]
+                results[:, i, k] = *scores, trial.fit_time, trial.score_time
+                advance(1)
+    return results
 
 
-def _scores(trial: Trial) -> tuple[float, float]:
-    return trial.train["score"], trial.test["score"]
+def _scoring_name(scorers: dict[str, Any]) -> str:
+    return getattr(scorers["score"], "__name__", str(scorers["score"]))
 
 
 @documented
@@ -87,6 +106,7 @@ def validation_curve(
     scoring: Any = None,
     groups: Any = None,
     sample_weight: Weights = None,
+    verbose: bool | int = False,
 ) -> Curve:
     """Score an estimator at each value of one parameter.
 
@@ -98,6 +118,7 @@ def validation_curve(
     param_name : str
     param_range : sequence
     {folds}
+    {verbose}
 
     Returns
     -------
@@ -105,11 +126,9 @@ def validation_curve(
     """
     scorers, trials = read_one_scoring(scoring, estimator), Trials(X, y, sample_weight, cv, groups)
     models, values = vary(estimator, param_name, param_range)
-    scores = [
-        [_scores(trials.run(model, k, scorers)) for k in range(len(trials.splits))]
-        for model in models
-    ]
-    return _curve(param_name, values, scorers, scores)
+    whole = [None] * len(trials.splits)
+    train, test, *_ = _run(trials, scorers, [(model, whole) for model in models], verbose)
+    return Curve(param_name, values, train, test, _scoring_name(scorers))
 
 
 @documented
@@ -125,6 +144,8 @@ def learning_curve(
     sample_weight: Weights = None,
     shuffle: bool = False,
     random_state: Any = None,
+    return_times: bool = False,
+    verbose: bool | int = False,
 ) -> Curve:
     """Score an estimator when it is trained on more and more rows.
 
@@ -139,6 +160,8 @@ def learning_curve(
     shuffle : bool, default=False
         Take each fold's training rows in random order instead of from the first.
     random_state : int or numpy.random.Generator, optional
+    return_times : bool, default=False
+    {verbose}
 
     Returns
     -------
@@ -155,8 +178,7 @@ def learning_curve(
     if not shuffle:
         ends = {int(train[size - 1]) + 1 for train in rows for size in sizes}
         trials.cuts = sorted(ends.union(trials.cuts))
-    scores = [
-        [_scores(trials.run(estimator, k, scorers, train[:size])) for k, train in enumerate(rows)]
-        for size in sizes
-    ]
-    return _curve(TRAINING_ROWS, sizes, scorers, scores)
+    points = [(estimator, [train[:size] for train in rows]) for size in sizes]
+    train_scores, test_scores, *times = _run(trials, scorers, points, verbose)
+    shown = times if return_times else []
+    return Curve(TRAINING_ROWS, sizes, train_scores, test_scores, _scoring_name(scorers), *shown)

@@ -30,6 +30,13 @@ def count_rows(**arrays: Any) -> int:
     return counts[first]
 
 
+def has_rows(value: Any, n_rows: int) -> bool:
+    """Whether something is an array, list or frame of that many rows."""
+    if hasattr(value, "shape"):
+        return tuple(value.shape[:1]) == (n_rows,)
+    return (isinstance(value, list | tuple) or hasattr(value, "to_pylist")) and len(value) == n_rows
+
+
 def take_rows(data: Any, rows: Indices) -> Any:
     """Return some rows, in the same kind of container."""
     if data is None:

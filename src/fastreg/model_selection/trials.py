@@ -28,7 +28,7 @@ from fastreg.estimators.scoring import (
     score,
     score_from_squares,
 )
-from fastreg.model_selection.splitting import count_rows, take_rows
+from fastreg.model_selection.splitting import count_rows, has_rows, take_rows
 from fastreg.moments import Moments
 
 # Moments serve while there are at most this many features, and few more than a part has rows.
@@ -67,13 +67,13 @@ def read_one_scoring(scoring: Any, estimator: Any = None) -> dict[str, Any]:
     return read_scoring(scoring, estimator)
 
 
-def fit(estimator: Any, X: Features, y: Any, weights: Any) -> Any:
+def fit(estimator: Any, X: Features, y: Any, weights: Any, **params: Any) -> Any:
     """Return a fitted copy of any estimator."""
     model = clone(estimator)
     if weights is None:
-        model.fit(X, y)
+        model.fit(X, y, **params)
     else:
-        model.fit(X, y, sample_weight=weights)
+        model.fit(X, y, sample_weight=weights, **params)
     return model
 
 
@@ -81,9 +81,15 @@ class Trials:
     """Data and its folds. Test sets that do not overlap are each read once, for all trials."""
 
     def __init__(
-        self, X: Features, y: Target, sample_weight: Weights, cv: Any, groups: Any
+        self,
+        X: Features,
+        y: Target,
+        sample_weight: Weights,
+        cv: Any,
+        groups: Any,
+        params: Mapping[str, Any] | None = None,
     ) -> None:
-        self.X, self.y = X, y
+        self.X, self.y, self.params = X, y, params or {}
         self.n_rows = count_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         self.weights = None if sample_weight is None else read_weights(sample_weight, self.n_rows)
         self.splits = read_splits(cv, X, y, groups, self.n_rows)
@@ -108,7 +114,7 @@ class Trials:
         check_scorable(scorers.values(), _count(split.test))
         trained, tested = self._merged(estimator, k, train)
         if trained is None or not trained.n_rows:
-            model = fit(estimator, *self._take(train_rows()))
+            model = fit(estimator, *self._take(train_rows()), **self._params(train_rows()))
         else:
             model = clone(estimator)._fit_stream(trained)
         fitted = time.perf_counter()
@@ -119,6 +125,13 @@ class Trials:
 
     def _take(self, rows: Indices) -> list[Any]:
         return [take_rows(data, rows) for data in (self.X, self.y, self.weights)]
+
+    def _params(self, rows: Indices) -> dict[str, Any]:
+        """Return the arguments of `fit`, cutting those with a value per row to these rows."""
+        return {
+            name: take_rows(value, rows) if has_rows(value, self.n_rows) else value
+            for name, value in self.params.items()
+        }
 
     def _score(
         self,
@@ -147,7 +160,7 @@ class Trials:
         self, estimator: Any, k: int, train: Indices | None
     ) -> tuple[Moments | None, Moments | None]:
         """Return the moments of a fold's training and test rows, if they can be had by merging."""
-        if not isinstance(estimator, IncrementalModel) or self._partition is None:
+        if self.params or not isinstance(estimator, IncrementalModel) or self._partition is None:
             return None, None
         pieces, members = self._partition[0], self._partition[1][k]
         empty = estimator._new_stream(estimator.n_jobs)

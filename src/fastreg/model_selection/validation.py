@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._docs import documented
+from fastreg._progress import progress
 from fastreg._report import Report
 from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.model_selection.trials import Trials, read_one_scoring, read_scoring
@@ -22,8 +23,11 @@ def cross_validate(
     scoring: Any = None,
     groups: Any = None,
     sample_weight: Weights = None,
+    params: Mapping[str, Any] | None = None,
     return_train_score: bool = False,
     return_estimator: bool = False,
+    return_indices: bool = False,
+    verbose: bool | int = False,
 ) -> dict[str, Any]:
     """Score an estimator on held-out folds.
 
@@ -36,29 +40,39 @@ def cross_validate(
     {y}
     {folds}
         A list or dict gives several scores.
-    return_train_score, return_estimator : bool, default=False
+    params : dict, optional
+        Passed to `fit` alone. Values with one entry per row are cut to the training rows.
+    return_train_score, return_estimator, return_indices : bool, default=False
+    {verbose}
 
     Returns
     -------
     dict
         As in scikit-learn, with one entry per fold under ``"test_score"`` (or ``"test_"`` and
-        each score's name), ``"fit_time"``, ``"score_time"``, and on request ``"train_score"``
-        and ``"estimator"``.
+        each score's name), ``"fit_time"``, ``"score_time"``, and on request ``"train_score"``,
+        ``"estimator"`` and ``"indices"``.
     """
-    scorers, trials = read_scoring(scoring, estimator), Trials(X, y, sample_weight, cv, groups)
-    result: dict[str, Any] = {}
-    for k in range(len(trials.splits)):
-        trial = trials.run(estimator, k, scorers, score_train=return_train_score)
-        row: dict[str, Any] = {"fit_time": trial.fit_time, "score_time": trial.score_time}
-        row |= {f"test_{name}": value for name, value in trial.test.items()}
-        row |= {f"train_{name}": value for name, value in trial.train.items()}
-        if return_estimator:
-            row["estimator"] = trial.model
-        for name, value in row.items():
-            result.setdefault(name, []).append(value)
-    return {
-        name: values if name == "estimator" else np.array(values) for name, values in result.items()
-    }
+    scorers = read_scoring(scoring, estimator)
+    trials = Trials(X, y, sample_weight, cv, groups, params)
+    rows, models = [], []
+    with progress(verbose, len(trials.splits), "fold") as advance:
+        for k in range(len(trials.splits)):
+            trial = trials.run(estimator, k, scorers, score_train=return_train_score)
+            row = {"fit_time": trial.fit_time, "score_time": trial.score_time}
+            row |= {f"test_{name}": value for name, value in trial.test.items()}
+            rows.append(row | {f"train_{name}": value for name, value in trial.train.items()})
+            if return_estimator:
+                models.append(trial.model)
+            advance(1)
+    result: dict[str, Any] = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    if return_estimator:
+        result["estimator"] = models
+    if return_indices:
+        result["indices"] = {
+            "train": tuple(split.train_rows(trials.n_rows) for split in trials.splits),
+            "test": tuple(split.test_rows(trials.n_rows) for split in trials.splits),
+        }
+    return result
 
 
 @dataclass(frozen=True, repr=False, eq=False)
