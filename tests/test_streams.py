@@ -166,3 +166,30 @@ def test_an_unrepresentative_first_batch_is_accepted():
     X, y = pd.DataFrame({"c": ["4", "4", "two", "two", "more"]}), np.arange(5)
     model = fr.LinearRegression().partial_fit(X[:2], y[:2]).partial_fit(X[2:], y[2:])
     assert_same_fit(model, fr.LinearRegression().fit(X, y))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("model", "width", "first"),
+    [
+        (fr.LinearRegression(), 4, 3),
+        (fr.LinearRegression(), 4, 1),
+        (fr.LinearRegression(positive=True), 4, 3),
+        (fr.Ridge(), 64, 5),
+        (fr.Lasso(0.1), 4, 3),
+        (fr.PolynomialRegression(4), 2, 10),
+    ],
+    ids=repr,
+)
+def test_partial_fit_goes_on_from_a_small_wide_fit(model, width, first, weighted):
+    (X, y), weights = make(80, width), np.arange(80.0) * weighted + 1
+    resumed = clone(model).fit(X[:first], y[:first], weights[:first] if weighted else None)
+    resumed.partial_fit(X[first:], y[first:], weights[first:])
+    assert_same_fit(resumed, clone(model).fit(X, y, weights))
+
+
+def test_a_wide_fit_allows_no_inference_and_a_large_one_no_more_rows():
+    with pytest.raises(ValueError, match="more rows than columns"):
+        fr.LinearRegression().fit(*make(3, 4)).summary()
+    with pytest.raises(ValueError, match="over 64 features"):
+        fr.Ridge().fit(*make(5, 65)).partial_fit(*make(5, 65))

@@ -18,12 +18,14 @@ from fastreg._docs import documented
 from fastreg._recoding import Layout, Shape
 from fastreg._report import CoefTable
 from fastreg._solvers.solution import Solution
+from fastreg._sums import measure
 from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.estimators import dask_collections, files
 from fastreg.estimators.base import Regressor, Training
 from fastreg.moments import Moments
 
-_NOT_STORED = ("_stream", "_sums", "_row_products", "_walks", "cv_results_")
+_NOT_STORED = ("_stream", "_sums", "_spare_sums", "_row_products", "_walks", "cv_results_")
+_FEW_FEATURES = 64  # the moments of wide data this small cost less than solving it
 
 
 class LinearModel(Regressor):
@@ -180,7 +182,10 @@ class MomentModel(LinearModel):
         """
         if type(X) is not np.ndarray and (stream := self._as_stream(X, y, sample_weight)):
             return self._fit_stream(stream)
-        return self._become(self._solve(self._read(X, y, sample_weight)))
+        return self._fit_rows(self._read(X, y, sample_weight))
+
+    def _fit_rows(self, training: Training) -> Self:
+        return self._become(self._solve(training))
 
     def fit_batches(
         self,
@@ -263,6 +268,13 @@ class IncrementalModel(MomentModel):
             return self._become({"_stream": stream})  # only reference levels so far: nothing to fit
         return self._fit_stream(stream, ROWS_SO_FAR)
 
+    def _fit_rows(self, training: Training) -> Self:
+        fitted, design = self._solve(training), training.data
+        if fitted["_sums"] is None and design.n_features <= _FEW_FEATURES:
+            assert isinstance(design, Design)
+            fitted["_spare_sums"] = measure(design, precise=True)  # for more rows, not inference
+        return self._become(fitted)
+
     def _stream_so_far(self) -> Moments:
         """Return new moments that hold the rows of the last fit."""
         stream: Moments = self._new_stream(self.n_jobs)
@@ -270,10 +282,12 @@ class IncrementalModel(MomentModel):
             stream._state = self._stream._state
             stream.encoder = self.encoder or self._stream.encoder
         elif self.__sklearn_is_fitted__():
-            if (sums := getattr(self, "_sums", None)) is None:
+            sums = getattr(self, "_sums", None) or getattr(self, "_spare_sums", None)
+            if sums is None:
                 raise ValueError(
-                    "This model keeps no moments, as it was fitted to wide or sparse data or "
-                    "loaded from a file, so rows cannot be added. Start a new one with partial_fit."
+                    "This model keeps no moments, so rows cannot be added: it was loaded from a "
+                    f"file, or fit had over {_FEW_FEATURES} features and solved without them, as "
+                    "for wide or large sparse data. Start a new model with partial_fit."
                 )
             stream._resume(sums, self._layout, self._target_shape, self._named_targets())
         if hasattr(self, "_fitted_shape") and self._fitted_shape != self._shape():
