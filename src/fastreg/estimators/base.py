@@ -90,7 +90,8 @@ class Estimator(Parameters):
 
     def _not_fitted(self) -> Exception:
         message = f"This {type(self).__name__} is not fitted yet. Call fit first."
-        return shared("NotFittedError")(message)
+        error: Exception = shared("NotFittedError")(message)
+        return error
 
     def _become(self, fitted: dict[str, Any]) -> Self:
         """Replace all that an earlier fit left. Nothing before this step changes the model."""

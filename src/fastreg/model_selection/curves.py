@@ -12,6 +12,7 @@ from fastreg._parameters import clone
 from fastreg._progress import progress
 from fastreg._report import Report
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
+from fastreg.estimators.scoring import own_score
 from fastreg.model_selection.splitting import read_size
 from fastreg.model_selection.trials import Trials, read_one_scoring
 
@@ -91,7 +92,8 @@ def _run(
 
 
 def _scoring_name(scorers: dict[str, Any]) -> str:
-    return getattr(scorers["score"], "__name__", str(scorers["score"]))
+    scorer = scorers["score"]
+    return "score" if scorer is own_score else getattr(scorer, "__name__", str(scorer))
 
 
 @documented
