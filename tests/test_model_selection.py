@@ -227,3 +227,14 @@ def test_a_learning_curve_gives_times_on_request(capsys):
     assert fit_times.shape == score_times.shape == (5, 5)
     for timed, plain in zip(curve, ours.learning_curve(*data), strict=True):
         assert_array_equal(timed, plain)
+
+
+def test_the_curves_pass_params_to_fit():
+    (X, y), params = make(90, 2), {"sample_weight": np.arange(90.0) ** 2 + 1}
+    for name, options in {
+        "learning_curve": {"train_sizes": [20, 60]},
+        "validation_curve": {"param_name": "alpha", "param_range": [1, 1e5]},
+    }.items():
+        result = getattr(ours, name)(fr.Ridge(), X, y, params=params, **options)
+        expected = getattr(theirs, name)(linear_model.Ridge(), X, y, params=params, **options)
+        assert_allclose(result[-1], expected[-1])

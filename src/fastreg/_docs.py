@@ -64,6 +64,9 @@ groups : array-like of shape (n,), optional
 scoring : str or callable, optional
     A scikit-learn scorer or its name; higher is better. By default, the estimator's own
     `score`, which for fastreg's is R2.""",
+    "params": """
+params : dict, optional
+    Passed to `fit` alone. Values with one entry per row are cut to the training rows.""",
     "tree": """
 max_depth : int, optional
 min_samples_split, min_samples_leaf : int or float, default=2 and 1

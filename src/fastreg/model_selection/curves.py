@@ -1,6 +1,6 @@
 """Scores as a parameter, or the amount of data, changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,6 +108,7 @@ def validation_curve(
     scoring: Any = None,
     groups: Any = None,
     sample_weight: Weights = None,
+    params: Mapping[str, Any] | None = None,
     verbose: bool | int = False,
 ) -> Curve:
     """Score an estimator at each value of one parameter.
@@ -120,13 +121,15 @@ def validation_curve(
     param_name : str
     param_range : sequence
     {folds}
+    {params}
     {verbose}
 
     Returns
     -------
     Curve
     """
-    scorers, trials = read_one_scoring(scoring, estimator), Trials(X, y, sample_weight, cv, groups)
+    scorers = read_one_scoring(scoring, estimator)
+    trials = Trials(X, y, sample_weight, cv, groups, params)
     models, values = vary(estimator, param_name, param_range)
     whole = [None] * len(trials.splits)
     train, test, *_ = _run(trials, scorers, [(model, whole) for model in models], verbose)
@@ -144,6 +147,7 @@ def learning_curve(
     scoring: Any = None,
     groups: Any = None,
     sample_weight: Weights = None,
+    params: Mapping[str, Any] | None = None,
     shuffle: bool = False,
     random_state: Any = None,
     return_times: bool = False,
@@ -159,6 +163,7 @@ def learning_curve(
     train_sizes : sequence of float or int, default=five shares from 0.1 to 1
         Shares of the smallest training set, or counts.
     {folds}
+    {params}
     shuffle : bool, default=False
         Take each fold's training rows in random order instead of from the first.
     random_state : int or numpy.random.Generator, optional
@@ -169,7 +174,8 @@ def learning_curve(
     -------
     Curve
     """
-    scorers, trials = read_one_scoring(scoring, estimator), Trials(X, y, sample_weight, cv, groups)
+    scorers = read_one_scoring(scoring, estimator)
+    trials = Trials(X, y, sample_weight, cv, groups, params)
     rows = [split.train_rows(trials.n_rows) for split in trials.splits]
     if shuffle:
         rows = list(map(random_generator(random_state).permutation, rows))

@@ -40,8 +40,7 @@ def cross_validate(
     {y}
     {folds}
         A list or dict gives several scores.
-    params : dict, optional
-        Passed to `fit` alone. Values with one entry per row are cut to the training rows.
+    {params}
     return_train_score, return_estimator, return_indices : bool, default=False
     {verbose}
 
