@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, LeaveOneOut
@@ -254,3 +255,97 @@ def test_less_common_column_types_are_read():
         assert_allclose(fr.LinearRegression().fit(X, [1, 3, 5]).coef_, 2)
     with pytest.raises(TypeError, match="held date .* duration"):
         fr.Ridge().fit(days, [1, 3, 5]).predict(pd.DataFrame({"d": pd.to_timedelta([1], "D")}))
+
+
+@pytest.mark.parametrize("read", [pq.read_table, pl.read_parquet])
+def test_an_unnamed_stored_index_is_neither_feature_nor_target(read, tmp_path):
+    frame, y = flats()
+    table = frame.assign(y=y).sample(frac=1, random_state=0)
+    X, y = table[list(frame)], table.y.to_numpy()
+    for name, part in {"all": table, "X": X, "y": table[["y"]]}.items():
+        part.to_parquet(tmp_path / name)
+    stored, expected = read(tmp_path / "X"), fr.Ridge().fit(X, y)
+    batches = pq.ParquetFile(tmp_path / "all").iter_batches(50)
+    assert_same_fit(fr.Ridge().fit_batches(batches, target="y"), expected)
+    assert_same_fit(fr.Ridge().fit(stored, y), expected)
+    assert fr.Ridge().fit(X, read(tmp_path / "y")).predict(X).shape == (120, 1)
+    assert list(fr.GroupedRegressor(by="lift").fit(stored, y).feature_names_in_) == list(X)
+
+
+@pytest.mark.parametrize("encoder", [None, LENIENT])
+def test_a_stored_index_takes_no_position(encoder):
+    X, y = make(4, 2)
+    table = pa.Table.from_pandas(pd.DataFrame(X, [3, 0, 7, 1], ["a", "b"]))
+    model = fr.Ridge(encoder=encoder).fit(X, y)
+    assert_allclose(model.predict(table), model.predict(X))
+
+
+def test_a_named_stored_index_is_a_column():
+    frame, y = flats()
+    model = fr.Ridge().fit(pa.Table.from_pandas(frame.set_index("area")), y)
+    assert list(model.feature_names_in_) == ["city", "rooms", "lift", "area"]
+
+
+@pytest.mark.parametrize("high", ["a", "z"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        fr.LinearRegression(positive=True),
+        fr.Ridge(0, positive=True),
+        fr.Ridge(0, bounds=(-6, 6)),
+        fr.Lasso(0, positive=True),
+        fr.ElasticNet(0, bounds={"c": (None, 0)}),
+    ],
+    ids=repr,
+)
+def test_a_bounded_fit_keeps_every_level_however_it_is_spelt(model, high):
+    X, y = pd.DataFrame({"c": [high, "b"] * 10}), np.array([10.0, 0.0] * 10)
+    assert_allclose(model.fit(X, y).predict(X), y, atol=1e-9)
+    assert model.coef_.shape == (2,)
+    assert_allclose(model.fit_batches([(X[:7], y[:7]), (X[7:], y[7:])]).predict(X), y, atol=1e-9)
+
+
+@pytest.mark.parametrize("names", ["abc", "cab", "bca"])
+@pytest.mark.parametrize(
+    ("model", "coef"),
+    [
+        (fr.LinearRegression(positive=True), [0, 3, 9]),
+        (fr.Ridge(0, bounds=(-6, 6)), [-4, -1, 5]),
+        (fr.Lasso(0, bounds=(None, 1)), [-8, -5, 1]),
+    ],
+    ids=repr,
+)
+def test_bounded_levels_take_the_coefficients_of_least_norm(model, coef, names):
+    model.fit(pd.DataFrame({"c": list(names) * 4}), [1, 4, 10] * 4)
+    assert_allclose(model.coef_, np.array(coef)[np.argsort(list(names))], atol=1e-9)
+    assert_allclose(model.intercept_, 1 - coef[0])
+
+
+HOURS = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=48, freq="h")})
+TOKYO = pd.DataFrame({"t": HOURS.t.dt.tz_localize("Asia/Tokyo")})
+
+
+@pytest.mark.parametrize("library", [*LIBRARIES.values(), lambda frame: frame.astype(object)])
+@pytest.mark.parametrize("encoder", [None, LENIENT])
+@pytest.mark.parametrize(("seen", "other"), [(HOURS, TOKYO), (TOKYO, HOURS)])
+def test_timestamps_with_and_without_a_zone_do_not_mix(seen, other, encoder, library, tmp_path):
+    y = np.arange(48.0)
+    model = fr.LinearRegression(encoder=encoder).fit(library(seen), y)
+    model.save(tmp_path / "m")
+    for mix in (
+        lambda: model.predict(library(other)),
+        lambda: model.predict_one({"t": other.t[0]}),
+        lambda: model.partial_fit(library(other), y),
+        lambda: model.fit_batches([(library(seen), y), (library(other), y)]),
+        lambda: model.fit(pd.concat([seen, other]), [*y, *y]),
+        lambda: fr.load(tmp_path / "m").predict(library(other)),
+    ):
+        with pytest.raises(ValueError, match="time zone"):
+            mix()
+    assert_allclose(model.predict(library(seen)), y, atol=1e-6)
+
+
+def test_another_zone_and_missing_timestamps_are_no_mix():
+    model = fr.LinearRegression(encoder=LENIENT).fit(TOKYO, np.arange(48.0))
+    assert_allclose(model.predict(pd.DataFrame({"t": TOKYO.t.dt.tz_convert("UTC")}))[5], 5)
+    assert_allclose(model.predict(pd.DataFrame({"t": [pd.NaT]})), 23.5)

@@ -159,3 +159,82 @@ def test_bias_and_noise_separate_only_with_the_truth(rng):
 def test_r2_on_single_rows_is_refused():
     with pytest.raises(ValueError, match="two test rows"):
         ours.cross_validate(fr.Ridge(), *make(9, 1), cv=theirs.LeaveOneOut())
+
+
+@pytest.mark.parametrize("state", [lambda: None, lambda: np.random.RandomState(1)])
+def test_numpys_global_and_legacy_states_give_scikit_learns_split(state):
+    splits = []
+    for library in ours, theirs:
+        np.random.seed(0)  # noqa: NPY002
+        splits.append(library.train_test_split(list(range(20)), random_state=state()))
+    assert splits[0] == splits[1]
+
+
+@pytest.mark.parametrize(
+    "model", [fr.RandomForestRegressor(3), fr.GradientDescentRegressor(batch_size=4)], ids=repr
+)
+def test_numpys_global_seed_decides_an_unseeded_fit(model):
+    (X, y), predictions = make(40, 2), []
+    for seed in 0, 0, 1:
+        np.random.seed(seed)  # noqa: NPY002
+        predictions.append(model.fit(X, y).predict(X).tolist())
+    assert predictions[0] == predictions[1] != predictions[2]
+
+
+def test_another_librarys_estimator_is_scored_by_its_own_score():
+    (X, y), model = make(90, 2), linear_model.LogisticRegression()
+    data, cv = (model, X, np.where(y > np.median(y), "high", "low")), theirs.KFold(3)
+    for run in (
+        lambda library: library.cross_validate(*data, cv=cv)["test_score"],
+        lambda library: library.learning_curve(*data, cv=cv, train_sizes=[30, 60])[2],
+        lambda library: library.validation_curve(*data, cv=cv, param_name="C", param_range=[1])[1],
+    ):
+        assert_allclose(run(ours), run(theirs))
+
+
+def test_a_regressor_whose_score_takes_no_weights_gets_weighted_r2():
+    (X, y), weights = make(90, 2), np.arange(90.0) + 1
+    search = theirs.GridSearchCV(linear_model.Ridge(), {"alpha": [1.0]})
+    scores = [
+        ours.cross_validate(model, X, y, sample_weight=weights)["test_score"]
+        for model in (search, fr.Ridge())
+    ]
+    assert_allclose(*scores)
+
+
+def test_a_range_without_its_parameter_is_refused():
+    with pytest.raises(ValueError, match="needs param_name"):
+        ours.bias_variance(fr.Ridge(), *make(20, 2), param_range=[1, 2])
+
+
+@pytest.mark.parametrize("container", [np.array, list, pd.Series])
+def test_params_reach_fit_alone_and_indices_come_back(container, capsys):
+    X, y = make(90, 2)
+    params = {"sample_weight": container(np.arange(90.0) ** 2), "check_input": True}
+    options = {"params": params, "return_indices": True, "cv": 3}
+    result = ours.cross_validate(fr.Lasso(0.1), X, y, verbose=1, **options)
+    assert "fold" in capsys.readouterr().err
+    expected = theirs.cross_validate(linear_model.Lasso(0.1, tol=1e-12), X, y, **options)
+    assert_allclose(result["test_score"], expected["test_score"])
+    for part in "train", "test":
+        assert_array_equal(result["indices"][part], expected["indices"][part])
+
+
+def test_a_learning_curve_gives_times_on_request(capsys):
+    data = fr.Ridge(), *make(90, 2)
+    *curve, fit_times, score_times = ours.learning_curve(*data, return_times=True, verbose=1)
+    assert "fit" in capsys.readouterr().err
+    assert fit_times.shape == score_times.shape == (5, 5)
+    for timed, plain in zip(curve, ours.learning_curve(*data), strict=True):
+        assert_array_equal(timed, plain)
+
+
+def test_the_curves_pass_params_to_fit():
+    (X, y), params = make(90, 2), {"sample_weight": np.arange(90.0) ** 2 + 1}
+    for name, options in {
+        "learning_curve": {"train_sizes": [20, 60]},
+        "validation_curve": {"param_name": "alpha", "param_range": [1, 1e5]},
+    }.items():
+        result = getattr(ours, name)(fr.Ridge(), X, y, params=params, **options)
+        expected = getattr(theirs, name)(linear_model.Ridge(), X, y, params=params, **options)
+        assert_allclose(result[-1], expected[-1])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from fastreg._data.frames import (
     Level,
     as_days,
     as_level,
+    common_zoning,
     is_missing,
+    is_zoned,
     kind_of,
 )
 from fastreg._data.sparse import Compressed
@@ -31,6 +33,9 @@ from fastreg._typing import Array
 Key: TypeAlias = tuple[str, str]
 VALUE, MISSING, RARE = "", "(missing)", "(rare)"
 _Entry: TypeAlias = tuple[Key, str, int | None]  # a feature's key, label and row count
+
+# The text columns whose first level is a reference: "later" spares the first such column.
+References: TypeAlias = Literal["all", "later", "no"]
 
 ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing text is a level
 _NOWHERE, _UNSEEN = -1, -2  # in place of a feature's position
@@ -87,6 +92,7 @@ class Code(NamedTuple):
     n_missing: int = 0  # if any, they have an indicator
     fill: float | None = None  # for a missing number; None makes any missing value an error
     drops_first: bool = False  # whether the first indicator is the reference, and so no feature
+    zoned: bool | None = None  # whether its timestamps had a time zone; None accepts either
 
     @classmethod
     def learn(cls, name: str, tally: Tally, encoder: Encoder) -> "Code":
@@ -94,7 +100,16 @@ class Code(NamedTuple):
         levels = tuple(sorted(tally.levels, key=lambda level: (isinstance(level, str), level)))
         counts = tuple(tally.levels[level] for level in levels)
         fill = {"impute": tally.mean, ROUTE: math.nan}.get(encoder.missing)
-        return cls(name, tally.kind, levels, counts, encoder.min_count, tally.n_missing, fill)
+        return cls(
+            name,
+            tally.kind,
+            levels,
+            counts,
+            encoder.min_count,
+            tally.n_missing,
+            fill,
+            zoned=tally.zoned,
+        )
 
     @property
     def fills(self) -> bool:
@@ -131,8 +146,10 @@ class Encoding:
     tolerant: bool  # of unseen levels
 
     @classmethod
-    def learn(cls, census: Census, encoder: Encoder, references: str, named: bool) -> "Encoding":
-        """Learn from a census. "all", "later" or "no" text columns get a reference level."""
+    def learn(
+        cls, census: Census, encoder: Encoder, references: References, named: bool
+    ) -> "Encoding":
+        """Return the encoding that a census calls for."""
         codes, drops = [], references == "all"
         for name, tally in census.items():
             code = Code.learn(name, tally, encoder)
@@ -204,6 +221,8 @@ class Encoding:
                 if (refused := indicators[-1] == _UNSEEN).any():
                     raise _refusal(column, refused)
                 continue
+            if column.zoned is not None:
+                common_zoning(code.name, code.zoned, column.zoned)
             values = column.values
             if code.fills and (gaps := column.missing()).any():
                 values = np.where(gaps, np.float64(code.fill), values)
@@ -250,6 +269,8 @@ def _as_number(value: Any, code: Code) -> float:
         return float(value)
     if kind_of(value) != code.kind:
         raise TypeError(f"Column {code.name!r} held {code.kind} values in training, not {value!r}.")
+    if code.zoned is not None:
+        common_zoning(code.name, code.zoned, is_zoned(value))
     return float(value) if code.kind == NUMBER else as_days(value)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg._data.arrays import check_aligned, read_matrix, read_target, read_weights
 from fastreg._data.census import ALL_ROWS, Census, TextCheck, check_text, take_census
 from fastreg._data.design import Design
-from fastreg._data.encoding import Code, Encoder, Encoding
+from fastreg._data.encoding import Code, Encoder, Encoding, References
 from fastreg._data.frames import (
     NUMBER,
     TEXT,
@@ -19,6 +19,7 @@ from fastreg._data.frames import (
     is_frame,
     read_frame,
 )
+from fastreg._data.names import TargetNames, column_names, match_targets, target_names
 from fastreg._data.sparse import read_sparse
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
 
@@ -41,7 +42,7 @@ def read_features(X: Features, encoding: Encoding | None, n_jobs: int | None) ->
         source = read_source(X, None, imputes=False)
         if isinstance(source, Frame):
             return _numeric_design(source, n_jobs)
-    elif is_frame(X) and (encoding.named or len(X.columns) != len(encoding.codes)):
+    elif is_frame(X) and (encoding.named or len(column_names(X)) != len(encoding.codes)):
         return encoding.apply(read_frame(X, encoding.kinds), n_jobs)
     else:
         source = read_source(X, None, imputes=not encoding.is_plain)
@@ -105,13 +106,16 @@ def read_outcome(
     y: Target | None,
     sample_weight: Weights,
     n_rows: int,
+    names: TargetNames = None,
     *,
     may_be_empty: bool = False,
 ) -> tuple[Array, Floats | None]:
-    """Return y and the weights, checked against X."""
+    """Return y and the weights, checked against X. A frame y is matched to `names`."""
     targets = read_target(y)
     if targets is not y:
         check_aligned(X, "X", y, "y")
+    if names is not None:
+        targets = match_targets(targets, target_names(y), names)
     if len(targets) != n_rows:
         raise ValueError(
             f"X has {n_rows} rows but y has {len(targets)}: inconsistent numbers of samples. "
@@ -135,6 +139,7 @@ class Batch(NamedTuple):
     source: Design | Frame
     y: Array
     weights: Floats | None
+    target_names: TargetNames = None
 
     @classmethod
     def read(
@@ -158,7 +163,7 @@ class Batch(NamedTuple):
         targets, weights = read_outcome(
             X, y, sample_weight, source.n_rows, may_be_empty=may_be_empty
         )
-        return cls(source, targets, weights)
+        return cls(source, targets, weights, None if targets is y else target_names(y))
 
     def take(self, rows: slice | Indices) -> "Batch":
         """Return some rows."""
@@ -170,7 +175,7 @@ class Batch(NamedTuple):
             source = Design.of(source.parts[0][1][rows])
         else:
             source = Design.of(read_sparse(source.sparse.matrix()[rows]))
-        return Batch(source, self.y[rows], weights)
+        return Batch(source, self.y[rows], weights, self.target_names)
 
     def census(self, encoder: Encoder) -> Census:
         """Count a frame's columns."""
@@ -188,7 +193,7 @@ class Batch(NamedTuple):
         return design
 
     def learn(
-        self, encoder: Encoder, references: str, check: TextCheck | None = ALL_ROWS
+        self, encoder: Encoder, references: References, check: TextCheck | None = ALL_ROWS
     ) -> Encoding | None:
         """Return the encoding that these rows call for, if they need one."""
         if isinstance(self.source, Design):
@@ -197,7 +202,7 @@ class Batch(NamedTuple):
 
 
 def learn_encoding(
-    census: Census, encoder: Encoder, references: str, named: bool, check: TextCheck | None
+    census: Census, encoder: Encoder, references: References, named: bool, check: TextCheck | None
 ) -> Encoding:
     """Return the encoding for a census, after any check of its text."""
     if check is not None:

@@ -19,8 +19,9 @@ from fastreg._parameters import Parameters
 from fastreg._recoding import Layout
 from fastreg._sums import Sums
 from fastreg._typing import Array
+from fastreg.estimators.penalties import Labelled, keep_labels
 
-FORMAT, VERSION = "fastreg-model", 1
+FORMAT, VERSION = "fastreg-model", 2
 
 _RECORDS: dict[str, Any] = {
     record.__name__: record for record in (Basis, Code, Encoding, Layout, Powers, Sums)
@@ -68,7 +69,8 @@ def _write(value: Any) -> Any:
     if isinstance(value, tuple):
         return {"tuple": list(map(_write, value))}
     if isinstance(value, dict):
-        return {"dict": [[_write(key), _write(item)] for key, item in value.items()]}
+        tag = "series" if isinstance(value, Labelled) else "dict"
+        return {tag: [[_write(key), _write(item)] for key, item in value.items()]}
     if hasattr(value, "__array__"):
         return _write_array(np.asarray(value))
     raise TypeError(f"A model file cannot hold {value!r}.")
@@ -90,7 +92,7 @@ def _write_object(model: Any) -> dict[str, Any]:
         raise TypeError(f"A model file holds only fastreg's own classes, not {name}. Use pickle.")
     for key, value in model.get_params(deep=False).items():
         try:
-            parameters[key] = _write(value)
+            parameters[key] = _write(keep_labels(key, value))
         except TypeError:
             if key == "estimator":
                 raise
@@ -112,6 +114,8 @@ def _read(entry: Any) -> Any:
         return tuple(map(_read, entry["tuple"]))
     if "dict" in entry:
         return {_read(key): _read(item) for key, item in entry["dict"]}
+    if "series" in entry:
+        return Labelled({label: _read(item) for label, item in entry["series"]})
     if "array" in entry:
         return _read_array(entry)
     if "record" in entry:
@@ -138,6 +142,7 @@ def _check_code(code: Code) -> None:
     require(len(set(code.levels)) == len(code.levels) == len(code.counts), "a column's levels")
     require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")
     require(code.fill is None or not math.isinf(code.fill), "a column's fill")
+    require(code.zoned is None or isinstance(code.zoned, bool), "a column's time zone")
 
 
 def _read_object(entry: dict[str, Any]) -> Any:
@@ -204,7 +209,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             "reads. Upgrade fastreg."
         )
     try:
-        require(type(version) is int and version == VERSION, "the version")
+        require(type(version) is int and version >= 1, "the version")
         require(document["sha256"] == _checksum(document["model"]), "the checksum")
         require("fitted" in document["model"], "the model")
         return _read_object(document["model"])

@@ -78,6 +78,7 @@ class Inferring(LinearModel):
             raise ValueError(
                 f"target must be a column of y, from 0 to {sums.n_targets - 1}, not {k!r}."
             )
+        k = check_integer("target", k, 0)
         geometry, robust = Geometry(sums.for_target(k), centre=self._centred), None
         geometry.require_freedom()
         if cov != "classical":
@@ -156,7 +157,7 @@ class Inferring(LinearModel):
             )
         design = self._read_features(X)
         predictions = self._predict(design).reshape(design.n_rows, -1)[:, k]
-        targets, weights = read_outcome(X, y, sample_weight, design.n_rows)
+        targets, weights = read_outcome(X, y, sample_weight, design.n_rows, self._named_targets())
         design = replace(self._layout.expand(design), y=targets, weights=weights)
         design = design.for_target(min(k, design.n_targets - 1)).by_rows()
         residuals, weights = design.targets()[:, 0] - predictions, design.row_weights()

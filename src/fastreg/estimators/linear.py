@@ -7,20 +7,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastreg._data.arrays import check_finite
 from fastreg._data.census import ALL_ROWS, ROWS_SO_FAR, TextCheck
 from fastreg._data.design import Design
-from fastreg._data.frames import is_dask, split_columns
+from fastreg._data.encoding import Code, Encoding, References
+from fastreg._data.frames import NUMBER, is_dask, split_columns
+from fastreg._data.names import select_columns
 from fastreg._data.reading import check_has_features, read_row
 from fastreg._docs import documented
-from fastreg._recoding import Shape
+from fastreg._recoding import Layout, Shape
 from fastreg._report import CoefTable
 from fastreg._solvers.solution import Solution
+from fastreg._sums import measure
 from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.estimators import dask_collections, files
 from fastreg.estimators.base import Regressor, Training
 from fastreg.moments import Moments
 
-_NOT_STORED = ("_stream", "_sums", "_row_products", "_walks", "cv_results_")
+_NOT_STORED = ("_stream", "_sums", "_spare_sums", "_row_products", "_walks", "cv_results_")
+_FEW_FEATURES = 64  # the moments of wide data this small cost less than solving it
 
 
 class LinearModel(Regressor):
@@ -35,6 +40,15 @@ class LinearModel(Regressor):
 
     def _has_intercept(self) -> bool:
         return bool(getattr(self, "fit_intercept", True))
+
+    def _is_unconstrained(self) -> bool:
+        """Whether the coefficients have neither a penalty nor a bound."""
+        return False
+
+    def _references(self) -> References:
+        if not self._is_unconstrained():  # the fit would depend on which level was dropped
+            return "no"
+        return "all" if self._has_intercept() else "later"
 
     def _coef_is_flat(self, target_shape: tuple[int, ...]) -> bool:
         return not target_shape or (target_shape == (1,) and not self._keeps_target_axis)
@@ -68,9 +82,32 @@ class LinearModel(Regressor):
     def _predict(self, design: Design) -> Floats:
         return design.predict(self.coef_, self.intercept_, self._target_shape)
 
+    def _stand_in(self) -> Self:
+        if not (hasattr(self, "coef_") and hasattr(self, "intercept_")) or self._shape():
+            return super()._stand_in()
+        coef = np.ascontiguousarray(self.coef_, dtype=np.float64)
+        shape, width = coef.shape[:-1], coef.shape[-1]
+        intercept = np.array(self.intercept_, dtype=np.float64).ravel()
+        codes = tuple(Code(name, NUMBER) for name in getattr(self, "feature_names_in_", ()))
+        if len(shape) > 1 or len(intercept) not in (1, *shape) or len(codes) not in (0, width):
+            raise ValueError(
+                "coef_ must have shape (n_features,) or (n_targets, n_features), intercept_ one "
+                "value or one per target, and any feature_names_in_ one name per feature."
+            )
+        check_finite(coef, "coef_")
+        check_finite(intercept, "intercept_")
+        fitted = {
+            "coef_": coef,
+            "intercept_": np.resize(intercept, shape) if shape else float(intercept[0]),
+            "n_features_in_": width,
+            "_target_shape": shape,
+            "_layout": Layout(Encoding(codes, named=True, tolerant=False) if codes else None),
+        }
+        return copy.copy(self)._become(fitted)
+
     def predict_one(self, row: Mapping[str, Any]) -> Any:
         """See `Regressor`."""
-        if "coef_" in self.__dict__ and not self._target_shape and self._layout.basis is None:
+        if "_layout" in self.__dict__ and not self._target_shape and self._layout.basis is None:
             total, coef = self.intercept_, self.coef_.item
             for j, value in read_row(row, self._layout.encoding, self.n_features_in_):
                 total += coef(j) * value
@@ -145,7 +182,10 @@ class MomentModel(LinearModel):
         """
         if type(X) is not np.ndarray and (stream := self._as_stream(X, y, sample_weight)):
             return self._fit_stream(stream)
-        return self._become(self._solve(self._read(X, y, sample_weight)))
+        return self._fit_rows(self._read(X, y, sample_weight))
+
+    def _fit_rows(self, training: Training) -> Self:
+        return self._become(self._solve(training))
 
     def fit_batches(
         self,
@@ -228,6 +268,13 @@ class IncrementalModel(MomentModel):
             return self._become({"_stream": stream})  # only reference levels so far: nothing to fit
         return self._fit_stream(stream, ROWS_SO_FAR)
 
+    def _fit_rows(self, training: Training) -> Self:
+        fitted, design = self._solve(training), training.data
+        if fitted["_sums"] is None and design.n_features <= _FEW_FEATURES:
+            assert isinstance(design, Design)
+            fitted["_spare_sums"] = measure(design, precise=True)  # for more rows, not inference
+        return self._become(fitted)
+
     def _stream_so_far(self) -> Moments:
         """Return new moments that hold the rows of the last fit."""
         stream: Moments = self._new_stream(self.n_jobs)
@@ -235,12 +282,14 @@ class IncrementalModel(MomentModel):
             stream._state = self._stream._state
             stream.encoder = self.encoder or self._stream.encoder
         elif self.__sklearn_is_fitted__():
-            if (sums := getattr(self, "_sums", None)) is None:
+            sums = getattr(self, "_sums", None) or getattr(self, "_spare_sums", None)
+            if sums is None:
                 raise ValueError(
-                    "This model keeps no moments, as it was fitted to wide or sparse data or "
-                    "loaded from a file, so rows cannot be added. Start a new one with partial_fit."
+                    "This model keeps no moments, so rows cannot be added: it was loaded from a "
+                    f"file, or fit had over {_FEW_FEATURES} features and solved without them, as "
+                    "for wide or large sparse data. Start a new model with partial_fit."
                 )
-            stream._resume(sums, self._layout, self._target_shape)
+            stream._resume(sums, self._layout, self._target_shape, self._named_targets())
         if hasattr(self, "_fitted_shape") and self._fitted_shape != self._shape():
             raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
         return stream
@@ -253,5 +302,5 @@ def _unpack(batch: Any, target: str | list[str] | None, weight: str | None) -> t
         return tuple(batch)
     targets = [target] if isinstance(target, str) else list(target)
     X, columns = split_columns(batch, targets + ([weight] if weight else []))
-    y = columns[0] if isinstance(target, str) else np.column_stack(columns[: len(targets)])
+    y = columns[0] if isinstance(target, str) else select_columns(batch, targets)
     return X, y, columns[-1] if weight else None
