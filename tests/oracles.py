@@ -44,9 +44,9 @@ def exact_ridge(X, y, alpha=0, weights=None, centre=True):
     return coef.astype(float), float(y_mean - x_mean @ coef)
 
 
-def exact_lasso(X, y, alpha, l1_ratio=1):
+def exact_lasso(X, y, alpha, l1_ratio=1, centre=True):
     """Return the coefficients whose signs meet the optimality conditions."""
-    gram, products, *_, n = exact_moments(X, y)
+    gram, products, *_, n = exact_moments(X, y, centre=centre)
     l1, l2 = (
         n * Fraction(alpha) * Fraction(l1_ratio),
         n * Fraction(alpha) * (1 - Fraction(l1_ratio)),

@@ -90,6 +90,16 @@ def test_leave_one_out_equals_refitting_without_each_row(shape, form, option, rn
     assert_allclose(model.cv_results_, errors.T * weights[:, None], 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(150, 130), (40, 300)])
+@pytest.mark.parametrize("n_alphas", [3, 20])
+def test_leave_one_out_on_the_rows_products_equals_refitting(shape, n_alphas):
+    (X, y), alphas, rows = make(*shape), np.geomspace(1e-3, 1e4, n_alphas), [0, 17, 39]
+    model = fr.RidgeCV(alphas, store_cv_results=True).fit(X, y)
+    splits = [(np.delete(np.arange(len(y)), row), [row]) for row in rows]
+    assert_allclose(model.cv_results_[rows], refit_errors(fr.Ridge, alphas, X, y, splits).T, 1e-8)
+    assert_allclose(model.coef_, fr.Ridge(model.alpha_).fit(X, y).coef_, atol=1e-11)
+
+
 @pytest.mark.parametrize("cv", [None, 4])
 @pytest.mark.parametrize(
     "scoring", [None, "r2", "neg_mean_absolute_error", "neg_median_absolute_error"]

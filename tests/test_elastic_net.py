@@ -59,6 +59,23 @@ def test_a_support_too_large_to_factor_still_converges(form):
     assert relative_gap(X, y, model.coef_, 0.5, 0.002) <= 1e-10
 
 
+@pytest.mark.parametrize("bounds", [None, (0, None), (-0.5, 0.5)])
+def test_a_large_support_of_dependent_dummies_converges(bounds, rng):
+    levels = [rng.integers(size, size=9000) for size in (1100, 700, 40, 5, 2)]
+    X = sparse.hstack([sparse.eye_array(k.max() + 1, format="csr")[k] for k in levels])
+    y = X @ rng.normal(size=X.shape[1]) + rng.normal(size=9000)
+    model = fr.Lasso(2e-5, bounds=bounds).fit(X, y)
+    assert np.count_nonzero(model.coef_) > 1000
+    moved = model.coef_ + X.T @ (y - model.predict(X)) / len(y)
+    stepped = np.clip(moved - np.clip(moved, -2e-5, 2e-5), *bounds or (None, np.inf))
+    assert_allclose(stepped, model.coef_, atol=1e-11)
+
+
+def test_a_path_refuses_a_single_alpha():
+    with pytest.raises(TypeError, match="alphas"):
+        fr.lasso_path(*make(20, 3), alpha=0.5)
+
+
 @pytest.mark.parametrize("positive", [False, True])
 def test_paths_match_scikit_learn(positive):
     X, y = make(80, 6)

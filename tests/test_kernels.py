@@ -61,8 +61,8 @@ def tables(n, p):
         yield n, design.n_features, design.parts, None, y, weights, None, design.expansion
 
 
-def moments(kernels, arguments, precise, n_stripes=1):
-    sums = kernels.Accumulator(kernels.Table(*arguments), 0, arguments[0], precise)
+def moments(kernels, arguments, precise, n_stripes=1, centred=True):
+    sums = kernels.Accumulator(kernels.Table(*arguments), 0, arguments[0], precise, centred)
     for stripe in range(n_stripes):
         sums.add(stripe, n_stripes)
     return sums.moments()
@@ -81,6 +81,7 @@ def test_moments(both, n, p):
             ]
         )
         both(lambda k, t=table: k.count_weights(k.Table(*t)))
+        both(lambda k, t=table: [x[0] for x in moments(k, t, False, centred=False)], 1e-13)
 
 
 @pytest.mark.parametrize("dtype", list("bhilBHILf?"))
@@ -115,6 +116,7 @@ def test_factor_and_moment_algebra(both, p, precise):
             rows[0],
             factor.regress(p, p + 1)[0],
             factor.solve(X[:2]),
+            factor.inverse_diagonal(),
             root.T @ root,
             factor.rank,
             (factor.whiten(X[None])[0] ** 2).sum(axis=1),
@@ -151,14 +153,15 @@ def test_coordinate_descent(both, p, l2):
             gram = k.Gram(scatter[:planes], p, p)
             solver = k.CoordinateDescent(gram, penalty, np.zeros(p), k.SupportFactor())
             coefs, _, left, _ = solver.path(l1, l1 * l2, 1e-10, 99)
-            yield from (coefs, left, gram.sums_of_squares(coefs))
+            yield from (coefs, left, gram.sums_of_squares(coefs), gram.curvature(means))
+            assert solver.is_sound
         dense = k.DenseColumns((X - means).T.copy(), target, squares)
         for columns in dense, k.SparseColumns(stored, means, np.ones(150), target, squares):
             coefs, gaps, left, _ = k.CoordinateDescent(columns, penalty, np.zeros(p)).path(
                 l1, l1 * l2, -1, 2
             )
             yield from (coefs, 1 + gaps, left, columns.curvature(np.arange(p), means))
-        yield k.largest_excess(X[:9].T.copy(), np.linspace(0, 1, 9), penalty, squares)
+        yield from k.largest_excess(X[:9].T.copy(), np.linspace(0, 1, 9), penalty, squares)
 
     both(job)
 
@@ -197,6 +200,11 @@ def test_column_moments_and_errors(both, n, p, rng):
         for matrix in X, np.asfortranarray(X):
             k.column_moments(matrix, weights, out := np.empty((2, p)))
             yield from (out, k.error_sums(matrix, X[::-1], weights, 0, 0, n))
+            single = matrix.astype(np.float32)
+            yield k.error_sums(single, single / 3, weights, 0, 0, n)
+            yield k.error_sums(single, single / 3, None, 0, 0, n)
+            yield from (k.inner(matrix[:, 0], weights), k.weight_range(X[:, 0].copy()))
+            yield [k.is_pair(X[:, 0], other) for other in (weights, X, weights[1:], single[:, 0])]
             assert k.subtract(matrix, X[::-1], out := np.empty((n, p)), 0, n)
             yield out
         k.sparse_column_moments(

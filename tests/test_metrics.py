@@ -92,3 +92,19 @@ def test_a_column_and_a_vector_pair_up_and_nothing_broadcasts():
 def test_bad_values_are_named(y, fitted, message):
     with pytest.raises(ValueError, match=message):
         metrics.r2_score(y, fitted)
+
+
+@pytest.mark.parametrize("light", [1, 1e-30])
+def test_r2_survives_an_outlier_that_comes_first(light, rng):
+    y, weights = rng.normal(size=5000), np.ones(5000)
+    y[:1024] += 1e9
+    weights[:1024], fitted = light, y + rng.normal(size=5000)
+    s, values = exact(weights), exact(y)
+    spread = s @ (values - s @ values / s.sum()) ** 2
+    expected = float(1 - s @ (values - exact(fitted)) ** 2 / spread)
+    assert_allclose(metrics.r2_score(y, fitted, sample_weight=weights), expected, 0, 1e-13)
+
+
+def test_a_constant_target_can_score_as_infinite():
+    assert metrics.r2_score([1, 1], [1, 2], force_finite=False) == -np.inf
+    assert np.isnan(metrics.r2_score([1, 1], [1, 1], force_finite=False))

@@ -51,11 +51,11 @@ def spans(n: int, size: float) -> list[tuple[int, int]]:
     return [(n * k // count, n * (k + 1) // count) for k in range(count)]
 
 
-def row_spans(n_rows: int, row_values: float) -> list[tuple[int, int]]:
+def row_spans(n_rows: int, row_values: float, least: float = 8) -> list[tuple[int, int]]:
     """Cut rows for a pass whose time goes into reading `row_values` values from each."""
     values = n_rows * row_values
     task = min(max(TASK_VALUES, values / MOST_TASKS), 32 * TASK_VALUES)
-    return spans(n_rows, max(task / row_values, 8))
+    return spans(n_rows, max(task / row_values, least))
 
 
 def run(

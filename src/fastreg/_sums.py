@@ -173,7 +173,7 @@ def measure(design: Design, *, precise: bool, whole: Design | None = None) -> Su
     table = design.table()
     width = design.n_features + table.n_targets
     if is_small(design):
-        mean, scatter = _measure_span(table, (0, design.n_rows), precise)
+        mean, scatter = _measure_span(kernels.Accumulator(table, 0, design.n_rows, precise))
     else:
         mean, scatter = _measure_in_chunks(design, table, precise)
     if not kernels.in_range(mean, scatter, SMALLEST_SQUARES, LARGEST_SQUARES):
@@ -186,10 +186,14 @@ def measure(design: Design, *, precise: bool, whole: Design | None = None) -> Su
     return Sums(mean, scatter, design.n_features, n_rows, design.resolution, log_weights)
 
 
-def _measure_span(
-    table: "kernels.Table", span: tuple[int, int], precise: bool, n_stripes: int = 1
-) -> tuple[Floats, Floats]:
-    accumulator = kernels.Accumulator(table, span[0], span[1], precise)
+def raw_products(design: Design) -> Floats:
+    """Return X'X, weighted but not centred, of dense values that were checked before."""
+    _, scatter = _measure_in_chunks(design, design.table(), False, centred=False)
+    products: Floats = scatter[0]
+    return products
+
+
+def _measure_span(accumulator: "kernels.Accumulator", n_stripes: int = 1) -> tuple[Floats, Floats]:
     if n_stripes == 1:
         accumulator.add()
     else:
@@ -198,7 +202,7 @@ def _measure_span(
 
 
 def _measure_in_chunks(
-    design: Design, table: "kernels.Table", precise: bool
+    design: Design, table: "kernels.Table", precise: bool, *, centred: bool = True
 ) -> tuple[Floats, Floats]:
     width = design.n_features + design.n_targets
     check_memory(
@@ -208,7 +212,7 @@ def _measure_in_chunks(
     )
     size = max(_CHUNK_WORK / (design.row_values + 12) ** 2, _CHUNK_ROWS_PER_COLUMN * width)
     chunks = spans(design.n_rows, size)
-    striped = design.sparse is None and (
+    striped = (design.sparse is None or design.expansion is not None) and (
         width > _STRIPED_COLUMNS or (len(chunks) == 1 and design.n_rows * width**2 > _CHUNK_WORK)
     )
     n_stripes = thread_count(design.n_jobs) if striped else 1
@@ -216,7 +220,9 @@ def _measure_in_chunks(
     merged: list[tuple[Floats, Floats]] = []
     for first in range(0, len(chunks), at_once):
         merged += run(
-            lambda span: _measure_span(table, span, precise, n_stripes),
+            lambda span: _measure_span(
+                kernels.Accumulator(table, *span, precise, centred), n_stripes
+            ),
             chunks[first : first + at_once],
             design.n_jobs,
         )

@@ -38,7 +38,9 @@ Multioutput: TypeAlias = str | ArrayLike
 _Sums: TypeAlias = tuple[float, float, float, float, float, float]
 
 
-def _read(y_true: ArrayLike, y_pred: ArrayLike) -> tuple[Array, Array]:
+def _read(y_true: Any, y_pred: Any) -> tuple[Array, Array]:
+    if kernels.is_pair(y_true, y_pred):
+        return y_true, y_pred
     truth, predicted = read_target(y_true, "y_true"), read_target(y_pred, "y_pred")
     if truth is not y_true:
         check_aligned(y_true, "y_true", y_pred, "y_pred")
@@ -60,13 +62,17 @@ def _merge(a: _Sums, b: _Sums) -> _Sums:
     return weight, a[1] + b[1], a[2] + b[2], max(a[3], b[3]), a[4] + gap * share, spread
 
 
-def _measure(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: Weights) -> list[_Sums]:
+def _measure(
+    y_true: ArrayLike, y_pred: ArrayLike, sample_weight: Weights, spread: bool
+) -> list[_Sums]:
+    """Return each target's sums. Without `spread`, that of the truth may be inexact."""
     truth, predicted = _read(y_true, y_pred)
     n, weights, origin = len(truth), None, 0
     if sample_weight is not None:
         check_aligned(y_true, "y_true", sample_weight, "sample_weight")
         weights = read_weights(sample_weight, n)
-        origin = 0 if weights[0] == weights[-1] > 0 else int(weights.argmax())
+        if spread:
+            origin = int(weights.argmax())
     if truth.size < TASK_VALUES:
         sums = kernels.error_sums(truth, predicted, weights, origin, 0, n)
     else:
@@ -116,6 +122,27 @@ def _r2(sums: _Sums) -> float:
     return 1 - squares / spread if spread else float(not squares)
 
 
+def _raw_r2(sums: _Sums) -> float:
+    if sums[5]:
+        return _r2(sums)
+    return -math.inf if _squares(sums) else math.nan
+
+
+_NEED_SPREAD = _r2, _raw_r2
+
+
+def _score(
+    metric: Callable[[_Sums], float],
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: Weights,
+    multioutput: Multioutput,
+) -> Score:
+    plain = isinstance(multioutput, str) and multioutput == "uniform_average"
+    sums = _measure(y_true, y_pred, sample_weight, metric in _NEED_SPREAD or not plain)
+    return metric(sums[0]) if plain and len(sums) == 1 else _combine(metric, sums, multioutput)
+
+
 def _combine(
     metric: Callable[[_Sums], float], sums: list[_Sums], multioutput: Multioutput
 ) -> Score:
@@ -124,7 +151,7 @@ def _combine(
         if len(shares) != len(sums) or not shares.any():
             raise ValueError(f"multioutput needs {len(sums)} weights, not all zero.")
     elif multioutput == "uniform_average":
-        return metric(sums[0]) if len(sums) == 1 else sum(map(metric, sums)) / len(sums)
+        return sum(map(metric, sums)) / len(sums)
     elif multioutput == "raw_values":
         return np.array([metric(target) for target in sums])
     elif multioutput == "variance_weighted":
@@ -161,14 +188,14 @@ def residuals(y_true: ArrayLike, y_pred: ArrayLike) -> Floats:
     ndarray of float64, shaped as `y_true`
     """
     truth, predicted = _read(y_true, y_pred)
-    out = np.empty(truth.shape)
-    finite = run(
-        lambda span: kernels.subtract(truth, predicted, out, *span),
-        row_spans(len(truth), 2 * truth.size // len(truth)),
-        None,
-    )
-    if not all(finite):
-        _measure(truth, predicted, None)  # raises, naming the cause
+    out, n = np.empty(truth.shape), len(truth)
+    if out.size < TASK_VALUES:
+        finite = kernels.subtract(truth, predicted, out, 0, n)
+    else:
+        spans = row_spans(n, 2 * out.size // n)
+        finite = all(run(lambda span: kernels.subtract(truth, predicted, out, *span), spans, None))
+    if not finite:
+        _measure(truth, predicted, None, False)  # raises, naming the cause
     return out
 
 
@@ -190,7 +217,7 @@ def residual_sum_of_squares(
     -------
     float or ndarray
     """
-    return _combine(_squares, _measure(y_true, y_pred, sample_weight), multioutput)
+    return _score(_squares, y_true, y_pred, sample_weight, multioutput)
 
 
 @documented
@@ -211,7 +238,7 @@ def mean_squared_error(
     -------
     float or ndarray
     """
-    return _combine(_mse, _measure(y_true, y_pred, sample_weight), multioutput)
+    return _score(_mse, y_true, y_pred, sample_weight, multioutput)
 
 
 @documented
@@ -232,7 +259,7 @@ def root_mean_squared_error(
     -------
     float or ndarray
     """
-    return _combine(_rmse, _measure(y_true, y_pred, sample_weight), multioutput)
+    return _score(_rmse, y_true, y_pred, sample_weight, multioutput)
 
 
 @documented
@@ -253,7 +280,7 @@ def mean_absolute_error(
     -------
     float or ndarray
     """
-    return _combine(_mae, _measure(y_true, y_pred, sample_weight), multioutput)
+    return _score(_mae, y_true, y_pred, sample_weight, multioutput)
 
 
 @documented
@@ -274,7 +301,7 @@ def max_error(
     -------
     float or ndarray
     """
-    return _combine(_largest, _measure(y_true, y_pred, sample_weight), multioutput)
+    return _score(_largest, y_true, y_pred, sample_weight, multioutput)
 
 
 @documented
@@ -284,6 +311,7 @@ def r2_score(
     *,
     sample_weight: Weights = None,
     multioutput: Multioutput = "uniform_average",
+    force_finite: bool = True,
 ) -> Score:
     """Return the share of the variance that the predictions explain.
 
@@ -293,12 +321,14 @@ def r2_score(
     Parameters
     ----------
     {metric_arguments}
+    force_finite : bool, default=True
+        If False, a constant target scores NaN and minus infinity instead.
 
     Returns
     -------
     float or ndarray
     """
-    return _combine(_r2, _measure(y_true, y_pred, sample_weight), multioutput)
+    return _score(_r2 if force_finite else _raw_r2, y_true, y_pred, sample_weight, multioutput)
 
 
 @documented
@@ -373,7 +403,7 @@ def evaluate(
     -------
     Evaluation
     """
-    sums = _measure(y_true, y_pred, sample_weight)
+    sums = _measure(y_true, y_pred, sample_weight, True)
     r2, *errors = (
         _combine(metric, sums, multioutput)
         for metric in (_r2, _mse, _rmse, _mae, _largest, _squares)

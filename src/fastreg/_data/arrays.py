@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._backend import kernels
 from fastreg._data.names import without_stored_index
 from fastreg._typing import Array, Floats
 
@@ -46,13 +47,14 @@ def _as_array(values: Any, name: str) -> Array:
             if name == "y"
             else f"{name} is None; pass an array."
         )
-    if hasattr(values, "tocsr"):
+    if hasattr(type(values), "tocsr"):
         raise TypeError(f"{name} is sparse; pass it as a dense array.")
-    if hasattr(values, "mask") and np.ma.is_masked(values):
+    if isinstance(values, np.ndarray) and np.ma.is_masked(values):
         floats = values if values.dtype.kind == "f" else values.astype(np.float64)
-        return np.asarray(floats.filled(np.nan))  # missing, never the hidden value
+        return np.asarray(np.ma.filled(floats, np.nan))  # missing, never the hidden value
     try:
-        array = np.asarray(values)
+        # NumPy would first ask for other interfaces, which frames are slow to deny.
+        array = np.asarray(values.__array__() if hasattr(type(values), "__array__") else values)
     except ValueError:
         raise ValueError(f"{name} has rows of different lengths; give each the same.") from None
     if array.dtype == object and hasattr(values, "isna"):  # pandas' NA has no float value
@@ -122,7 +124,7 @@ def read_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) 
             "Give one weight per row."
         )
     weights = np.ascontiguousarray(array, dtype=np.float64)
-    least, most = weights.min(initial=0), weights.max(initial=0)
+    least, most = kernels.weight_range(weights)
     if least == 0 and (_LEAST_WEIGHT <= most <= _MOST_WEIGHT or (most == 0 and may_be_zero)):
         return weights
     check_finite(weights, "sample_weight")
@@ -140,7 +142,7 @@ def read_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) 
 
 def check_aligned(first: Any, first_name: str, second: Any, second_name: str) -> None:
     """Refuse two pandas objects whose rows carry the same labels in different orders."""
-    if not (hasattr(first, "iloc") and hasattr(second, "iloc")):
+    if not (hasattr(type(first), "iloc") and hasattr(type(second), "iloc")):
         return
     ours, theirs = first.index, second.index
     if len(ours) != len(theirs) or ours.equals(theirs):

@@ -18,6 +18,7 @@ SMALLEST_SQUARES, LARGEST_SQUARES = 1e-250, 1e290
 
 _EPS, _EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
 _TERM_RESOLUTION = 64 * _EPS
+_ROWS_PER_TASK = 96  # of a product with several fits
 
 
 @dataclass(slots=True)
@@ -125,6 +126,18 @@ class Design:
             self.n_jobs,
         )
 
+    def select(self, columns: Indices) -> "Design":
+        """Return a copy of some columns of a design that is one matrix."""
+        matrix: Array | Compressed
+        if self.sparse is None:
+            matrix = self.parts[0][1][:, columns]
+        else:
+            some = self.sparse.matrix()[:, columns]
+            some.sort_indices()
+            matrix = Compressed.of(some, self.sparse.resolution)
+        selected = Design.of(matrix, self.n_jobs)
+        return replace(selected, n_rows=self.n_rows, y=self.y, weights=self.weights, rows=self.rows)
+
     def chosen(self, values: Array) -> Array:
         """Return the selected rows of something that has one entry per stored row."""
         return values if self.rows is None else values[self.rows]
@@ -189,14 +202,13 @@ class Design:
             finite = bool(np.isfinite(out).all())
         else:
             table, out = self.table(), np.empty((self.n_rows, *shape))
-            if self.n_rows * self.n_features < 2 * TASK_VALUES:
+            if (self.n_rows + out.size // 8) * self.n_features < 2 * TASK_VALUES:
                 finite = kernels.predict(table, coef, intercept, out, 0, self.n_rows)
             else:
-                work = self.row_values * (1 + out[0].size // 8)
                 finite = all(
                     run(
                         lambda span: kernels.predict(table, coef, intercept, out, *span),
-                        row_spans(self.n_rows, work),
+                        self._prediction_spans(out[0].size),
                         self.n_jobs,
                     )
                 )
@@ -204,6 +216,14 @@ class Design:
             self.check_finite()
             raise ValueError("The predictions overflow float64. Check X for huge values.")
         return out
+
+    def _prediction_spans(self, n_fits: int) -> list[tuple[int, int]]:
+        work = self.row_values * (1 + n_fits // 8)
+        if n_fits == 1:
+            return row_spans(self.n_rows, work)
+        # Each task rearranges the coefficients, so it must read much more than those.
+        least = min(_ROWS_PER_TASK * self.n_features / self.row_values, self.n_rows // 2)
+        return row_spans(self.n_rows, work, least)
 
     def name(self, j: int) -> str:
         """Refer to a feature or, past the last, a target in a message."""

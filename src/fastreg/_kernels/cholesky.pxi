@@ -9,36 +9,76 @@ cdef double INDEPENDENT_SHARE = 1e-4
 
 
 cdef void solve_transposed(Planes upper, Index pitch, Index size, Planes x) noexcept nogil:
-    """Overwrite x with the solution of U' z = x."""
-    cdef Index i
-    cdef Wide z
-    for i in range(size):
-        z = divided(x, i, upper, i * pitch + i)
-        if narrow(z) != 0:
+    """Overwrite x with the solution of U' z = x. In float64, it takes several rows at a time."""
+    cdef Index first, last, i, j
+    cdef double[STREAMS] factors
+    if x.low:
+        for i in range(size):
             add_scaled_wide(
-                negated(z), advanced(upper, i * pitch + i + 1), advanced(x, i + 1), size - i - 1
+                negated(divided(x, i, upper, i * pitch + i)), advanced(upper, i * pitch + i + 1),
+                advanced(x, i + 1), size - i - 1,
             )
+        return
+    for first from 0 <= first < size by STREAMS:
+        last = min(first + STREAMS, size)
+        for i in range(first, last):
+            x.high[i] /= upper.high[i * pitch + i]
+            factors[i - first] = -x.high[i]
+            for j in range(i + 1, last):
+                x.high[j] -= x.high[i] * upper.high[i * pitch + j]
+        add_product(
+            View(upper.high + first * pitch + last, 1, pitch), size - last, last - first, factors,
+            x.high + last, STREAMS * pitch,
+        )
+
+
+cdef void solve_transposed_block(
+    const double* upper, Index pitch, Index size, double* x, Index x_pitch, Index width
+) noexcept nogil:
+    """As `solve_transposed` in float64, for `width` columns of x. Its rows need padding."""
+    cdef Index first, i, j, padded = round_up(width, LANES)
+    cdef double* row
+    cdef Product update
+    for first from 0 <= first < size by LINE:
+        row = x + first * x_pitch
+        update = product_of(upper + first, 1, pitch, x, x_pitch, row, x_pitch, first)
+        update.sign = -1
+        multiply(&update, min(<Index>LINE, size - first), width)
+        for i in range(first, min(first + LINE, size)):
+            row = x + i * x_pitch
+            for j in range(first, i):
+                add_scaled(-upper[j * pitch + i], x + j * x_pitch, row, padded)
+            scale_by(1 / upper[i * pitch + i], row, padded)
 
 
 cdef void solve_upper(Planes upper, Index pitch, Index size, Planes x) noexcept nogil:
-    """Overwrite x with the solution of U z = x."""
-    cdef Index i
-    cdef Wide known
-    for i in reversed(range(size)):
-        known = dot_wide(advanced(upper, i * pitch + i + 1), advanced(x, i + 1), size - i - 1)
-        if x.low:
-            set_entry(x, i, minus(entry(x, i), known))
-        else:
-            x.high[i] -= narrow(known)
-        divided(x, i, upper, i * pitch + i)
+    """Overwrite x with the solution of U z = x. In float64, it takes several rows at a time."""
+    cdef Index first, last = size, i, j
+    cdef double[STREAMS] known
+    if x.low:
+        for i in reversed(range(size)):
+            set_entry(x, i, minus(entry(x, i), dot_wide(
+                advanced(upper, i * pitch + i + 1), advanced(x, i + 1), size - i - 1
+            )))
+            divided(x, i, upper, i * pitch + i)
+        return
+    while last:
+        first = max(last - STREAMS, 0)
+        clear(known, STREAMS)
+        add_product(
+            View(upper.high + first * pitch + last, pitch, 1), last - first, size - last,
+            x.high + last, known,
+        )
+        for i in reversed(range(first, last)):
+            for j in range(i + 1, last):
+                known[i - first] += upper.high[i * pitch + j] * x.high[j]
+            x.high[i] = (x.high[i] - known[i - first]) / upper.high[i * pitch + i]
+        last = first
 
 
 cdef inline Wide divided(Planes x, Index i, Planes divisors, Index j) noexcept nogil:
     """Divide x[i] by divisors[j] in place, and return the quotient."""
-    if x.low:
-        set_entry(x, i, over(entry(x, i), entry(divisors, j)))
-    else:
-        x.high[i] /= divisors.high[j]
+    set_entry(x, i, over(entry(x, i), entry(divisors, j)))
     return entry(x, i)
 
 
@@ -141,6 +181,28 @@ cdef class Factor:
                     copy_entry(self.vector, j, out, i * self.rank + j)
                 spend(&work, self.n * self.n)
         return result
+
+    def inverse_diagonal(self):
+        """Return the diagonal of the inverse of the basis's block, in float64; zero off it."""
+        cdef double[::1] out = np.zeros(self.n)
+        cdef Index first, j, size, width, work = 0, panel = TILE_WIDTH * LANES
+        cdef list memory = []
+        cdef double* x = scratch(memory, self.rank * panel)
+        with nogil:
+            for first from 0 <= first < self.rank by panel:
+                size = self.rank - first
+                width = min(panel, size)
+                clear(x, size * panel)
+                for j in range(width):
+                    x[j * panel + j] = self.scale[self.pivots[first + j]]
+                solve_transposed_block(
+                    self.upper.high + first * self.pitch + first, self.pitch, size, x, panel, width
+                )
+                column_norms(x, panel, size, width, self.norms)
+                for j in range(width):
+                    out[self.pivots[first + j]] = self.norms[j] * self.norms[j]
+                spend(&work, size * size * width // 8)
+        return out.base
 
     def condition(self):
         """Estimate the norm of the inverse correlation matrix, by inverse iteration."""

@@ -8,26 +8,40 @@ cdef enum:
     # How much faster a multiply-add runs in tiles than in a sweep, which waits for memory.
     TILE_ADVANTAGE = 6
     MOST_REFINEMENTS = 12
+    PATIENT_SWEEPS = 8  # past these, an unsound factor is the likely reason for needing more
 
 # A correlation's rounding error, in units of the magnitudes that were summed to make it.
 cdef double CORRELATION_NOISE = 8 * DBL_EPSILON
+# Sweeps have stalled when one gains this share of what the one before gained.
+cdef double STALLED = 0.6
+
+cdef struct Progress:
+    double gain  # about twice the fall in the objective
+    double violation  # the largest, of an optimality condition
 
 
 @cython.final
 cdef class CoordinateDescent:
-    """A solver for one quadratic. `penalty` has rows of L1 and L2 weights and of bounds."""
+    """A solver for one quadratic. `penalty` has rows of L1 and L2 weights and of bounds.
 
+    With a double-double Gram matrix the coefficients have low parts too: where they cancel,
+    rounding them would swamp the correlations.
+    """
+
+    cdef readonly bint is_sound  # whether the factor of every solution so far was
     cdef Quadratic problem
     cdef SupportFactor factor
     cdef object sources
     cdef list memory
-    cdef Index size, work
+    cdef Index size, work, n_sweeps
+    cdef bint precise
     cdef const double* l1_weights
     cdef const double* l2_weights
     cdef const double* lower
     cdef const double* upper
     cdef double l1, l2, squares
     cdef double* coef
+    cdef double* low  # parts of the coefficients
     cdef double* norms  # of the columns
     cdef double* slopes
     cdef double* step
@@ -45,8 +59,10 @@ cdef class CoordinateDescent:
         self.sources, self.memory = (penalty, coef), []
         self.l1_weights, self.l2_weights = &penalty[0, 0], &penalty[1, 0]
         self.lower, self.upper, self.coef = &penalty[2, 0], &penalty[3, 0], &coef[0]
-        self.norms = scratch(self.memory, 5 * n)
-        self.slopes, self.step = self.norms + n, self.norms + 2 * n
+        self.is_sound = True
+        self.precise = factor is not None and (<Gram>problem).matrix.low != NULL
+        self.norms = scratch(self.memory, 6 * n)
+        self.slopes, self.step, self.low = self.norms + n, self.norms + 2 * n, self.norms + 5 * n
         self.entering, self.factored = <Index*>(self.norms + 3 * n), <Index*>(self.norms + 4 * n)
         for j in range(n):
             self.norms[j] = sqrt(problem.diagonal[j])
@@ -54,7 +70,8 @@ cdef class CoordinateDescent:
     def path(self, const double[::1] l1, const double[::1] l2, double tol, Index max_iter):
         """Solve for each pair of strengths in turn, starting from and updating `coef`.
 
-        Returns the coefficients, duality gaps, sums of squares and sweep counts.
+        Returns the coefficients, duality gaps, sums of squares and sweep counts. With no
+        factor, it gives up on a pair once the sweeps stall.
         """
         cdef Index k, n = l1.shape[0]
         cdef double[:, ::1] coefs = np.empty((n, self.size))
@@ -70,67 +87,122 @@ cdef class CoordinateDescent:
         return coefs.base, gaps.base, squares.base, sweeps.base
 
     cdef int refresh(self) except -1 nogil:
-        self.squares = self.problem.refresh(self.coef)
+        self.squares = self.problem.refresh(planes(self.coef, self.low if self.precise else NULL))
         return spend(&self.work, self.problem.sweep_cost())
 
     cdef Index solve(self, double tol, Index max_iter, double* gap) except -1 nogil:
         cdef Index sweeps = 0, swept = 0
         cdef bint exact = False  # whether the support's coefficients are at their optimum
+        cdef bint last, sound = True
+        cdef Progress progress = Progress(INFINITY, INFINITY)
+        cdef double before
         if self.factor is not None and self.factor.size and self.factor.ridge == self.l2:
             self.newton()  # follow the old support first, or the sweep admits false columns
             self.refresh()
             exact = True
         while True:
-            self.sweep(exact)
+            before, progress = progress.gain, self.sweep(exact)
             sweeps += 1
+            spend(&self.work, self.problem.sweep_cost())
             # Sweep until that has cost as much as the factor would: at worst twice the best.
             swept += self.problem.sweep_cost()
             exact = self.factor is not None and self.factor_cost() <= CHEAP_FACTOR + swept
             if exact:
                 self.newton()
-            if exact or sweeps % 4 == 0 or sweeps == max_iter:
+                sound = self.factor.is_sound(self.problem.diagonal, self.l2_weights)
+                if self.precise and (not sound or sweeps > PATIENT_SWEEPS):
+                    self.factor.take_care()
+            last = sweeps >= max_iter or (self.factor is None and progress.gain >= STALLED * before)
+            # After a sweep, the gap is about the violation times the coefficients' sum.
+            if exact or last or progress.violation * self.l1_norm() <= 4 * tol:
                 self.refresh()
                 gap[0] = self.duality_gap()
-                if gap[0] <= tol or sweeps >= max_iter:
+                if gap[0] <= tol or last:
                     break
-        if exact and (<Gram>self.problem).matrix.low:
+        if exact and self.precise:
             self.refine()
             gap[0] = self.duality_gap()
+        self.is_sound &= sound
         return sweeps
+
+    cdef inline double distance(self, Index j, double value) noexcept nogil:
+        """Return the step that takes coefficient j to a value."""
+        return (value - self.coef[j]) - self.low[j]
+
+    cdef inline void advance(self, Index j, double step) noexcept nogil:
+        """Take a step, landing exactly on a bound or zero if that is where it aims."""
+        if step == self.distance(j, 0):
+            self.coef[j], self.low[j] = 0, 0
+        elif step == self.distance(j, self.lower[j]):
+            self.coef[j], self.low[j] = self.lower[j], 0
+        elif step == self.distance(j, self.upper[j]):
+            self.coef[j], self.low[j] = self.upper[j], 0
+        elif self.precise:
+            set_entry(
+                planes(self.coef, self.low), j,
+                plus(entry(planes(self.coef, self.low), j), widen(step)),
+            )
+        else:
+            self.coef[j] += step
 
     cdef inline bint is_free(self, Index j) noexcept nogil:
         """Whether the objective is smooth in coefficient j where it stands."""
-        cdef double w = self.coef[j]
         return (
-            self.lower[j] < w < self.upper[j] and self.norms[j] > 0
-            and (w != 0 or self.l1 * self.l1_weights[j] == 0)
+            (self.coef[j] != 0 or self.l1 * self.l1_weights[j] == 0) and self.norms[j] > 0
+            and self.distance(j, self.lower[j]) < 0 < self.distance(j, self.upper[j])
         )
+
+    cdef double l1_norm(self) noexcept nogil:
+        cdef Index j
+        cdef double total = 0
+        for j in range(self.size):
+            total += fabs(self.coef[j])
+        return total
 
     cdef double noise(self) noexcept nogil:
         """Return the rounding error of a correlation with a column of unit norm."""
         cdef Index j
-        cdef double magnitude = sqrt(self.problem.total)
+        cdef double fitted = 0
         for j in range(self.size):
-            magnitude += fabs(self.coef[j]) * self.norms[j]
-        return CORRELATION_NOISE * magnitude
+            fitted += fabs(self.coef[j]) * self.norms[j]
+        return (
+            CORRELATION_NOISE * sqrt(self.problem.total)
+            + (WIDE_NOISE if self.precise else CORRELATION_NOISE) * fitted
+        )
 
-    cdef void sweep(self, bint skip_free) noexcept nogil:
-        """Minimise over each coefficient in turn."""
-        cdef Index j
-        cdef double w, old, pull, threshold, curvature, noise = self.noise()
-        for j in range(self.size):
+    cdef Progress sweep(self, bint skip_free) noexcept nogil:
+        """Minimise over each coefficient in turn.
+
+        Where sweeps do all the work, each takes another order, which needs several times
+        fewer of them on wide data (Sun and Ye 2021).
+        """
+        cdef Index _i, j, following = 0, stride = 1
+        cdef double step, pull, threshold, ridge, curvature, noise = self.noise()
+        cdef Progress progress = Progress(0, 0)
+        self.n_sweeps += 1
+        if self.factor is None:
+            stride = scattered_stride(self.size, self.n_sweeps)
+        for _i in range(self.size):
+            j, following = following, following + stride
+            if following >= self.size:
+                following -= self.size
             if skip_free and self.is_free(j):
                 continue
-            old, threshold = self.coef[j], self.l1 * self.l1_weights[j]
-            pull = self.problem.correlation(j) + self.problem.diagonal[j] * old
-            curvature = self.problem.diagonal[j] + self.l2 * self.l2_weights[j]
-            if old == 0 and fabs(pull) <= threshold + noise * self.norms[j] / 2:
+            self.problem.expect(following)
+            threshold, ridge = self.l1 * self.l1_weights[j], self.l2 * self.l2_weights[j]
+            pull = self.problem.correlation(j) - ridge * self.coef[j]
+            if self.coef[j] == 0 and fabs(pull) <= threshold + noise * self.norms[j] / 2:
                 continue  # rounding alone must not bring in a duplicate of an active column
-            w = soft_threshold(pull, threshold) / curvature if curvature > 0 else 0
-            w = min(max(w, self.lower[j]), self.upper[j])
-            if w != old:
-                self.problem.move(j, w - old)
-                self.coef[j] = w
+            step, curvature = self.distance(j, 0), self.problem.diagonal[j] + ridge
+            if curvature > 0:
+                step = clip(step, (pull - threshold) / curvature, (pull + threshold) / curvature)
+            step = clip(step, self.distance(j, self.lower[j]), self.distance(j, self.upper[j]))
+            if step != 0:
+                self.problem.move(j, step)
+                self.advance(j, step)
+                progress.gain += curvature * step * step
+                progress.violation = max(progress.violation, curvature * fabs(step))
+        return progress
 
     cdef Index factor_cost(self) noexcept nogil:
         cdef Index j, free = 0, kept = self.factor.size if self.factor.ridge == self.l2 else 0
@@ -154,10 +226,15 @@ cdef class CoordinateDescent:
             if not self.factored[j] and self.is_free(j):
                 self.entering[count] = j
                 count += 1
-        return self.factor.extend(
+        self.factor.extend(
             self.entering, count, (<Gram>self.problem).matrix.high, (<Gram>self.problem).pitch,
             self.l2_weights, (<Gram>self.problem).pitch,
         )
+        if count and self.factor.careful:
+            if not self.factor.is_sound(self.problem.diagonal, self.l2_weights):
+                with gil:
+                    self.factor.rebuild(self.problem.sources, self.l2_weights)
+        return 0
 
     cdef double newton(self) except -1 nogil:
         """Minimise over the free coefficients, fixing each that reaches zero or a bound.
@@ -165,7 +242,7 @@ cdef class CoordinateDescent:
         Returns the size of the last step, in units of the target.
         """
         cdef Index i, j, blocker
-        cdef double w, wall, stop = 0, length, moved
+        cdef double w, room, step, length, moved
         self.update_factor()
         for i in range(self.factor.size):
             j = self.factor.columns[i]
@@ -183,28 +260,29 @@ cdef class CoordinateDescent:
             length, blocker, moved = 1, -1, 0
             for i in range(self.factor.size):
                 j = self.factor.columns[i]
-                wall = self.wall(j, self.step[i])
-                if fabs(wall - self.coef[j]) < length * fabs(self.step[i]):
-                    length, blocker, stop = fabs((wall - self.coef[j]) / self.step[i]), i, wall
+                room = self.room(j, self.step[i])
+                if room < length * fabs(self.step[i]):
+                    length, blocker = room / fabs(self.step[i]), i
             for i in range(self.factor.size):
                 j = self.factor.columns[i]
-                w, wall = self.coef[j] + length * self.step[i], self.wall(j, self.step[i])
-                self.coef[j] = min(w, wall) if self.step[i] > 0 else max(w, wall)
+                step = self.room(j, self.step[i])
+                if i != blocker:
+                    step = min(step, length * fabs(self.step[i]))
+                self.advance(j, copysign(step, self.step[i]))
                 self.slopes[i] *= 1 - length
-                moved = max(moved, fabs(length * self.step[i]) * self.norms[j])
+                moved = max(moved, step * self.norms[j])
             if blocker < 0:
                 return moved
-            self.coef[self.factor.columns[blocker]] = stop
             for i in reversed(range(self.factor.size)):
                 if not self.is_free(self.factor.columns[i]):
                     self.factor.remove(i, self.slopes)
 
-    cdef inline double wall(self, Index j, double direction) noexcept nogil:
-        """Return the first bound or kink that coefficient j meets in a direction."""
-        cdef bint kink = self.l1 * self.l1_weights[j] > 0
-        if direction > 0:
-            return min(self.upper[j], 0) if kink and self.coef[j] < 0 else self.upper[j]
-        return max(self.lower[j], 0) if kink and self.coef[j] > 0 else self.lower[j]
+    cdef inline double room(self, Index j, double direction) noexcept nogil:
+        """Return how far coefficient j can go in a direction before a bound or a kink."""
+        cdef double room = fabs(self.distance(j, self.upper[j] if direction > 0 else self.lower[j]))
+        if self.l1 * self.l1_weights[j] > 0 and (direction > 0) == (self.coef[j] < 0):
+            return min(room, fabs(self.distance(j, 0)))
+        return room
 
     cdef int refine(self) except -1 nogil:
         """With double-double correlations, more Newton steps win back the factor's error."""
@@ -233,8 +311,8 @@ cdef class CoordinateDescent:
             w, l1, l2 = self.coef[j], self.l1 * self.l1_weights[j], self.l2 * self.l2_weights[j]
             c = self.problem.correlations[j] - l2 * w
             squares += l2 * w * w
-            least = -INFINITY if w <= self.lower[j] else l1 if w > 0 else -l1
-            most = INFINITY if w >= self.upper[j] else -l1 if w < 0 else l1
+            least = -INFINITY if self.distance(j, self.lower[j]) >= 0 else l1 if w > 0 else -l1
+            most = INFINITY if self.distance(j, self.upper[j]) <= 0 else -l1 if w < 0 else l1
             slack = noise * self.norms[j] + CORRELATION_NOISE * (l1 + l2 * fabs(w))
             if least - slack <= c <= most + slack:
                 c = min(max(c, least), most)
@@ -248,24 +326,43 @@ cdef class CoordinateDescent:
                 most = self.upper[j]
             elif c < -l1 and self.lower[j] > -INFINITY:
                 most = self.lower[j]
-            gap += c * (most - w) - l1 * (fabs(most) - fabs(w))
+            gap += c * self.distance(j, most) - l1 * (fabs(most) - fabs(w))
         return max(gap + (1 - shrink) * (1 - shrink) * squares / 2, 0.0)
+
+
+cdef Index scattered_stride(Index n, Index k) noexcept nogil:
+    """Return the k-th of a patternless series of strides that each visit all of `n` places."""
+    cdef Index a, b, stride = n * (k * 40503 % 65536) // 65536
+    while True:
+        stride += 1
+        a, b = n, stride
+        while b:
+            a, b = b, a % b
+        if a == 1:
+            return stride
 
 
 def largest_excess(
     const double[:, ::1] correlations, const double[::1] l1, const double[:, ::1] penalty,
     const double[::1] scale,
 ):
-    """Return, for each strength, the most that a scaled pull from zero exceeds its penalty."""
-    cdef Index j, k, n = l1.shape[0]
-    cdef double[::1] out = np.zeros(n)
-    cdef vec c, pull, most, strengths
+    """Return the most that a scaled pull from zero exceeds its penalty, by column and by strength.
+
+    Columns of scale zero, and those that cannot move, have minus infinity.
+    """
+    cdef Index j, k, n = l1.shape[0], size = correlations.shape[0]
+    cdef double[::1] by_column = np.empty(size), by_strength = np.full(n, -INFINITY)
+    cdef double c, pull, excess, most
     with nogil:
-        for k from 0 <= k < n by LANES:
-            most, strengths = splat(0), load_some(&l1[k], n - k)
-            for j in range(correlations.shape[0]):
-                c = load_some(&correlations[j, k], n - k)
-                pull = larger(c * splat(penalty[3, j] > 0), -c * splat(penalty[2, j] < 0))
-                most = larger(most, (pull - strengths * splat(penalty[0, j])) * splat(scale[j]))
-            store_some(&out[k], most, n - k)
-    return out.base
+        for j in range(size):
+            most = -INFINITY
+            if scale[j] != 0 and penalty[2, j] < penalty[3, j]:
+                for k in range(n):
+                    c = correlations[j, k]
+                    pull = fabs(c)
+                    if penalty[2, j] >= 0 or penalty[3, j] <= 0:
+                        pull = c if penalty[3, j] > 0 else -c
+                    excess = (pull - l1[k] * penalty[0, j]) * scale[j]
+                    most, by_strength[k] = max(most, excess), max(by_strength[k], excess)
+            by_column[j] = most
+    return by_column.base, by_strength.base

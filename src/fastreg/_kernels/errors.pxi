@@ -1,7 +1,12 @@
 # The sums behind every metric, in one pass.
 
 cdef enum:
-    ERROR_BLOCK = 512  # values; three such blocks stay in the first cache for a second look
+    ERROR_BLOCK = 1024  # values that are summed plainly, and converted at once if need be
+    ERROR_LEAD = 256  # how far ahead they are fetched
+
+ctypedef fused Real:
+    double
+    float
 
 cdef struct ErrorSums:
     double weight, squares, absolute, largest
@@ -13,54 +18,121 @@ cdef inline const double* run_of(
 ) noexcept nogil:
     if holds_doubles(part) and part.row_stride == 1:
         return <const double*>part.data + column * part.column_stride + start
-    if part.row_stride == 1:
-        return copy_columns(part, start, count, column, 1, spare).data
     copy_part(part, NULL, start, count, column, 1, NULL, spare, 1)
     return spare
 
 
-cdef inline void add_errors(
-    ErrorSums* sums, const double* truth, const double* predicted, const double* weights,
-    double origin, Index n,
+cdef struct Errors:
+    vec weight, squares, absolute, largest
+    vec total, spread  # of the truth, less a shift
+
+
+cdef inline void add_vector(
+    Errors* e, vec truth, vec predicted, vec origin, vec shift, const double* weights
 ) noexcept nogil:
-    cdef vec zero = splat(0), weight = zero, squares = zero, absolute = zero, largest = zero
-    cdef vec total = zero, spread = zero, s, y, r
-    cdef Index i
-    for i from 0 <= i < n by LANES:
-        prefetch(truth + i + ERROR_BLOCK)
-        prefetch(predicted + i + ERROR_BLOCK)
-        s, y = load_some(weights + i, n - i), load_some(truth + i, n - i)
-        r = y - load_some(predicted + i, n - i)
-        r = larger(r, -r)
-        weight, total = weight + s, multiply_add(s, y - splat(origin), total)
-        squares, absolute = multiply_add(s * r, r, squares), multiply_add(s, r, absolute)
+    cdef vec r = larger(truth - predicted, predicted - truth), y = (truth - origin) - shift
+    cdef vec s, weighted_r = r, weighted_y = y, shown = r
+    if weights:
+        s = load(weights)
+        weighted_r, weighted_y, e.weight = s * r, s * y, e.weight + s
         # Any positive weight, scaled up twice, clips to one; a zero weight hides the row.
-        largest = larger(largest, r * smaller(s * splat(1e300) * splat(1e300), splat(1)))
-    sums.squares += lane_sum(squares)
-    sums.absolute += lane_sum(absolute)
+        shown = r * smaller(s * splat(1e300) * splat(1e300), splat(1))
+    e.squares, e.absolute = multiply_add(weighted_r, r, e.squares), e.absolute + weighted_r
+    e.spread, e.total = multiply_add(weighted_y, y, e.spread), e.total + weighted_y
+    e.largest = larger(e.largest, shown)
+
+
+cdef inline vec load_real(const Real* values) noexcept nogil:
+    if Real is float:
+        return load_floats(values)
+    else:
+        return load(values)
+
+
+cdef inline Errors block_errors(
+    const Real* truth, const Real* predicted, const double* weights, Index n, double origin,
+    double shift,
+) noexcept nogil:
+    cdef vec zero = splat(0), o = splat(origin), s = splat(shift)
+    cdef Errors e = Errors(zero, zero, zero, zero, zero, zero)
+    cdef double[3][LANES] rest
+    cdef Index i, whole = n - n % LANES
+    for i from 0 <= i < whole by LANES:
+        prefetch(truth + i + ERROR_LEAD)
+        prefetch(predicted + i + ERROR_LEAD)
+        add_vector(
+            &e, load_real(truth + i), load_real(predicted + i), o, s,
+            weights + i if weights else NULL,
+        )
+    if not weights:
+        e.weight = splat(whole // LANES)
+    if whole < n:
+        memset(rest, 0, sizeof(rest))
+        for i in range(n - whole):
+            rest[0][i], rest[1][i] = truth[whole + i], predicted[whole + i]
+            rest[2][i] = weights[whole + i] if weights else 1
+        add_vector(&e, load(rest[0]), load(rest[1]), o, s, rest[2])
+    return e
+
+
+cdef void add_errors(
+    ErrorSums* sums, const Real* truth, const Real* predicted, const double* weights, Index n,
+    double origin,
+) noexcept nogil:
+    """Add a block. Its spread is taken about the mean so far, if that outweighs the block."""
+    cdef double shift = sums.mean
+    cdef Errors e
+    cdef Index i
+    if weights:  # separate calls, so that each is compiled for its case
+        e = block_errors(truth, predicted, weights, n, origin, shift)
+        if shift and lane_sum(e.weight) > 16 * sums.weight:
+            shift = 0
+            e = block_errors(truth, predicted, weights, n, origin, shift)
+    else:
+        e = block_errors(truth, predicted, <const double*>NULL, n, origin, shift)
+    sums.squares += lane_sum(e.squares)
+    sums.absolute += lane_sum(e.absolute)
     for i in range(LANES):
-        sums.largest = max(sums.largest, lane(largest, i))
-    cdef double added = lane_sum(weight)
+        sums.largest = max(sums.largest, lane(e.largest, i))
+    cdef double added = lane_sum(e.weight)
     if added == 0:
         return
-    cdef double mean = lane_sum(total) / added, gap = mean - sums.mean
-    for i from 0 <= i < n by LANES:
-        y = (load_some(truth + i, n - i) - splat(origin)) - splat(mean)
-        spread = multiply_add(load_some(weights + i, n - i) * y, y, spread)
+    cdef double offset = lane_sum(e.total) / added, gap = (shift - sums.mean) + offset
     cdef double share = added / (sums.weight + added)
-    sums.spread += lane_sum(spread) + gap * gap * sums.weight * share
+    sums.spread += lane_sum(e.spread) - offset * offset * added + gap * gap * sums.weight * share
     sums.mean += gap * share
     sums.weight += added
 
 
-cdef double[ERROR_BLOCK] UNIT_WEIGHTS = [1.0] * 512
+cdef inline const float* floats_of(const Part* part, Index column, Index start) noexcept nogil:
+    """Return a run of float32 in place, or NULL if the part holds none."""
+    if part.kind == b"f" and part.size == 4 and part.row_stride == 1:
+        return <const float*>part.data + column * part.column_stride + start
+    return NULL
+
+
+def is_pair(truth, predicted):
+    """Whether both are plain vectors of floats, of one length, that need no other check."""
+    return is_plain(truth) and is_plain(predicted) and (
+        (<cnp.ndarray>truth).shape[0] == (<cnp.ndarray>predicted).shape[0] > 0
+    )
+
+
+cdef inline bint is_plain(values) noexcept:
+    return (
+        cnp.PyArray_CheckExact(values) and cnp.PyArray_NDIM(values) == 1
+        and cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT64 and cnp.PyArray_ISBEHAVED_RO(values)
+    )
 
 
 def error_sums(
     cnp.ndarray truth, cnp.ndarray predicted, cnp.ndarray weights, Index origin_row,
     Index start, Index stop,
 ):
-    """Return, per column: weight, squared, absolute and largest error, mean and spread."""
+    """Return, per column: weight, squared, absolute and largest error, mean and spread.
+
+    The spread is accurate if no row has more weight than `origin_row`.
+    """
     cdef Part y = part_of(truth), fitted = part_of(predicted)
     cdef const double* s = NULL if weights is None else values_of(weights)
     cdef double[ERROR_BLOCK] spare_truth, spare_predicted
@@ -68,6 +140,8 @@ def error_sums(
     cdef ErrorSums* sums = one
     cdef Index j, first, count
     cdef double origin
+    cdef const float* a
+    cdef const float* b
     cdef list memory
     one[0] = ErrorSums(0, 0, 0, 0, 0, 0)
     if y.width > 1:
@@ -78,11 +152,15 @@ def error_sums(
             count = min(<Index>ERROR_BLOCK, stop - first)
             for j in range(y.width):
                 origin = run_of(&y, j, origin_row, 1, spare_truth)[0]
-                add_errors(
-                    &sums[j], run_of(&y, j, first, count, spare_truth),
-                    run_of(&fitted, j, first, count, spare_predicted),
-                    s + first if s else UNIT_WEIGHTS, origin, count,
-                )
+                a, b = floats_of(&y, j, first), floats_of(&fitted, j, first)
+                if a and b:
+                    add_errors(&sums[j], a, b, s + first if s else NULL, count, origin)
+                else:
+                    add_errors(
+                        &sums[j], run_of(&y, j, first, count, spare_truth),
+                        run_of(&fitted, j, first, count, spare_predicted),
+                        s + first if s else NULL, count, origin,
+                    )
     return [
         (sums[j].weight, sums[j].squares, sums[j].absolute, sums[j].largest, sums[j].mean,
          sums[j].spread)
@@ -93,20 +171,38 @@ def error_sums(
 def subtract(cnp.ndarray truth, cnp.ndarray predicted, cnp.ndarray out, Index start, Index stop):
     """Fill rows of `out` with the residuals, and return whether all are finite."""
     cdef Part y = part_of(truth), fitted = part_of(predicted)
-    cdef double[ERROR_BLOCK] spare_truth, spare_predicted
-    cdef double* result
-    cdef const double* a
-    cdef const double* b
-    cdef Index i, j, first, count
-    cdef double* base = values_of(out)
+    cdef double[ERROR_BLOCK] spare_truth, spare_predicted, column
+    cdef double* result = values_of(out)
+    cdef Index i, j, count, first = start
     cdef bint finite = True
     with nogil:
-        for first from start <= first < stop by ERROR_BLOCK:
-            count, result = min(<Index>ERROR_BLOCK, stop - first), base + first * y.width
+        while first < stop:
+            # Later blocks then start on a cache line.
+            count = min(ERROR_BLOCK - <Index>(<size_t>(result + first) // 8 % LINE), stop - first)
             for j in range(y.width):
-                a = run_of(&y, j, first, count, spare_truth)
-                b = run_of(&fitted, j, first, count, spare_predicted)
-                for i in range(count):
-                    result[i * y.width + j] = a[i] - b[i]
-            finite &= all_finite(result, count * y.width)
+                finite &= subtract_run(
+                    run_of(&y, j, first, count, spare_truth),
+                    run_of(&fitted, j, first, count, spare_predicted),
+                    &column[0] if y.width > 1 else result + first, count,
+                )
+                for i in range(count if y.width > 1 else 0):
+                    result[(first + i) * y.width + j] = column[i]
+            first += count
     return finite
+
+
+cdef inline bint subtract_run(
+    const double* a, const double* b, double* out, Index n
+) noexcept nogil:
+    cdef vec r, zeros = splat(0)
+    cdef Index i, whole = n - n % LANES
+    for i from 0 <= i < whole by LANES:
+        prefetch(a + i + ERROR_LEAD)
+        prefetch(b + i + ERROR_LEAD)
+        prefetch(out + i + ERROR_LEAD)
+        r = load(a + i) - load(b + i)
+        store(out + i, r)
+        zeros = zeros + (r - r)
+    r = load_some(a + whole, n - whole) - load_some(b + whole, n - whole)
+    store_some(out + whole, r, n - whole)
+    return lane_sum(zeros + (r - r)) == 0

@@ -26,7 +26,7 @@ def descend(
     cdef bint converged = False
     with nogil:
         while True:
-            cost = problem.refresh(w) / (2 * weight)
+            cost = problem.refresh(planes(w, NULL)) / (2 * weight)
             miss = w[n] + dot(&means[0], w, n) - means[n]  # the mean error
             cost += miss * miss / 2
             slopes[n] = miss

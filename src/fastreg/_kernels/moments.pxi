@@ -25,12 +25,12 @@ cdef struct Workspace:
 
 @cython.final
 cdef class Accumulator:
-    """Sums of products of some rows of a table."""
+    """Sums of products of some rows of a table, about their means if `centred`, else zero."""
 
     cdef Table table
     cdef list memory
     cdef Index start, stop
-    cdef bint precise, scatters
+    cdef bint precise, centred, scatters
     cdef Index size  # features and targets
     cdef Index width, pitch  # of a block: the columns that are written out, and the ones
     cdef Index depth
@@ -42,9 +42,9 @@ cdef class Accumulator:
     cdef Workspace first_workspace
     cdef object result
 
-    def __init__(self, Table table, Index start, Index stop, bint precise):
+    def __init__(self, Table table, Index start, Index stop, bint precise, bint centred=True):
         cdef Index j, k, at = 0
-        self.table, self.memory = table, []
+        self.table, self.memory, self.centred = table, [], centred
         self.size = table.n_features + table.n_targets
         self.scatters = (
             table.indptr != NULL and not table.centre and table.density * WRITE_OUT_DENSITY < 1
@@ -123,6 +123,8 @@ cdef class Accumulator:
 
     cdef void aim(self, Index start, Index stop) noexcept nogil:
         self.start, self.stop = start, stop
+        if not self.centred:
+            return
         if self.precise:
             self.shift_exactly()
         else:
@@ -197,7 +199,8 @@ cdef class Accumulator:
 
     cdef int add_narrow(self) except -1 nogil:
         """Rows this short would leave most of a vector empty, so multiply whole columns."""
-        cdef double[NARROW + 1][NARROW_ROWS] columns  # the last is one of them times the weights
+        cdef double[NARROW][NARROW_ROWS] columns
+        cdef double[NARROW_ROWS] weights, weighted
         cdef const double* left
         cdef const Part* part
         cdef Index i, j, k, start, count, work = 0, ones = self.width - 1
@@ -212,10 +215,15 @@ cdef class Accumulator:
                         part, self.table.rows, start, count, i, 1, self.shift + j, columns[j], 1
                     )
                     j += 1
+            if self.table.weights:
+                for i in range(count):
+                    weights[i] = self.table.weight(start + i)
             for j in range(self.width):
-                left = &columns[NARROW if self.table.weights else j][0]
-                for i in range(count if self.table.weights else 0):
-                    columns[NARROW][i] = self.table.weight(start + i) * columns[j][i]
+                left = columns[j]
+                if self.table.weights:
+                    for i in range(count):
+                        weighted[i] = weights[i] * columns[j][i]
+                    left = weighted
                 for k in range(j, self.width):
                     self.sums.high[j * self.pitch + k] += dot(left, columns[k], count)
             spend(&work, 8 * count)
@@ -290,6 +298,8 @@ cdef class Accumulator:
         cdef Wide weight = entry(self.mean, size), offset
         if narrow(weight) == 0:
             return
+        if not self.centred:
+            clear_planes(self.mean, size)
         for i in range(size):
             row = advanced(self.scatter, i * size + i)
             raw = row.high[0]
@@ -313,6 +323,20 @@ cdef void mirror(Planes matrix, Index size) noexcept nogil:
         for j in range(first + 1, size):
             for i in range(first, min(first + LINE, j)):
                 copy_entry(matrix, i * size + j, matrix, j * size + i)
+
+
+def weight_range(const double[::1] weights):
+    """Return the least and the most of zero and the weights, or NaNs if any is not finite."""
+    cdef vec x, least = splat(0), most = least, zeros = least
+    cdef double low = 0, high = 0
+    cdef Index i, n = weights.shape[0]
+    with nogil:
+        for i from 0 <= i < n by LANES:
+            x = load_some(&weights[i], n - i)
+            least, most, zeros = smaller(least, x), larger(most, x), zeros + (x - x)
+        for i in range(LANES):
+            low, high = min(low, lane(least, i)), max(high, lane(most, i))
+    return low + lane_sum(zeros), high + lane_sum(zeros)
 
 
 def count_weights(Table table):

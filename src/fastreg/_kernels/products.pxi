@@ -3,7 +3,6 @@
 cdef enum:
     # Values in a block that is converted, or read twice: half of a second-level cache.
     BLOCK_VALUES = 32768
-    STREAMS = 4  # rows or columns read together, which share each load of the vector
 
 
 cdef inline void add_columns(
@@ -191,6 +190,14 @@ cdef inline bint all_finite(const double* x, Index n) noexcept nogil:
     return lane_sum(total) == 0
 
 
+def inner(a, b):
+    """Return the dot product of two vectors. Unlike BLAS, it is safe in any thread."""
+    cdef cnp.ndarray x = as_doubles(a), y = as_doubles(b)
+    if cnp.PyArray_SIZE(x) != cnp.PyArray_SIZE(y):
+        raise ValueError("expected vectors of one length")
+    return dot(values_of(x), values_of(y), cnp.PyArray_SIZE(x))
+
+
 def predict(Table table, coef, intercept, cnp.ndarray out, Index start, Index stop):
     """Fill rows of `out` with X @ coef.T + intercept, and return whether all are finite."""
     cdef cnp.ndarray coefs = as_doubles(coef), intercepts = as_doubles(intercept)
@@ -205,15 +212,15 @@ def predict(Table table, coef, intercept, cnp.ndarray out, Index start, Index st
     cdef double* result = values_of(out)
     cdef double* block = NULL
     cdef double* turned
+    cdef Part by_feature
     cdef bint finite = True
     if k > 1:
         pitch = round_up(k, LANES)
         reader.depth = min(reader.depth, 512)
         block = scratch(reader.memory, reader.depth * pitch)
         turned = scratch(reader.memory, n * pitch)
-        for j in range(n):
-            for i in range(k):
-                turned[j * pitch + i] = w[i * n + j]
+        by_feature = part_of(coefs.reshape(k, n).T)
+        copy_part(&by_feature, NULL, 0, n, 0, k, NULL, turned, pitch)
         w = turned
     with nogil:
         for first from start <= first < stop by reader.depth:

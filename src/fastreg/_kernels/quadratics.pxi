@@ -19,14 +19,14 @@ cdef class Quadratic:
         """Return the correlations and the sum of squares at `coef`."""
         cdef double squares
         with nogil:
-            squares = self.refresh(&coef[0])
+            squares = self.refresh(planes(<double*>&coef[0], NULL))
         return self.current_correlations(), squares
 
     def current_correlations(self):
         """Return the correlations of the last evaluation, a solver's included."""
         return vector_of(self.correlations, self.size)
 
-    cdef double refresh(self, const double* coef) except? -1 nogil:
+    cdef double refresh(self, Planes coef) except? -1 nogil:
         """Recompute the state from `coef`, and return the sum of squares."""
         return 0
 
@@ -35,6 +35,9 @@ cdef class Quadratic:
 
     cdef void move(self, Index j, double step) noexcept nogil:
         """Account for coef[j] += step."""
+
+    cdef void expect(self, Index j) noexcept nogil:
+        """Hear which coefficient comes after the one in hand."""
 
     cdef Index sweep_cost(self) noexcept nogil:
         return self.size * self.size
@@ -60,28 +63,45 @@ cdef class Gram(Quadratic):
         for j in range(size):
             self.diagonal[j] = self.matrix.high[j * self.pitch + j]
 
+    def curvature(self, const double[::1] direction):
+        """Return X'X times a direction, in float64, reading each pair of columns once."""
+        cdef double[::1] out = np.zeros(self.size)
+        cdef Index first, count
+        cdef View rows
+        with nogil:
+            for first from 0 <= first < self.size by STREAMS:
+                count = min(<Index>STREAMS, self.size - first)
+                rows = View(self.matrix.high + first * self.pitch, self.pitch, 1)
+                add_product(rows, count, first + count, &direction[0], &out[first])
+                add_product(
+                    transposed(rows), first, count, &direction[first], &out[0], count * self.pitch
+                )
+        return out.base
+
     def sums_of_squares(self, const double[:, ::1] coefs):
         """Return the sum of squares at each row of `coefs`."""
         cdef double[::1] out = np.empty(coefs.shape[0])
         cdef Index i, work = 0
         with nogil:
             for i in range(coefs.shape[0]):
-                out[i] = self.refresh(&coefs[i, 0])
+                out[i] = self.refresh(planes(<double*>&coefs[i, 0], NULL))
                 spend(&work, self.size * self.size)
         return out.base
 
-    cdef double refresh(self, const double* coef) except? -1 nogil:
+    cdef double refresh(self, Planes coef) except? -1 nogil:
         cdef Index j, n = self.size
-        cdef Planes w = planes(<double*>coef, NULL)
         copy(self.products.high, self.state.high, n)
         if self.state.low:
             copy(self.products.low, self.state.low, n)
-        for j in range(n):
-            if coef[j] != 0:
-                add_scaled_wide(
-                    widen(-coef[j]), advanced(self.matrix, j * self.pitch), self.state, n
-                )
-        cdef Wide explained = plus(dot_wide(self.products, w, n), dot_wide(self.state, w, n))
+            for j in range(n):
+                if coef.high[j] != 0:
+                    add_scaled_wide(
+                        negated(entry(coef, j)), advanced(self.matrix, j * self.pitch),
+                        self.state, n,
+                    )
+        else:
+            subtract_rows(self.matrix.high, self.pitch, coef.high, n, self.correlations, n)
+        cdef Wide explained = plus(dot_wide(self.products, coef, n), dot_wide(self.state, coef, n))
         cdef double squares = narrow(minus(entry(self.products, self.target), explained))
         return 0 if squares < 0 else squares
 
@@ -120,34 +140,65 @@ cdef class Columns(Quadratic):
     cdef void settle(self) noexcept nogil:
         """Bring `residual` up to date with all moves."""
 
-    cdef double refresh(self, const double* coef) except? -1 nogil:
+    cdef double refresh(self, Planes coef) except? -1 nogil:
         cdef Index j
         self.settle()
         copy(self.target, self.residual, self.n_rows)
         for j in range(self.size):
-            if coef[j] != 0:
-                self.move(j, coef[j])
+            if coef.high[j] != 0:
+                self.move(j, coef.high[j])
         self.settle()
         for j in range(self.size):
+            self.expect(min(j + 1, self.size - 1))
             self.correlations[j] = self.correlation(j)
         return dot(self.residual, self.residual, self.n_rows)
 
 
 @cython.final
 cdef class DenseColumns(Columns):
-    """Centred columns, one in each row of `columns`."""
+    """Centred columns, one in each row of `columns`.
+
+    A move waits for the next correlation, so that both take one loop over the residual.
+    """
 
     cdef const double[:, ::1] columns
+    cdef Index expected, moved
+    cdef double step
 
     def __init__(self, const double[:, ::1] columns, target, diagonal):
         self.sources, self.columns = target, columns
         self.hold(target, diagonal)
 
     cdef double correlation(self, Index j) noexcept nogil:
-        return dot(&self.columns[j, 0], self.residual, self.n_rows)
+        cdef const double* x = &self.columns[j, 0]
+        cdef const double* moved = &self.columns[self.moved, 0]
+        cdef const double* expected = &self.columns[self.expected, 0]
+        cdef double* residual = self.residual
+        cdef vec r, factor = splat(-self.step)
+        cdef vec[2] sums = [splat(0), splat(0)]
+        cdef Index i, k, at, whole = self.n_rows - self.n_rows % (2 * LANES)
+        for i from 0 <= i < whole by 2 * LANES:
+            for k in range(2):
+                at = i + k * LANES
+                prefetch(expected + at)
+                r = multiply_add(factor, load(moved + at), load(residual + at))
+                store(residual + at, r)
+                sums[k] = multiply_add(load(x + at), r, sums[k])
+        add_scaled(-self.step, moved + whole, residual + whole, self.n_rows - whole)
+        self.step = 0
+        return lane_sum(sums[0] + sums[1]) + dot(x + whole, residual + whole, self.n_rows - whole)
+
+    cdef void expect(self, Index j) noexcept nogil:
+        self.expected = j
 
     cdef void move(self, Index j, double step) noexcept nogil:
-        add_scaled(-step, &self.columns[j, 0], self.residual, self.n_rows)
+        self.settle()
+        self.moved, self.step = j, step
+
+    cdef void settle(self) noexcept nogil:
+        if self.step:
+            add_scaled(-self.step, &self.columns[self.moved, 0], self.residual, self.n_rows)
+        self.step = 0
 
     cdef Index sweep_cost(self) noexcept nogil:
         return self.size * self.n_rows
@@ -185,6 +236,11 @@ cdef class SparseColumns(Columns):
             sparse_add_scaled(-step, &self.values[first], &self.indices[first], n, self.residual)
         self.offset += step * self.means[j]
 
+    cdef void expect(self, Index j) noexcept nogil:
+        if self.indptr[j] < self.indptr[j + 1]:
+            prefetch(&self.values[self.indptr[j]])
+            prefetch(&self.indices[self.indptr[j]])
+
     cdef void settle(self) noexcept nogil:
         add_scaled(self.offset, &self.ones[0], self.residual, self.n_rows)
         self.offset = 0
@@ -201,9 +257,9 @@ cdef class Evaluated(Quadratic):
         self.allocate(size)
         self.sources = function
 
-    cdef double refresh(self, const double* coef) except? -1 nogil:
+    cdef double refresh(self, Planes coef) except? -1 nogil:
         cdef const double[::1] correlations
         with gil:
-            correlations, squares = self.sources(vector_of(coef, self.size))
+            correlations, squares = self.sources(vector_of(coef.high, self.size))
             copy(&correlations[0], self.correlations, self.size)
             return squares

@@ -3,6 +3,8 @@
 # The least share of its diagonal that a pivot keeps. A dependent column then gives a huge
 # step along its null direction, which the first sign change cuts short.
 cdef double LEAST_PIVOT = 2e-15
+# Under this share, a pivot from float64 arithmetic has too few digits to trust.
+cdef double SOUND_PIVOT = 1e-9
 
 
 @cython.final
@@ -15,6 +17,7 @@ cdef class SupportFactor:
     cdef double* upper
     cdef Index* columns  # of the Gram matrix, in the factor's order
     cdef double ridge  # the strength that the factor was built with
+    cdef bint careful  # whether it is rebuilt whenever new columns leave it unsound
 
     @property
     def support(self):
@@ -59,37 +62,59 @@ cdef class SupportFactor:
 
     cdef void eliminate(self, Index width, const double* ridge_weights) noexcept nogil:
         """Turn `width` raw columns after the last into columns of the factor."""
-        cdef Index first = 0, last, i, j, k = self.size, pitch = self.pitch
-        cdef Index padded = round_up(width, LANES)
+        cdef Index i, j, k = self.size, pitch = self.pitch, padded = round_up(width, LANES)
+        cdef double* above = self.upper + k
+        cdef double* corner = above + k * pitch
         cdef double* row
-        cdef double pivot
         cdef double[TILE_WIDTH * LANES] least
-        cdef Product update
+        cdef Product update = product_of(above, 1, pitch, above, pitch, corner, pitch, k)
         for j in range(width):
-            row = self.upper + (k + j) * pitch + k
-            row[j] += self.ridge * ridge_weights[self.columns[k + j]]
-            least[j] = LEAST_PIVOT * row[j]
-        while first < k + width:
-            last = min(first + LINE, k if first < k else k + width)
-            update = product_of(
-                self.upper + first, 1, pitch, self.upper + k, pitch,
-                self.upper + first * pitch + k, pitch, first,
-            )
-            update.sign = -1
-            multiply(&update, last - first, width)
-            for i in range(first, last):
-                row = self.upper + i * pitch + k
-                for j in range(first, i):
-                    add_scaled(-self.upper[j * pitch + i], self.upper + j * pitch + k, row, padded)
-                pivot = self.upper[i * pitch + i]
-                if i >= k:
-                    if pivot <= least[i - k]:
-                        clear(row, padded)
-                        row[i - k] = pivot = max(least[i - k], -pivot)
-                    pivot = sqrt(pivot)
-                for j from 0 <= j < padded by LANES:
-                    store(row + j, load(row + j) * splat(1 / pivot))
-            first = last
+            corner[j * pitch + j] += self.ridge * ridge_weights[self.columns[k + j]]
+            least[j] = LEAST_PIVOT * corner[j * pitch + j]
+        solve_transposed_block(self.upper, pitch, k, above, pitch, width)
+        update.sign = -1
+        multiply(&update, width, width)
+        for i in range(width):
+            row = corner + i * pitch
+            for j in range(i):
+                add_scaled(-corner[j * pitch + i], corner + j * pitch, row, padded)
+            if row[i] <= least[i]:
+                least[i] = max(least[i], -row[i])
+                clear(row, padded)
+                row[i] = least[i]
+            scale_by(1 / sqrt(row[i]), row, padded)
+
+    cdef bint is_sound(self, const double* diagonal, const double* ridge_weights) noexcept nogil:
+        """Whether no column is nearly a combination of those before it."""
+        cdef Index i, j
+        cdef double pivot
+        for i in range(self.size):
+            j, pivot = self.columns[i], self.upper[i * self.pitch + i]
+            if not pivot * pivot > SOUND_PIVOT * (diagonal[j] + self.ridge * ridge_weights[j]):
+                return False
+        return True
+
+    cdef void take_care(self) noexcept nogil:
+        if not self.careful:
+            self.careful, self.size = True, 0
+
+    cdef int rebuild(self, cnp.ndarray scatter, const double* ridge_weights) except -1:
+        """Factor again in double-double. Rounded, the result is as good as the R of a QR."""
+        cdef Index i, j, n = self.size
+        cdef const Index[::1] support = self.support
+        cdef const double[::1] ridge = np.array([self.ridge * ridge_weights[j] for j in support])
+        block = scatter.take(support, axis=1).take(support, axis=2)
+        cdef Factor factor = Factor(np.zeros((2, n + 1)), block, n, ridge, DBL_EPSILON)
+        cdef const double[:, ::1] root = factor.root()
+        for i in range(n):
+            j = factor.pivots[i]
+            self.columns[i] = support[j]
+            clear(self.upper + i * self.pitch + i, n - i)
+            self.upper[i * self.pitch + i] = sqrt(LEAST_PIVOT * (block[0, j, j] + ridge[j]))
+        for i in range(factor.rank):
+            for j in range(i, n):
+                self.upper[i * self.pitch + j] = root[i, factor.pivots[j]]
+        return 0
 
     cdef void remove(self, Index position, double* halfway) noexcept nogil:
         """Drop a column, and restore the triangle by Givens rotations.

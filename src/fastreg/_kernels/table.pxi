@@ -136,6 +136,10 @@ cdef void copy_as(
         if down == 1:
             for i from 0 <= i < count by 64 // sizeof(Stored):
                 prefetch(x + COLUMN_LEAD + i)
+        if down == pitch == 1:  # which the compiler turns into vector instructions
+            for i in range(count):
+                out[i] = <double>x[i] - offset
+            continue
         for i in range(count):
             out[i * pitch + j] = <double>x[i * down] - offset
 

@@ -51,7 +51,7 @@ cdef inline void tile(
     cdef const double* right = p.right + j
     cdef bint for_caller = p.upcoming < p.upcoming_end  # else fetch for the tile below
     cdef const char* upcoming = p.upcoming if for_caller else <char*>(left + height * p.left_i)
-    cdef Index step = 64 if for_caller else p.left_k * sizeof(double)
+    cdef Index step = 64 if for_caller or p.left_k == 1 else p.left_k * sizeof(double)
     for r in range(height):
         for c in range(width):
             prefetch(p.out.high + (i + r) * p.out_pitch + j + c * LANES)

@@ -81,6 +81,15 @@ static inline void store_some(double *p, vec v, ptrdiff_t n) {
 }
 #endif
 
+/* load_floats widens one vector's worth of float32. */
+#if LANES == 8
+#define load_floats(p) _mm512_cvtps_pd(_mm256_loadu_ps(p))
+#elif LANES == 4
+#define load_floats(p) _mm256_cvtps_pd(_mm_loadu_ps(p))
+#else
+static inline vec load_floats(const float *p) { EACH_LANE(p[i]); }
+#endif
+
 #if defined(__GNUC__) && defined(__x86_64__)
 #define RUNS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #define RUNS_AVX512 (RUNS_AVX2 && __builtin_cpu_supports("avx512f") \

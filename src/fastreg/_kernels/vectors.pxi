@@ -28,6 +28,7 @@ cdef extern from "vector.h" nogil:
     bint HAS_FMA
     vec splat(double)
     vec load(const double*)
+    vec load_floats(const float*)
     vec load_some(const double*, Index)
     void store(double*, vec)
     void store_some(double*, vec, Index)
@@ -41,6 +42,7 @@ cdef extern from "vector.h" nogil:
 
 cdef enum:
     LINE = 8  # doubles in a cache line
+    STREAMS = 4  # rows or columns read together, which share each load of a vector
     # Multiply-adds between checkpoints: at most a tenth of a second without the GIL.
     WORK_BETWEEN_CHECKPOINTS = 50_000_000
 
@@ -122,12 +124,46 @@ cdef inline void add_scaled(double factor, const double* x, double* y, Index n) 
     """y += factor * x."""
     cdef vec a = splat(factor)
     cdef Index j = 0
-    while j + LANES <= n:
+    while j <= n - LANES:
         store(y + j, multiply_add(a, load(x + j), load(y + j)))
         j += LANES
     if j < n:
         n -= j
         store_some(y + j, multiply_add(a, load_some(x + j, n), load_some(y + j, n)), n)
+
+
+cdef inline void scale_by(double factor, double* x, Index n) noexcept nogil:
+    """x *= factor, for whole vectors."""
+    cdef Index j
+    for j from 0 <= j < n by LANES:
+        store(x + j, load(x + j) * splat(factor))
+
+
+cdef void subtract_rows(
+    const double* matrix, Index pitch, const double* factors, Index count, double* y, Index n
+) noexcept nogil:
+    """y -= factors @ matrix, skipping the rows whose factor is zero."""
+    cdef (const double*)[STREAMS] rows
+    cdef vec[STREAMS] a
+    cdef vec total
+    cdef Index i, j, k, held = 0
+    for i in range(count):
+        if factors[i] != 0:
+            rows[held], a[held] = matrix + i * pitch, splat(-factors[i])
+            held += 1
+        if held == STREAMS:
+            held = 0
+            for j from 0 <= j < n - LANES + 1 by LANES:
+                total = load(y + j)
+                for k in range(STREAMS):
+                    prefetch(rows[k] + j + 8 * LINE)
+                    total = multiply_add(a[k], load(rows[k] + j), total)
+                store(y + j, total)
+            j = n - n % LANES
+            for k in range(STREAMS):
+                add_scaled(lane(a[k], 0), rows[k] + j, y + j, n - j)
+    for k in range(held):
+        add_scaled(lane(a[k], 0), rows[k], y, n)
 
 
 cdef inline double sparse_dot(
@@ -151,5 +187,9 @@ cdef inline void sparse_add_scaled(
         y[indices[e]] += factor * values[e]
 
 
+cdef inline double clip(double x, double least, double most) noexcept nogil:
+    return min(max(x, least), most)
+
+
 cdef inline double soft_threshold(double x, double threshold) noexcept nogil:
-    return x - min(max(x, -threshold), threshold)
+    return x - clip(x, -threshold, threshold)

@@ -6,7 +6,7 @@ It is written to be read, and never tuned. `_kernels/kernels.pyi` is the interfa
 from fastreg._reference.cholesky import Factor, SupportFactor
 from fastreg._reference.coordinate_descent import CoordinateDescent, largest_excess
 from fastreg._reference.descent import Epoch, descend
-from fastreg._reference.errors import error_sums, subtract
+from fastreg._reference.errors import error_sums, is_pair, subtract
 from fastreg._reference.groups import regress_groups, sort_by_group
 from fastreg._reference.moments import (
     Accumulator,
@@ -15,10 +15,12 @@ from fastreg._reference.moments import (
     in_range,
     merge,
     uncentre,
+    weight_range,
 )
 from fastreg._reference.products import (
     column_moments,
     correlate_residuals,
+    inner,
     leave_one_out,
     predict,
     sparse_column_moments,
@@ -46,6 +48,8 @@ __all__ = [
     "descend",
     "error_sums",
     "in_range",
+    "inner",
+    "is_pair",
     "largest_excess",
     "leave_one_out",
     "merge",
@@ -56,4 +60,5 @@ __all__ = [
     "subtract",
     "uncentre",
     "walk_trees",
+    "weight_range",
 ]

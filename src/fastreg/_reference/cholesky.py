@@ -7,7 +7,7 @@ from fastreg._typing import Floats, Indices, Mask
 
 _WIDE_NOISE = 2.0**-90  # the relative rounding error of double-double sums
 _INDEPENDENT_SHARE = 1e-4  # a column that keeps this share of its variance is never dependent
-_LEAST_PIVOT = 2e-15
+_LEAST_PIVOT, _SOUND_PIVOT = 2e-15, 1e-9  # as shares of the diagonal
 
 
 class Factor:
@@ -82,6 +82,12 @@ class Factor:
         """Return U^-T times each row, with high and low parts on the first axis of both."""
         return self._solve_halfway(Wide(*vectors.swapaxes(1, 2))).planes().swapaxes(1, 2).copy()
 
+    def inverse_diagonal(self) -> Floats:
+        """Return the diagonal of the inverse of the basis's block, in float64; zero off it."""
+        basis, out = self.order[: self.rank], np.zeros(self.n)
+        out[basis] = (np.linalg.inv(np.triu(self.root()[:, basis])) ** 2).sum(axis=1)
+        return out
+
     def condition(self) -> float:
         """Return the norm of the inverse correlation matrix."""
         if self.rank + self.n_constant < self.n:
@@ -106,6 +112,18 @@ class SupportFactor:
         self.upper = np.pad(self.upper, (0, 1))
         self.upper[:, -1] = np.append(column, np.sqrt(pivot))
         self.support = np.append(self.support, j)
+
+    def is_sound(self) -> bool:
+        """Whether no column is nearly a combination of those before it."""
+        return bool((self.upper.diagonal() ** 2 > _SOUND_PIVOT * (self.upper**2).sum(0)).all())
+
+    def rebuild(self, scatter: Floats, ridge: Floats) -> None:
+        """Factor again in double-double."""
+        n, block = len(self.support), scatter[:, self.support][:, :, self.support]
+        factor = Factor(np.zeros((2, n + 1)), block, n, ridge[self.support], 2.0**-52)
+        self.support = self.support[factor.order]
+        self.upper = np.diag(np.sqrt(_LEAST_PIVOT) * factor.norms[factor.order])
+        self.upper[: factor.rank] = np.triu(factor.root()[:, factor.order])
 
     def keep(self, kept: Mask) -> None:
         """Drop the columns that are not marked, and restore the triangle."""

@@ -4,10 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastreg._reference.coordinate_descent import soft_threshold
 from fastreg._reference.quadratics import Quadratic
 from fastreg._reference.table import Table
 from fastreg._typing import Floats, Indices
+
+
+def soft_threshold(x: Floats, threshold: Floats | float) -> Floats:
+    """Move x towards zero by the threshold, stopping there."""
+    shrunk: Floats = x - np.clip(x, -threshold, threshold)
+    return shrunk
 
 
 def _proximal(w: Floats, rates: Floats, l1: float, l2: float) -> Floats:

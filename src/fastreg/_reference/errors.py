@@ -9,6 +9,14 @@ def _columns(values: Array, rows: slice) -> Floats:
     return np.c_[values[rows]].astype(np.float64).T  # type: ignore[no-any-return]
 
 
+def is_pair(truth: object, predicted: object) -> bool:
+    """Whether both are plain vectors of floats, of one length, that need no other check."""
+    if type(truth) is not np.ndarray or type(predicted) is not np.ndarray:
+        return False
+    plain = all(a.ndim == 1 and a.dtype == float and a.flags.aligned for a in (truth, predicted))
+    return plain and len(truth) == len(predicted) > 0
+
+
 @np.errstate(all="ignore")
 def error_sums(
     truth: Array, predicted: Array, weights: Floats | None, origin_row: int, start: int, stop: int
@@ -16,15 +24,12 @@ def error_sums(
     """Return, per column: weight, squared, absolute and largest error, mean and spread."""
     rows, sums = slice(start, stop), []
     s = np.ones(stop - start) if weights is None else weights[rows]
-    origins = _columns(truth, slice(origin_row, origin_row + 1))
-    for y, fitted, origin in zip(
-        _columns(truth, rows), _columns(predicted, rows), origins, strict=True
-    ):
-        errors, mean = np.abs(y - fitted), s @ (y - origin) / (s.sum() or 1)
-        largest, spread = (
-            errors[s > 0].max(initial=0),
-            s * (y - origin - mean) @ (y - origin - mean),
-        )
+    shifted = _columns(truth, rows) - _columns(truth, slice(origin_row, origin_row + 1))
+    differences = _columns(truth, rows) - _columns(predicted, rows)
+    for y, errors in zip(shifted, np.abs(differences), strict=True):
+        mean = s @ y / (s.sum() or 1)
+        spread = s * (y - mean) @ (y - mean)
+        largest = errors[s > 0].max(initial=0)
         sums.append(
             tuple(map(float, (s.sum(), s * errors @ errors, s @ errors, largest, mean, spread)))
         )

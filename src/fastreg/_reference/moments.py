@@ -12,7 +12,10 @@ Pair = tuple[Floats, Floats]  # the means and then the weight; the centred produ
 class Accumulator:
     """The moments of some rows: centre each block, multiply, and merge."""
 
-    def __init__(self, table: Table, start: int, stop: int, precise: bool) -> None:
+    def __init__(
+        self, table: Table, start: int, stop: int, precise: bool, centred: bool = True
+    ) -> None:
+        self.centred = centred
         self.table, self.start, self.stop, self.precise = table, start, stop, precise
         size = table.n_features + table.n_targets
         self.result = np.zeros((2, size + 1)), np.zeros((2, size, size))
@@ -47,7 +50,8 @@ class Accumulator:
 
     def moments(self) -> Pair:
         """Return the means, followed by the total weight, and the centred products."""
-        return self.result[0], self.result[1][: 1 + self.precise].copy()
+        mean, scatter = self.result if self.centred else uncentre(*self.result)
+        return mean, scatter[: 1 + self.precise].copy()
 
 
 @np.errstate(all="ignore")
@@ -88,6 +92,13 @@ def add_rows(matrix: Floats, targets: Indices, sources: Indices, factors: Floats
     rows = Wide(*matrix)
     for target, source, factor in zip(targets, sources, factors, strict=True):
         rows[target] = rows[target] + rows[source] * Wide(factor)
+
+
+def weight_range(weights: Floats) -> tuple[float, float]:
+    """Return the least and the most of zero and the weights, or NaNs if any is not finite."""
+    if not np.isfinite(weights).all():
+        return np.nan, np.nan
+    return float(weights.min(initial=0)), float(weights.max(initial=0))
 
 
 def count_weights(table: Table) -> tuple[int, float]:

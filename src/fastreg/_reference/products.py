@@ -9,6 +9,12 @@ from fastreg._typing import Array, Floats
 
 
 @np.errstate(all="ignore")
+def inner(a: Floats, b: Floats) -> float:
+    """Return the dot product of two vectors."""
+    return float(a @ b)
+
+
+@np.errstate(all="ignore")
 def predict(table: Table, coef: Any, intercept: Any, out: Floats, start: int, stop: int) -> bool:
     """Fill rows of `out` with X @ coef.T + intercept, and return whether all are finite."""
     k, n = out.shape[1] if out.ndim == 2 else 1, table.n_features

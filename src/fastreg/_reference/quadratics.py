@@ -42,16 +42,21 @@ class Gram(Quadratic):
         self.squares, self.total = whole[target, target], scatter[0, target, target]
         self.diagonal = self.matrix.high.diagonal()
 
-    def evaluate(self, coef: Floats) -> tuple[Floats, float]:
-        """See `Quadratic`."""
+    def evaluate(self, coef: Floats, low: Floats | None = None) -> tuple[Floats, float]:
+        """See `Quadratic`. The coefficients may have low parts."""
         if self.precise:
-            left = self.products - (self.matrix * Wide(coef[:, None])).sum()
-            squares = (self.squares - ((self.products + left) * Wide(coef)).sum()).high
+            w = Wide(coef, low)
+            left = self.products - (self.matrix * w[:, None]).sum()
+            squares = (self.squares - ((self.products + left) * w).sum()).high
         else:
             left = Wide(self.products.high - self.matrix.high @ coef)
             squares = self.total - (self.products.high + left.high) @ coef
         self.correlations = left.high.copy()
         return left.high, max(float(squares), 0.0)
+
+    def curvature(self, direction: Floats) -> Floats:
+        """Return X'X times a direction, in float64."""
+        return self.matrix.high @ direction
 
     def sums_of_squares(self, coefs: Floats) -> Floats:
         """Return the sum of squares at each row of `coefs`."""

@@ -7,9 +7,11 @@ import numpy as np
 from fastreg._backend import kernels
 from fastreg._data.design import Design
 from fastreg._data.sparse import Compressed
-from fastreg._parallel import row_spans, run
+from fastreg._parallel import row_spans, run, spans
 from fastreg._solvers.penalty import Penalty, penalty_table
 from fastreg._typing import Array, Floats, Indices
+
+_CACHED_VALUES = 2**15  # read at a time, so that centring them needs no second trip to memory
 
 
 def product(matrix: Array | Compressed, vectors: Floats, n_jobs: int | None) -> Floats:
@@ -52,10 +54,10 @@ class ColumnMoments:
             penalty, self.weight, self._means, self._spreads, resolution, centre=self.centre
         )
 
-    def intercepts(self, coef: Floats, columns: Indices | slice = slice(None)) -> Floats:
+    def intercepts(self, coef: Floats) -> Floats:
         """Return the intercept that goes with each row of `coef`."""
         means = np.resize(self.target_means, len(coef))  # rows take the targets in turn
-        return means - np.einsum("kj,j->k", coef, self.means[columns])  # type: ignore[no-any-return]
+        return means - np.einsum("kj,j->k", coef, self.means)  # type: ignore[no-any-return]
 
 
 class Columns(ColumnMoments):
@@ -84,22 +86,25 @@ class Columns(ColumnMoments):
 
     def dense(self, index: Indices | slice) -> Floats:
         """Return some columns, as the rows of a new matrix."""
-        if isinstance(self._transposed, Compressed):
-            stored = Design.of(self._transposed).take(index)
-            values: Array = stored.table().read(0, stored.n_rows)
-        else:
-            values = self._transposed[index]
-        values, means = values[:, self.rows], self.means[index, None]
-        is_copy = values.dtype == np.float64 and not isinstance(index, slice)
-        block: Floats = np.subtract(values, means, out=values if is_copy else None)
-        if self.design.weights is not None:
-            block *= self.roots
+        if not isinstance(index, slice) and np.array_equal(index, np.arange(len(index))):
+            index = slice(len(index))  # neighbours are read several times faster
+        stored, means = Design.of(self._transposed).take(index), self.means[index, None]
+        table, block = stored.table(), np.empty((stored.n_rows, len(self.roots)))
+
+        def fill(span: tuple[int, int]) -> None:
+            for first, last in spans(span[1] - span[0], _CACHED_VALUES / stored.n_features):
+                some = slice(span[0] + first, span[0] + last)
+                values = table.read(some.start, some.stop)[:, self.rows]
+                np.subtract(values, means[some], out=block[some])
+                if self.design.weights is not None:
+                    block[some] *= self.roots
+
+        run(fill, row_spans(stored.n_rows, stored.n_features), self.design.n_jobs)
         return block
 
-    def block(self, index: Indices) -> "DenseBlock | SparseBlock":
-        """Return some columns, stored as the design stores them."""
-        if not isinstance(self._transposed, Compressed):
-            return DenseBlock(np.ascontiguousarray(self.dense(index)), self.design.n_jobs)
+    def sparse(self, index: Indices) -> tuple[Any, Floats]:
+        """Return some sparse columns as rows, and the means that they have yet to lose."""
+        assert isinstance(self._transposed, Compressed)
         matrix = self._transposed.matrix()[index]
         if not isinstance(self.rows, slice):
             matrix = matrix[:, self.rows]
@@ -109,77 +114,4 @@ class Columns(ColumnMoments):
             means = means * ~full
         if self.design.weights is not None:
             matrix.data *= self.roots[matrix.indices]
-        return SparseBlock(matrix, means, self.roots, self.design.n_jobs)
-
-
-class DenseBlock:
-    """Centred columns, one in each row of `values`."""
-
-    def __init__(self, values: Floats, n_jobs: int | None) -> None:
-        self.values, self.n_jobs, self._room = values, n_jobs, values
-
-    def with_columns(self, slots: Indices, new: Any) -> "DenseBlock | None":
-        """Return the block with other columns in some slots, or None if it must be read anew."""
-        size = max(len(self.values), slots.max() + 1)
-        if size > len(self._room):
-            self._room = np.empty((2 * size, self.values.shape[1]))
-            self._room[: len(self.values)] = self.values
-        self.values = self._room[:size]
-        self.values[slots] = new.values
-        return self
-
-    def gram_limit(self) -> float:
-        """Return the count of such columns past which sweeping them beats their Gram matrix."""
-        return 3 * self.values.shape[1]  # type: ignore[no-any-return]
-
-    def correlate(self, vectors: Floats) -> Floats:
-        """Return the product of each column (rows) with each centred vector (columns)."""
-        return product(self.values, vectors, self.n_jobs)
-
-    def cross(self, other: Any) -> Floats:
-        """Return the products of these columns (rows) with another block's (columns)."""
-        return self.correlate(other.values)
-
-    def combine(self, coefs: Floats) -> Floats:
-        """Return the sum of the columns weighted by each row of `coefs`."""
-        return product(self.values.T, coefs, self.n_jobs).T
-
-    def quadratic(self, target: Floats, squares: Floats) -> "kernels.Columns":
-        """Return the sum of squares left by fitting `target`."""
-        return kernels.DenseColumns(self.values, target, squares)
-
-
-class SparseBlock:
-    """As `DenseBlock`, with each column standing for itself less `means` times `roots`."""
-
-    def __init__(self, matrix: Any, means: Floats, roots: Floats, n_jobs: int | None) -> None:
-        self.matrix, self.means, self.roots, self.n_jobs = matrix, means, roots, n_jobs
-
-    def with_columns(self, slots: Indices, new: Any) -> "SparseBlock | None":
-        """See `DenseBlock`."""
-        return None
-
-    def gram_limit(self) -> float:
-        """See `DenseBlock`."""
-        return float(np.sqrt(24 * self.matrix.nnz))
-
-    def correlate(self, vectors: Floats) -> Floats:
-        """See `DenseBlock`."""
-        return product(Compressed.of(self.matrix), vectors, self.n_jobs)
-
-    def cross(self, other: Any) -> Floats:
-        """See `DenseBlock`."""
-        products: Floats = (self.matrix @ other.matrix.T).todense()
-        products -= np.outer(self.means * np.sum(self.roots**2), other.means)
-        return products
-
-    def combine(self, coefs: Floats) -> Floats:
-        """See `DenseBlock`."""
-        offsets = np.einsum("kj,j->k", coefs, self.means)
-        combined: Floats = coefs @ self.matrix - np.outer(offsets, self.roots)
-        return combined
-
-    def quadratic(self, target: Floats, squares: Floats) -> "kernels.Columns":
-        """See `DenseBlock`."""
-        arrays = Compressed.of(self.matrix).arrays
-        return kernels.SparseColumns(arrays, self.means, self.roots, target, squares)
+        return matrix, means

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from fastreg._backend import kernels
 from fastreg._interrupt import checkpoint
 from fastreg._typing import Floats
 
-
-def dot(a: Floats, b: Floats) -> float:
-    """Return a . b without BLAS, so that any thread may call it."""
-    return float(np.einsum("i,i", a, b))
+dot = kernels.inner
 
 
 def conjugate_gradient(

@@ -9,17 +9,19 @@ from fastreg._backend import kernels
 from fastreg._checks import check_memory
 from fastreg._data.design import Design
 from fastreg._parallel import spans
-from fastreg._solvers.columns import Columns, SparseBlock
+from fastreg._solvers.columns import Columns, product
+from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.normal_equations import solve_normal_equations
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
-from fastreg._sums import CONDITION_LIMIT, solve_on_moments
+from fastreg._sums import CONDITION_LIMIT, raw_products, solve_on_moments
 from fastreg._typing import Floats, Indices
 
 _BLOCK_VALUES = 2**19  # columns are centred this many values at a time
 # Up to this condition number, each refinement gains at least six digits.
 REFINABLE_CONDITION = 1e10
-_UNINTERRUPTED = 2e10  # multiply-adds in one BLAS call, which Ctrl-C has to wait for
+# Offsets up to this many times the spread are removed from the products, losing under a digit.
+_LATE_CENTRING = 4
 _REFINEMENTS = 2
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -81,37 +83,45 @@ class DualProblem:
     def row_products(self) -> Floats:
         """ZZ'."""
         columns, design = self.columns, self.columns.design
+        factors = self.scale**2
+        offsets = columns.weight * dot(factors * columns.means, columns.means)
         if design.sparse is not None:
-            block = columns.block(np.arange(len(self.scale)))
-            assert isinstance(block, SparseBlock)
-            scaled = block.matrix.multiply(self.scale[:, None]).tocsr()
+            matrix, _ = columns.sparse(np.arange(len(self.scale)))
+            scaled = matrix.multiply(self.scale[:, None]).tocsr()
             products: Floats = (scaled.T @ scaled).todense()
-        elif self._can_centre_late():
-            products = design.parts[0][1] @ design.parts[0][1].T
+        elif offsets <= _LATE_CENTRING * dot(factors, columns.squares) and not len(self.free):
+            turned = Design.of(design.parts[0][1].T, design.n_jobs)
+            turned.weights = None if (factors == 1).all() else factors
+            products = raw_products(turned)
+            if design.weights is not None:
+                products = products[np.ix_(*[design.weights > 0] * 2)]
+                products *= np.outer(columns.roots, columns.roots)
         else:
             return sum((block.T @ block for _, block in self.blocks()), np.zeros(1))
         for _ in range(2):
-            products = (products - products @ self.fitted_exactly.T @ self.fitted_exactly).T
+            products = (products - self._along_exact(product(products, self.fitted_exactly, 1))).T
         return products
 
-    def _can_centre_late(self) -> bool:
-        """Whether X as it lies gives the products, with centring them losing under a digit."""
-        columns, matrix = self.columns, self.columns.design.parts[0][1]
-        plain = columns.design.weights is None and matrix.dtype == np.float64 and matrix.flags.forc
-        plain = plain and matrix.size * self.n_rows <= _UNINTERRUPTED
-        offsets = columns.weight * columns.means**2
-        return bool(
-            plain and (self.scale == 1).all() and offsets.sum() <= 4 * columns.squares.sum()
-        )
+    def _along_exact(self, amounts: Floats) -> Floats:
+        """Return amounts @ Q'. BLAS would leave its threads spinning beside the kernels'."""
+        along: Floats = np.einsum("ik,kj->ij", amounts, self.fitted_exactly)
+        return along
+
+    @cached_property
+    def typical(self) -> float:
+        """A typical eigenvalue of ZZ'."""
+        return float(np.trace(self.row_products)) / self.n_rows or 1.0
 
     @cached_property
     def system(self) -> Floats:
         """ZZ', with a typical eigenvalue in place of the zeros along Q."""
-        products = self.row_products
-        typical = np.trace(products) / self.n_rows or 1.0
-        return np.ascontiguousarray(
-            products + typical * self.fitted_exactly.T @ self.fitted_exactly
-        )
+        filling = self._along_exact(self.typical * self.fitted_exactly.T)
+        return np.add(self.row_products, filling, order="C")
+
+    def factorise(self, alpha: float) -> "kernels.Factor":
+        """Return the factor of the system plus a ridge."""
+        n = self.n_rows
+        return kernels.Factor(np.zeros((2, n + 1)), self.system[None], n, alpha, _EPS)
 
     def correlate(self, vectors: Floats) -> Floats:
         """Return Z' times each row."""
@@ -143,8 +153,7 @@ def _fit_rows(features: Floats, targets: Floats, alpha: float) -> Solution:
 
 def solve_dual(problem: DualProblem, alpha: float) -> Solution:
     """Solve (ZZ' + alpha I) a = y, and return the coefficients Z'a."""
-    n = problem.n_rows
-    factor = kernels.Factor(np.zeros((2, n + 1)), problem.system[None], n, alpha, _EPS)
+    n, factor = problem.n_rows, problem.factorise(alpha)
     condition = factor.condition()
     if condition > REFINABLE_CONDITION or (factor.rank < n):
         return _solve_in_row_space(problem, alpha)

@@ -11,11 +11,12 @@ from fastreg._parallel import run
 from fastreg._progress import Advance, silent
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.normal_equations import weights_for
-from fastreg._solvers.penalty import Penalty, pin
-from fastreg._solvers.solution import Solution, stack
-from fastreg._solvers.working_set import WorkingSet, pulls
+from fastreg._solvers.penalty import Penalty, entry_strengths, pin
+from fastreg._solvers.solution import Solution, Stages, stack
+from fastreg._solvers.unpenalised import Redundancy, pin_redundant
+from fastreg._solvers.working_set import WorkingSet
 from fastreg._sums import CANCELLATION_LIMIT, Sums, solve_on_moments
-from fastreg._typing import Floats, Indices
+from fastreg._typing import Floats, Indices, Mask
 
 # A warm start is only warm if the penalty shrank by no more than this; longer jumps get
 # stepping stones, of which a few dozen always suffice.
@@ -41,10 +42,11 @@ class GramSolver:
     def __init__(self, sums: Sums, settings: Settings, *, refine: bool) -> None:
         self.sums, self.moments = sums, sums.about(centre=settings.centre)
         self.weight, self.total = sums.weight, float(self.moments.spreads[-1])
+        self.means, self.target_mean = self.moments.means[:-1], self.moments.means[-1]
         self.table = weights_for(settings.penalty, sums, centre=settings.centre)
         self.scatter = self.moments.scatter if refine else self.moments.scatter[:1]
         self.gram = kernels.Gram(self.scatter, sums.n_features, sums.n_features)
-        self.coef = np.zeros(sums.n_features)
+        self.coef, self.is_sound = np.zeros(sums.n_features), True
 
     def start_at(self, coef: Floats) -> None:
         """Set the warm start."""
@@ -55,24 +57,19 @@ class GramSolver:
         return self.gram.evaluate(self.coef)[0]
 
     def path(
-        self, l1: Floats, l2: Floats, tol: float, max_iter: int, advance: Advance
-    ) -> tuple[Indices | None, Floats, Floats, Floats, Indices]:
-        """Solve for each pair of strengths; see `CoordinateDescent.path`."""
-        solver = kernels.CoordinateDescent(
-            self.gram, self.table, self.coef, kernels.SupportFactor()
-        )
+        self, l1: Floats, l2: Floats, stones: Mask, tol: float, max_iter: int, advance: Advance
+    ) -> tuple[None, Stages]:
+        """Return the fits at the strengths that are no stones; see `WorkingSet.path`."""
+        factor = kernels.SupportFactor()
+        solver = kernels.CoordinateDescent(self.gram, self.table, self.coef, factor)
         size = max(2**24 // len(self.coef) ** 2, 1)  # so that progress shows
         parts = []
         for first in range(0, len(l1), size):
-            parts.append(solver.path(l1[first:][:size], l2[first:][:size], tol, max_iter))
-            advance(len(parts[-1][0]))
-        joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        return None, *joined  # type: ignore[return-value]
-
-    def intercepts(self, coef: Floats, columns: Indices | None) -> Floats:
-        """Return the intercept that goes with each row of `coef`."""
-        means = self.moments.means
-        return means[-1] - np.einsum("kj,j->k", coef, means[:-1])  # type: ignore[no-any-return]
+            batch = slice(first, first + size)
+            parts.append(Stages(*solver.path(l1[batch], l2[batch], tol, max_iter)))
+            advance(len(parts[-1].gaps))
+        self.is_sound, fits = solver.is_sound, Stages.join(parts)
+        return None, fits.take(~stones) if len(l1) > 1 else fits
 
 
 def suits_moments(design: Design, n_alphas: int) -> bool:
@@ -81,13 +78,18 @@ def suits_moments(design: Design, n_alphas: int) -> bool:
     return design.n_features <= min(design.n_rows, limit)
 
 
-def _solver(data: Sums | Columns, settings: Settings, *, refine: bool) -> GramSolver | WorkingSet:
+def _solver(
+    data: Sums | Columns, settings: Settings, *, refine: bool
+) -> tuple[GramSolver | WorkingSet, Redundancy | None]:
     if isinstance(data, Sums):
         solver: GramSolver | WorkingSet = GramSolver(data, settings, refine=refine)
     else:
         solver = WorkingSet(data, data.penalty_table(settings.penalty))
+    redundancy = None
+    if settings.penalty.factor is not None:
+        redundancy = pin_redundant(data, solver.table, centre=settings.centre)
     solver.start_at(np.zeros(solver.table.shape[1]))
-    return solver
+    return solver, redundancy
 
 
 def _first_strength(solver: GramSolver | WorkingSet, settings: Settings) -> float:
@@ -97,15 +99,16 @@ def _first_strength(solver: GramSolver | WorkingSet, settings: Settings) -> floa
     if not penalised.all() and (table[2] < table[3])[~penalised].any():
         bounds = table[2:].copy()
         pin(table, penalised)
-        solver.path(np.zeros(1), np.zeros(1), 0.0, settings.max_iter, silent)
+        solver.path(
+            np.zeros(1), np.zeros(1), np.zeros(1, dtype=bool), 0.0, settings.max_iter, silent
+        )
         table[2:] = bounds
-    pull = pulls(solver.correlations(), table[2], table[3])
-    return float(np.max(pull[penalised] / table[0, penalised], initial=0.0))
+    return float(entry_strengths(solver.correlations(), table).max(initial=0))
 
 
 def largest_l1(data: Sums | Columns, settings: Settings) -> float:
     """Return the least `alpha * l1_ratio` at which no penalised coefficient leaves zero."""
-    solver = _solver(data, settings, refine=True)
+    solver, _ = _solver(data, settings, refine=True)
     return _first_strength(solver, settings) / solver.weight
 
 
@@ -147,28 +150,36 @@ def solve_path(
     `advance` hears how many are done. `refine` uses the low parts of precise moments, which
     otherwise happens only where the fit turns out to need them.
     """
-    solver = _solver(data, settings, refine=refine)
+    solver, redundancy = _solver(data, settings, refine=refine)
     alphas = np.minimum(alphas, LARGEST_SQUARES / max(solver.weight, 1))
     l1 = alphas * (solver.weight * settings.l1_ratio)
     l2 = alphas * (solver.weight * (1 - settings.l1_ratio))
     tol = settings.tol * solver.total
-    wanted: Indices | slice = slice(None)
+    stones = np.zeros(len(l1), dtype=bool)
     if start is not None:
         solver.start_at(start)
     elif solver.table.shape[1] > _FEW_FEATURES:
         l1, owners = _with_stones(l1, _first_strength(solver, settings))
-        l2, wanted = l2[owners], np.flatnonzero(np.diff(owners, append=-1))
-    columns, coef, gaps, squares, n_iter = solver.path(l1, l2, tol, settings.max_iter, advance)
-    coef, gaps, squares, n_iter = coef[wanted], gaps[wanted], squares[wanted], n_iter[wanted]
-    cancels = isinstance(solver, GramSolver) and lacks_precision(solver.moments, coef, squares)
-    sums = data if isinstance(data, Sums) else None
-    if cancels and sums is not None and sums.precise and not refine:
-        return solve_path(data, alphas, settings, start, refine=True)
+        l2, stones = l2[owners], np.diff(owners, append=-1) == 0
+    columns, (coef, gaps, squares, n_iter) = solver.path(
+        l1, l2, stones, tol, settings.max_iter, advance
+    )
+    sums, coarse = None, False
+    if isinstance(solver, GramSolver):
+        sums = solver.sums
+        if not (refine and sums.precise):
+            coarse = not solver.is_sound or lacks_precision(solver.moments, coef, squares)
+            coarse |= redundancy is not None and redundancy.needs_precision
+        if coarse and sums.precise:
+            return solve_path(data, alphas, settings, start, refine=True)
+    if redundancy is not None and not coarse:
+        columns, coef = redundancy.least_norm(columns, coef)
+    means = solver.means if columns is None else solver.means[columns]
     return Solution(
         coef,
-        solver.intercepts(coef, columns),
+        solver.target_mean - np.einsum("kj,j->k", coef, means),
         sums,
-        needs_precision=cancels and not (sums and sums.precise),
+        needs_precision=coarse,
         n_iter=n_iter,
         gap=gaps / solver.weight,
         converged=bool((gaps <= tol).all()),
@@ -179,7 +190,7 @@ def solve_path(
 def lacks_precision(sums: Sums, coef: Floats, squares: Floats) -> bool:
     """Whether any sum of squares is too small a difference for float64 moments."""
     magnitude = sums.spreads[-1] + np.einsum("kj,kj,j->k", coef, coef, sums.spreads[:-1])
-    return bool((magnitude > CANCELLATION_LIMIT * squares).any())
+    return not (magnitude <= CANCELLATION_LIMIT * squares).all()
 
 
 def solve_elastic_net(

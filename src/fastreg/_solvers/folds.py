@@ -9,14 +9,12 @@ import numpy as np
 
 from fastreg._backend import kernels
 from fastreg._data.design import Design
-from fastreg._data.sparse import Compressed
 from fastreg._parallel import run
 from fastreg._recoding import Layout
-from fastreg._solvers.columns import product
 from fastreg._solvers.elastic_net import lacks_precision
 from fastreg._solvers.solution import Solution
 from fastreg._sums import Sums, is_small, measure, merge
-from fastreg._typing import Array, Floats, Indices, Mask
+from fastreg._typing import Floats, Indices, Mask
 
 Rows: TypeAlias = slice | Indices
 _FEW_FOLDS = 20  # more folds keep their own moments only if those are smaller than their rows
@@ -201,15 +199,12 @@ def held_out_errors(test: Design | Sums, fits: Solution) -> tuple[Floats, bool]:
 
 def predictions(design: Design, fits: Solution) -> Floats:
     """Return one column of predictions per fit, reading only the features that it uses."""
-    if fits.columns is None or design.expansion or len(design.parts) + bool(design.sparse) > 1:
-        coef = fits.full_coef(design.n_features)
-        return design.predict(coef, fits.intercept, (len(coef),))
-    used: Array | Compressed
-    if design.sparse is None:
-        used = design.chosen(design.parts[0][1][:, fits.columns])
+    coef, n_pieces = fits.coef, len(design.parts) + (design.sparse is not None)
+    if fits.columns is not None and len(fits.columns) and n_pieces == 1 and not design.expansion:
+        design = design.select(fits.columns)
     else:
-        used = Compressed.of(design.chosen(design.sparse.matrix()[:, fits.columns]))
-    return product(used, fits.coef, design.n_jobs) + fits.intercept
+        coef = fits.full_coef(design.n_features)
+    return design.predict(coef, fits.intercept, (len(coef),))
 
 
 def one_standard_error(errors: Floats, best: int) -> Mask:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._typing import Floats, Mask
+from fastreg._typing import Floats, Indices, Mask
 
 
 class Penalty(NamedTuple):
@@ -53,6 +53,13 @@ def penalty_table(
     return table
 
 
-def pin(table: Floats, columns: Mask) -> None:
+def pin(table: Floats, columns: Mask | Indices) -> None:
     """Hold some coefficients at zero, or at the bound nearest to it."""
     table[2:, columns] = np.clip(0, table[2, columns], table[3, columns])
+
+
+def entry_strengths(correlations: Floats, table: Floats) -> Floats:
+    """Return the L1 strength under which each penalised coefficient would leave zero."""
+    weights, _, lower, upper = table
+    pulls = np.maximum(correlations * (upper > 0), -correlations * (lower < 0))
+    return np.divide(pulls, weights, out=np.zeros_like(pulls), where=weights > 0)  # type: ignore[no-any-return]

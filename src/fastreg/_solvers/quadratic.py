@@ -8,8 +8,8 @@ import numpy as np
 
 from fastreg._backend import kernels
 from fastreg._data.design import Design
-from fastreg._parallel import row_spans, run, spans
-from fastreg._solvers.columns import ColumnMoments, product
+from fastreg._parallel import row_spans, run
+from fastreg._solvers.columns import ColumnMoments
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
@@ -30,15 +30,11 @@ class GramProblem:
         self.means, self.target_means = np.split(moments.means, [p])
         self.squares, self.target_squares = np.split(moments.spreads, [p])
         self.quadratic = kernels.Gram(moments.scatter, p, p)
-        self.evaluate = self.quadratic.evaluate
+        self.evaluate, self.curvature = self.quadratic.evaluate, self.quadratic.curvature
 
     def penalty_table(self, penalty: Penalty) -> Floats:
         """Return the penalty's weights and bounds for these features."""
         return weights_for(penalty, self.sums, centre=self.centre)
-
-    def curvature(self, direction: Floats) -> Floats:
-        """Return X'X times a direction."""
-        return product(self.moments.scatter[0, :-1, :-1], direction[None], 1)[:, 0]
 
 
 class RowProblem(ColumnMoments):
@@ -60,11 +56,8 @@ class RowProblem(ColumnMoments):
         ).by_rows()
         self._table = self.design.table()
         # Each task returns a vector of all features, so it must read much more than that.
-        self._spans = min(
-            row_spans(design.n_rows, design.row_values),
-            spans(design.n_rows, 4 * design.n_features / design.row_values),
-            key=len,
-        )
+        least = max(4 * design.n_features / design.row_values, 8)
+        self._spans = row_spans(design.n_rows, design.row_values, least)
 
     @property
     def quadratic(self) -> "kernels.Quadratic":

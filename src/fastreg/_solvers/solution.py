@@ -5,7 +5,27 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._sums import Sums
-from fastreg._typing import Floats, Indices
+from fastreg._typing import Floats, Indices, Mask
+
+
+class Stages(NamedTuple):
+    """What coordinate descent gives at each of some strengths."""
+
+    coefs: Floats
+    gaps: Floats
+    squares: Floats  # of the residuals
+    sweeps: Indices
+
+    def take(self, rows: Indices | Mask) -> "Stages":
+        """Return some of the strengths."""
+        return Stages(self.coefs[rows], self.gaps[rows], self.squares[rows], self.sweeps[rows])
+
+    @classmethod
+    def join(cls, parts: list["Stages"]) -> "Stages":
+        """Return consecutive strengths as one."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls._make(np.concatenate(values) for values in zip(*parts, strict=True))
 
 
 class Solution(NamedTuple):

@@ -81,6 +81,8 @@ def enet_path(
     intercepts : ndarray of shape (n_alphas,)
         Only with `return_intercept`.
     """
+    if "alpha" in params:
+        raise TypeError("A path has no single alpha. Pass alphas=[...], or fit a Lasso.")
     model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=fit_intercept, **params)
     data, layout, shape, _ = model._read(X, y, sample_weight)
     if data.n_targets > 1:

@@ -31,6 +31,12 @@ class Search(NamedTuple):
     needs_precision: bool
     warnings: list[Callable[[], object]]
 
+    def announce(self) -> dict[str, Any]:
+        """Give the warnings, now that this search is the one that stands; return the attributes."""
+        for warning in self.warnings:
+            warning()
+        return self.fitted
+
 
 class ValidatedModel(MomentModel):
     """A linear model that chooses one of its settings by cross-validation."""
@@ -89,7 +95,7 @@ class ValidatedModel(MomentModel):
         search = self._search(self._folds(training, splits, precise), training)
         if search.needs_precision and precise is False:
             search = self._search(self._folds(training, splits, True), training)
-        return _announce(search)
+        return search.announce()
 
     def _folds(self, training: Training, splits: list[Split], precise: bool | None) -> Folds:
         design, layout, _, batch = training
@@ -135,13 +141,7 @@ class ValidatedModel(MomentModel):
             return Fold(train, parts[k]._under(layout), layout)
 
         search = self._search(Folds(training.data, len(parts), get), training)
-        return self._become(_announce(search))
-
-
-def _announce(search: Search) -> dict[str, Any]:
-    for warning in search.warnings:
-        warning()
-    return search.fitted
+        return self._become(search.announce())
 
 
 def warn_at_edge(

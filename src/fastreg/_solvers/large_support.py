@@ -1,0 +1,106 @@
+"""The elastic net without a Gram matrix: sweeps of the columns, and conjugate gradients."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.solution import Stages
+from fastreg._typing import Floats
+
+# A Newton step is rough: it ends after this many passes, or once the slopes fell to this share.
+_MOST_PASSES, _STEP_GAIN = 100, 1e-2
+_RUNAWAY = 10  # or once it is this many times as long as the coefficients
+_LENGTHS = (1, 0.3, 0.1)
+
+
+class LargeSupport:
+    """Sweeps while they gain quickly, and takes a Newton step whenever they stall."""
+
+    def __init__(
+        self, problem: "kernels.Columns", squares: Floats, table: Floats, coef: Floats
+    ) -> None:
+        self.problem, self.squares, self.table, self.coef = problem, squares, table, coef
+        self.solver = kernels.CoordinateDescent(problem, table, coef)
+        self.n_passes = 0
+
+    def solve(
+        self, l1: float, l2: float, tol: float, max_iter: int, most_passes: float
+    ) -> Stages | None:
+        """Solve from `coef`, or return None once `n_passes` exceeds `most_passes`."""
+        sweeps = 0
+        while self.n_passes <= most_passes:
+            fit = Stages(*self.solver.path(np.array([l1]), np.array([l2]), tol, max_iter - sweeps))
+            sweeps += fit.sweeps[0]
+            self.n_passes += fit.sweeps[0] + 2
+            if fit.gaps[0] <= tol or sweeps >= max_iter:
+                return fit._replace(sweeps=np.array([sweeps]))
+            self._newton_step(self.table * [[l1], [l2], [1], [1]])
+        return None
+
+    def _newton_step(self, table: Floats) -> None:
+        """Move the free coefficients towards their optimum."""
+        coef = self.coef
+        smooth = (table[2] < coef) & (coef < table[3]) & ((coef != 0) | (table[0] == 0))
+        free = np.flatnonzero(smooth & (self.squares > 0))
+        (l1, l2, lower, upper), start = table[:, free], coef[free]
+        pull = self.problem.current_correlations()[free] - l2 * start - l1 * np.sign(start)
+
+        def curvature(direction: Floats) -> Floats:
+            self.n_passes += 1
+            bent: Floats = self.problem.curvature(free, direction) + l2 * direction
+            return bent
+
+        step, bend = _rough_solution(curvature, pull, self.squares[free] + l2, start)
+        coef[free], gain = _best_on_ray(start, step, dot(pull, step), bend, table[:, free])
+        # Where many coefficients meet zero or a bound, stopping each there gains more.
+        lower = np.where((l1 > 0) & (start > 0), np.maximum(lower, 0), lower)
+        upper = np.where((l1 > 0) & (start < 0), np.minimum(upper, 0), upper)
+        for length in _LENGTHS:
+            moved = np.clip(start + length * step, lower, upper)
+            if np.array_equal(moved, start + length * step):
+                return
+            if dot(moved - start, pull - curvature(moved - start) / 2) > gain:
+                coef[free] = moved
+                return
+
+
+def _rough_solution(
+    curvature: Callable[[Floats], Floats], pull: Floats, diagonal: Floats, start: Floats
+) -> tuple[Floats, float]:
+    """Return a step towards the solution of H step = pull, and step . H step."""
+    step, left, goal = np.zeros_like(pull), pull, _STEP_GAIN**2 * dot(pull / diagonal, pull)
+    longest = _RUNAWAY**2 * (dot(start * diagonal, start) or np.inf)
+    for step, left in islice(conjugate_gradient(curvature, pull, 1 / diagonal), _MOST_PASSES):
+        if dot(left / diagonal, left) <= goal or dot(step * diagonal, step) > longest:
+            break
+    return step, dot(step, pull - left)
+
+
+def _best_on_ray(
+    start: Floats, step: Floats, pull: float, bend: float, table: Floats
+) -> tuple[Floats, float]:
+    """Return the lowest point from `start` along `step`, and how much lower it is.
+
+    The slope starts at -pull, grows by `bend`, and jumps wherever a coefficient crosses zero
+    or meets a bound. So a step that runs away along dependent columns ends at the right kink.
+    """
+    if not (pull > 0 and bend > 0):
+        return start, 0.0
+    l1, _, lower, upper = table
+    walls = np.append(np.zeros_like(start), np.where(step > 0, upper, lower))
+    jumps = np.append(2 * l1 * np.abs(step), np.full_like(start, np.inf))
+    with np.errstate(all="ignore"):
+        times = (walls - np.tile(start, 2)) / np.tile(step, 2)
+    ahead = np.flatnonzero((times > 0) & (times < pull / bend))
+    ahead = ahead[np.argsort(times[ahead])]
+    # Each stretch between kinks ends at the next kink, or where its own slope reaches zero.
+    ends, flats = np.append(times[ahead], np.inf), (pull - np.cumsum([0, *jumps[ahead]])) / bend
+    k = int(np.argmax(flats <= ends))
+    length = max(flats[k], ends[k - 1] if k else 0)
+    moved, reached = np.clip(start + length * step, lower, upper), ahead[ends[:-1] == length]
+    moved[reached % len(start)] = walls[reached]
+    passed = ahead[ends[:-1] < length]
+    return moved, length * (pull - bend * length / 2) - dot(jumps[passed], length - times[passed])

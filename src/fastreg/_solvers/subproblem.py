@@ -1,0 +1,148 @@
+"""The elastic net on a working set of columns, by the cheapest method that is accurate."""
+
+import numpy as np
+
+from fastreg._backend import kernels
+from fastreg._solvers.blocks import DenseBlock, SparseBlock
+from fastreg._solvers.columns import Columns
+from fastreg._solvers.large_support import LargeSupport
+from fastreg._solvers.solution import Stages
+from fastreg._sums import CANCELLATION_LIMIT, measure
+from fastreg._typing import Floats, Indices, Mask
+
+# So few columns always get a Gram matrix; with the most, it and its factor take 128 MB each.
+_FEW_COLUMNS, _MOST_COLUMNS = 500, 4000
+_PASSES_PER_FIT = 80  # about what sweeps need for one strength
+_ROUNDING = 8 * float(np.finfo(np.float64).eps)  # of a sum, relative to its terms
+
+
+class Subproblem:
+    """Some columns and their coefficients.
+
+    Each column has a slot, which it keeps until it is replaced, so that the Gram matrix and the
+    support's factor outlive changes to the set.
+    """
+
+    def __init__(self, columns: Columns, table: Floats) -> None:
+        self.columns, self.table, self.total = columns, table, float(columns.target_squares[0])
+        self.index, self.coef = np.zeros(0, dtype=np.intp), np.zeros(0)
+        self._block = (DenseBlock if columns.design.sparse is None else SparseBlock)(columns)
+        self._gram = np.zeros((1, 1, 1))  # the target takes the last slot
+        self._stale = np.zeros(0, dtype=bool)  # slots that the Gram matrix has yet to learn
+        self._factor = kernels.SupportFactor()
+        self._sweeps_failed = self._precise = False
+
+    def keep(self, wanted: Indices, held: Mask) -> None:
+        """Bring in the wanted columns, in place of those that are neither wanted nor held."""
+        marks = np.zeros(self.table.shape[1], dtype=bool)
+        marks[wanted] = True
+        spare = np.flatnonzero(~held & ~marks[self.index])
+        marks[self.index] = False
+        if not len(entering := np.flatnonzero(marks)):
+            return
+        old, n_new = len(self.index), max(len(entering) - len(spare), 0)
+        slots = np.append(spare, np.arange(old, old + n_new))[: len(entering)]
+        self.index = np.append(self.index, np.zeros(n_new, dtype=np.intp))
+        self.coef = np.append(self.coef, np.zeros(n_new))
+        self._stale = np.append(self._stale, np.ones(n_new, dtype=bool))
+        self.index[slots], self._stale[slots] = entering, True
+        self._block.put(self.index, slots)
+
+    def in_use(self) -> Mask:
+        """Return which slots hold the support."""
+        used: Mask = self.coef != 0
+        used[self._factor.support] = True
+        return used
+
+    def residuals(self, coefs: Floats) -> Floats:
+        """Return the residuals of each row of `coefs`."""
+        if not coefs.any():
+            return np.tile(self.columns.targets, (len(coefs), 1))
+        residuals: Floats = self.columns.targets - self._block.combine(coefs)
+        return residuals
+
+    def slack(self, coefs: Floats) -> Floats | float:
+        """Return how far past its penalty a unit column may pull on each fit, and stay out.
+
+        Where coefficients cancel, the residuals are too coarse to clear a column that is close.
+        """
+        if self._precise and len(self.index) < _MOST_COLUMNS:
+            return -_ROUNDING * self._magnitudes(coefs)
+        return 8 * _ROUNDING * float(np.sqrt(self.total))
+
+    def solve(self, l1: Floats, l2: Floats, tol: float, max_iter: int, n_left: int) -> Stages:
+        """Solve for each pair of strengths. The method is chosen to suit `n_left` such fits."""
+        if not len(self.index):
+            zeros = np.zeros(len(l1))
+            return Stages(np.zeros((len(l1), 0)), zeros, zeros + self.total, np.ones(len(l1), int))
+        start, table = self.coef.copy(), self.table.take(self.index, axis=1)
+        fits = None if self._suits_gram(n_left) else self._sweep(table, l1, l2, tol, max_iter)
+        is_sound = True
+        if fits is None:
+            solver = kernels.CoordinateDescent(self._current_gram(), table, self.coef, self._factor)
+            fits, is_sound = Stages(*solver.path(l1, l2, tol, max_iter)), solver.is_sound
+        magnitudes = self._magnitudes(fits.coefs)
+        if is_sound and (magnitudes**2 <= CANCELLATION_LIMIT * self.total).all():
+            return fits
+        if len(self.index) > _MOST_COLUMNS:  # own up to what rounding may hide
+            return fits._replace(gaps=fits.gaps + _ROUNDING * magnitudes**2)
+        if self._precise:
+            return fits
+        self._precise, self._stale[:] = True, True
+        self.coef, self._factor = start, kernels.SupportFactor()
+        return self.solve(l1, l2, tol, max_iter, n_left)
+
+    def _magnitudes(self, coefs: Floats) -> Floats:
+        """Return the size of the terms that sum to each fit."""
+        squares: Floats = np.einsum("kj,kj,j->k", coefs, coefs, self.columns.squares[self.index])
+        return np.sqrt(squares)
+
+    def _gram_passes(self) -> float:
+        """Return how many sweeps take as long as completing the Gram matrix and its factor."""
+        if len(self.index) > _MOST_COLUMNS:
+            return np.inf
+        support = max(int(np.count_nonzero(self.coef)), len(self.index) // 2)
+        work = self._block.cross_work() * self._stale.mean()
+        work += max(support**3 - len(self._factor.support) ** 3, 0) / 6
+        return float(work / max(self._block.n_values, 1))
+
+    def _suits_gram(self, n_left: int) -> bool:
+        size = len(self.index)
+        if size <= _FEW_COLUMNS or self._sweeps_failed or self._precise:
+            return size <= _MOST_COLUMNS
+        is_compact = size**2 <= 3 * self._block.n_values
+        return is_compact and self._gram_passes() <= _PASSES_PER_FIT * n_left
+
+    def _sweep(
+        self, table: Floats, l1: Floats, l2: Floats, tol: float, max_iter: int
+    ) -> Stages | None:
+        """Solve without a Gram matrix, unless that takes longer than it would with one."""
+        self._factor, squares = kernels.SupportFactor(), self.columns.squares[self.index]
+        solver = LargeSupport(self._block.quadratic(squares), squares, table, self.coef)
+        fits, patience = [], max(self._gram_passes(), 3 * _PASSES_PER_FIT * len(l1))
+        for pair in zip(l1, l2, strict=True):
+            if (fit := solver.solve(*pair, tol, max_iter, patience)) is None:
+                self._sweeps_failed = True
+                return None
+            fits.append(fit)
+        return Stages.join(fits)
+
+    def _current_gram(self) -> "kernels.Gram":
+        size, slots = len(self.index), np.flatnonzero(self._stale)
+        if len(slots) and self._precise:
+            sums = measure(self.columns.design.select(self.index), precise=True)
+            self._gram = sums.about(centre=self.columns.centre).scatter
+        elif len(slots):
+            self._make_room(size)
+            products, self._gram[0, -1, slots] = self._block.cross(slots)
+            self._gram[0][slots, :size], self._gram[0][:size, slots] = products, products.T
+        self._stale[:] = False
+        return kernels.Gram(self._gram, size, self._gram.shape[1] - 1)
+
+    def _make_room(self, size: int) -> None:
+        old, held = self._gram[0], self._gram.shape[1] - 1
+        if size > held:
+            room = min(2 * size, _MOST_COLUMNS) // 16 * 16 + 24  # an odd number of cache lines
+            self._gram = np.zeros((1, room, room))
+            self._gram[0, :held, :held] = old[:held, :held]
+            self._gram[0, -1, :held], self._gram[0, -1, -1] = old[-1, :held], self.total
