@@ -56,6 +56,8 @@ def _read(y_true: Any, y_pred: Any) -> tuple[Array, Array]:
 
 
 def _merge(a: _Sums, b: _Sums) -> _Sums:
+    if b[0] > a[0]:  # move from the heavier mean, which the lighter could swamp
+        a, b = b, a
     weight, gap = a[0] + b[0], b[4] - a[4]
     share = b[0] / weight if weight else 0.0
     spread = a[5] + b[5] + gap * gap * a[0] * share

@@ -33,11 +33,16 @@ cdef void solve_transposed(Planes upper, Index pitch, Index size, Planes x) noex
 
 
 cdef void solve_transposed_block(
-    const double* upper, Index pitch, Index size, double* x, Index x_pitch, Index width
+    const double* upper, Index pitch, Index size, double* x, Index x_pitch, Index width,
+    const double* floors,
 ) noexcept nogil:
-    """As `solve_transposed` in float64, for `width` columns of x. Its rows need padding."""
+    """As `solve_transposed` in float64, for `width` columns of x, whose rows need padding.
+
+    A row whose pivot is not above its entry in `floors` (if not NULL) becomes zero.
+    """
     cdef Index first, i, j, padded = round_up(width, LANES)
     cdef double* row
+    cdef double pivot
     cdef Product update
     for first from 0 <= first < size by LINE:
         row = x + first * x_pitch
@@ -48,7 +53,8 @@ cdef void solve_transposed_block(
             row = x + i * x_pitch
             for j in range(first, i):
                 add_scaled(-upper[j * pitch + i], x + j * x_pitch, row, padded)
-            scale_by(1 / upper[i * pitch + i], row, padded)
+            pivot = upper[i * pitch + i]
+            scale_by(0 if floors and pivot <= floors[i] else 1 / pivot, row, padded)
 
 
 cdef void solve_upper(Planes upper, Index pitch, Index size, Planes x) noexcept nogil:
@@ -196,7 +202,8 @@ cdef class Factor:
                 for j in range(width):
                     x[j * panel + j] = self.scale[self.pivots[first + j]]
                 solve_transposed_block(
-                    self.upper.high + first * self.pitch + first, self.pitch, size, x, panel, width
+                    self.upper.high + first * self.pitch + first, self.pitch, size, x, panel, width,
+                    NULL,
                 )
                 column_norms(x, panel, size, width, self.norms)
                 for j in range(width):

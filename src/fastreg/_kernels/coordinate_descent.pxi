@@ -8,7 +8,7 @@ cdef enum:
     # How much faster a multiply-add runs in tiles than in a sweep, which waits for memory.
     TILE_ADVANTAGE = 6
     MOST_REFINEMENTS = 12
-    PATIENT_SWEEPS = 8  # past these, an unsound factor is the likely reason for needing more
+    PATIENT_STEPS = 16  # Newton steps; if it takes more, errors in the factor are the likely reason
 
 # A correlation's rounding error, in units of the magnitudes that were summed to make it.
 cdef double CORRELATION_NOISE = 8 * DBL_EPSILON
@@ -28,7 +28,7 @@ cdef class CoordinateDescent:
     rounding them would swamp the correlations.
     """
 
-    cdef readonly bint is_sound  # whether the factor of every solution so far was
+    cdef readonly bint is_sound  # whether no weak pivot could have misled any solution so far
     cdef Quadratic problem
     cdef SupportFactor factor
     cdef object sources
@@ -39,7 +39,7 @@ cdef class CoordinateDescent:
     cdef const double* l2_weights
     cdef const double* lower
     cdef const double* upper
-    cdef double l1, l2, squares
+    cdef double l1, l2, squares, rounding
     cdef double* coef
     cdef double* low  # parts of the coefficients
     cdef double* norms  # of the columns
@@ -61,6 +61,7 @@ cdef class CoordinateDescent:
         self.lower, self.upper, self.coef = &penalty[2, 0], &penalty[3, 0], &coef[0]
         self.is_sound = True
         self.precise = factor is not None and (<Gram>problem).matrix.low != NULL
+        self.rounding = WIDE_NOISE if self.precise else CORRELATION_NOISE
         self.norms = scratch(self.memory, 6 * n)
         self.slopes, self.step, self.low = self.norms + n, self.norms + 2 * n, self.norms + 5 * n
         self.entering, self.factored = <Index*>(self.norms + 3 * n), <Index*>(self.norms + 4 * n)
@@ -78,7 +79,7 @@ cdef class CoordinateDescent:
         cdef double[::1] gaps = np.empty(n), squares = np.empty(n)
         cdef Index[::1] sweeps = np.empty(n, dtype=np.intp)
         with nogil:
-            self.refresh()
+            self.problem.restart(self.parameters())
             for k in range(n):
                 self.l1, self.l2 = l1[k], l2[k]
                 sweeps[k] = self.solve(tol, max_iter, &gaps[k])
@@ -86,12 +87,15 @@ cdef class CoordinateDescent:
                 copy(self.coef, &coefs[k, 0], self.size)
         return coefs.base, gaps.base, squares.base, sweeps.base
 
+    cdef inline Planes parameters(self) noexcept nogil:
+        return planes(self.coef, self.low if self.precise else NULL)
+
     cdef int refresh(self) except -1 nogil:
-        self.squares = self.problem.refresh(planes(self.coef, self.low if self.precise else NULL))
+        self.squares = self.problem.refresh(self.parameters())
         return spend(&self.work, self.problem.sweep_cost())
 
     cdef Index solve(self, double tol, Index max_iter, double* gap) except -1 nogil:
-        cdef Index sweeps = 0, swept = 0
+        cdef Index sweeps = 0, steps = 0, swept = 0
         cdef bint exact = False  # whether the support's coefficients are at their optimum
         cdef bint last, sound = True
         cdef Progress progress = Progress(INFINITY, INFINITY)
@@ -109,16 +113,18 @@ cdef class CoordinateDescent:
             exact = self.factor is not None and self.factor_cost() <= CHEAP_FACTOR + swept
             if exact:
                 self.newton()
-                sound = self.factor.is_sound(self.problem.diagonal, self.l2_weights)
-                if self.precise and (not sound or sweeps > PATIENT_SWEEPS):
-                    self.factor.take_care()
+                steps += 1
             last = sweeps >= max_iter or (self.factor is None and progress.gain >= STALLED * before)
             # After a sweep, the gap is about the violation times the coefficients' sum.
             if exact or last or progress.violation * self.l1_norm() <= 4 * tol:
                 self.refresh()
-                gap[0] = self.duality_gap()
-                if gap[0] <= tol or last:
+                gap[0], sound = self.duality_gap(), not exact or self.doubt() <= tol
+                if exact and self.precise and not (sound or self.factor.careful or last):
+                    self.factor.size, self.factor.careful = 0, True
+                elif gap[0] <= tol or last:
                     break
+                elif exact and steps % PATIENT_STEPS == 0:
+                    self.factor.size, self.factor.careful = 0, self.precise
         if exact and self.precise:
             self.refine()
             gap[0] = self.duality_gap()
@@ -138,10 +144,7 @@ cdef class CoordinateDescent:
         elif step == self.distance(j, self.upper[j]):
             self.coef[j], self.low[j] = self.upper[j], 0
         elif self.precise:
-            set_entry(
-                planes(self.coef, self.low), j,
-                plus(entry(planes(self.coef, self.low), j), widen(step)),
-            )
+            set_entry(self.parameters(), j, plus(entry(self.parameters(), j), widen(step)))
         else:
             self.coef[j] += step
 
@@ -159,16 +162,30 @@ cdef class CoordinateDescent:
             total += fabs(self.coef[j])
         return total
 
-    cdef double noise(self) noexcept nogil:
+    cdef double noise(self, double rounding) noexcept nogil:
         """Return the rounding error of a correlation with a column of unit norm."""
         cdef Index j
         cdef double fitted = 0
         for j in range(self.size):
             fitted += fabs(self.coef[j]) * self.norms[j]
-        return (
-            CORRELATION_NOISE * sqrt(self.problem.total)
-            + (WIDE_NOISE if self.precise else CORRELATION_NOISE) * fitted
-        )
+        return CORRELATION_NOISE * sqrt(self.problem.total) + rounding * fitted
+
+    cdef double doubt(self) noexcept nogil:
+        """Return about how much of the objective rounding could hide behind weak pivots.
+
+        Moving a coefficient costs its penalty, and can gain no more than its correlation's error.
+        """
+        cdef Index i, j
+        cdef double share = 0, noise, objective = self.squares / 2
+        if not self.factor.has_weak():
+            return 0
+        noise = self.noise(CORRELATION_NOISE)
+        for i in range(self.factor.size):
+            j = self.factor.columns[i]
+            objective += self.l1 * self.l1_weights[j] * fabs(self.coef[j])
+            if self.factor.is_weak(i):
+                share = max(share, noise * self.norms[j] / (self.l1 * self.l1_weights[j]))
+        return min(share, 1.0) * objective
 
     cdef Progress sweep(self, bint skip_free) noexcept nogil:
         """Minimise over each coefficient in turn.
@@ -177,7 +194,8 @@ cdef class CoordinateDescent:
         fewer of them on wide data (Sun and Ye 2021).
         """
         cdef Index _i, j, following = 0, stride = 1
-        cdef double step, pull, threshold, ridge, curvature, noise = self.noise()
+        cdef double step, pull, threshold, ridge, curvature
+        cdef double noise = self.noise(self.rounding)
         cdef Progress progress = Progress(0, 0)
         self.n_sweeps += 1
         if self.factor is None:
@@ -230,10 +248,9 @@ cdef class CoordinateDescent:
             self.entering, count, (<Gram>self.problem).matrix.high, (<Gram>self.problem).pitch,
             self.l2_weights, (<Gram>self.problem).pitch,
         )
-        if count and self.factor.careful:
-            if not self.factor.is_sound(self.problem.diagonal, self.l2_weights):
-                with gil:
-                    self.factor.rebuild(self.problem.sources, self.l2_weights)
+        if count and self.factor.careful and self.factor.has_weak():
+            with gil:
+                self.factor.rebuild(self.problem.sources, self.l2_weights)
         return 0
 
     cdef double newton(self) except -1 nogil:
@@ -291,7 +308,7 @@ cdef class CoordinateDescent:
         for _round in range(MOST_REFINEMENTS):
             moved = self.newton()
             self.refresh()
-            if moved <= 64 * self.noise() or moved > previous / 2:
+            if moved <= 64 * self.noise(self.rounding) or moved > previous / 2:
                 break
             previous = moved
         return 0
@@ -306,7 +323,7 @@ cdef class CoordinateDescent:
         """
         cdef Index j
         cdef double w, c, l1, l2, least, most, slack, gap = 0, shrink = 1
-        cdef double squares = self.squares, noise = self.noise()
+        cdef double squares = self.squares, noise = self.noise(self.rounding)
         for j in range(self.size):
             w, l1, l2 = self.coef[j], self.l1 * self.l1_weights[j], self.l2 * self.l2_weights[j]
             c = self.problem.correlations[j] - l2 * w
@@ -314,6 +331,8 @@ cdef class CoordinateDescent:
             least = -INFINITY if self.distance(j, self.lower[j]) >= 0 else l1 if w > 0 else -l1
             most = INFINITY if self.distance(j, self.upper[j]) <= 0 else -l1 if w < 0 else l1
             slack = noise * self.norms[j] + CORRELATION_NOISE * (l1 + l2 * fabs(w))
+            if l1 == 0:  # only zero is feasible, so allow for the worst rounding of a long sum
+                slack *= 1 + self.size / 32.0
             if least - slack <= c <= most + slack:
                 c = min(max(c, least), most)
             self.slopes[j] = c

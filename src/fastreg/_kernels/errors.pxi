@@ -100,7 +100,10 @@ cdef void add_errors(
     cdef double offset = lane_sum(e.total) / added, gap = (shift - sums.mean) + offset
     cdef double share = added / (sums.weight + added)
     sums.spread += lane_sum(e.spread) - offset * offset * added + gap * gap * sums.weight * share
-    sums.mean += gap * share
+    if share > 0.5:  # move from the heavier mean, which the lighter could swamp
+        sums.mean = (shift + offset) - gap * sums.weight / (sums.weight + added)
+    else:
+        sums.mean += gap * share
     sums.weight += added
 
 

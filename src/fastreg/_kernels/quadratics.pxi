@@ -30,6 +30,11 @@ cdef class Quadratic:
         """Recompute the state from `coef`, and return the sum of squares."""
         return 0
 
+    cdef int restart(self, Planes coef) except -1 nogil:
+        """As `refresh`, as far as `correlation` and `move` need."""
+        self.refresh(coef)
+        return 0
+
     cdef double correlation(self, Index j) noexcept nogil:
         return self.correlations[j]
 
@@ -140,7 +145,7 @@ cdef class Columns(Quadratic):
     cdef void settle(self) noexcept nogil:
         """Bring `residual` up to date with all moves."""
 
-    cdef double refresh(self, Planes coef) except? -1 nogil:
+    cdef int restart(self, Planes coef) except -1 nogil:
         cdef Index j
         self.settle()
         copy(self.target, self.residual, self.n_rows)
@@ -148,6 +153,11 @@ cdef class Columns(Quadratic):
             if coef.high[j] != 0:
                 self.move(j, coef.high[j])
         self.settle()
+        return 0
+
+    cdef double refresh(self, Planes coef) except? -1 nogil:
+        cdef Index j
+        self.restart(coef)
         for j in range(self.size):
             self.expect(min(j + 1, self.size - 1))
             self.correlations[j] = self.correlation(j)

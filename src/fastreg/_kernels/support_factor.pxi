@@ -3,7 +3,7 @@
 # The least share of its diagonal that a pivot keeps. A dependent column then gives a huge
 # step along its null direction, which the first sign change cuts short.
 cdef double LEAST_PIVOT = 2e-15
-# Under this share, a pivot from float64 arithmetic has too few digits to trust.
+# Under this share a pivot is weak: it has too few digits for later columns to be divided by it.
 cdef double SOUND_PIVOT = 1e-9
 
 
@@ -16,8 +16,9 @@ cdef class SupportFactor:
     cdef list memory
     cdef double* upper
     cdef Index* columns  # of the Gram matrix, in the factor's order
+    cdef double* floors  # the value up to which each pivot is weak
     cdef double ridge  # the strength that the factor was built with
-    cdef bint careful  # whether it is rebuilt whenever new columns leave it unsound
+    cdef bint careful  # whether it is rebuilt whenever new columns leave a weak pivot
 
     @property
     def support(self):
@@ -29,10 +30,11 @@ cdef class SupportFactor:
         cdef list memory = []
         cdef double* upper = scratch(memory, capacity * pitch)
         cdef Index* columns = index_scratch(memory, capacity)
+        cdef double* floors = scratch(memory, capacity)
         for i in range(self.size):
             copy(self.upper + i * self.pitch + i, upper + i * pitch + i, self.size - i)
-            columns[i] = self.columns[i]
-        self.memory, self.upper, self.columns = memory, upper, columns
+            columns[i], floors[i] = self.columns[i], self.floors[i]
+        self.memory, self.upper, self.columns, self.floors = memory, upper, columns, floors
         self.capacity, self.pitch = capacity, pitch
         return 0
 
@@ -66,37 +68,34 @@ cdef class SupportFactor:
         cdef double* above = self.upper + k
         cdef double* corner = above + k * pitch
         cdef double* row
-        cdef double[TILE_WIDTH * LANES] least
+        cdef double floor
         cdef Product update = product_of(above, 1, pitch, above, pitch, corner, pitch, k)
         for j in range(width):
             corner[j * pitch + j] += self.ridge * ridge_weights[self.columns[k + j]]
-            least[j] = LEAST_PIVOT * corner[j * pitch + j]
-        solve_transposed_block(self.upper, pitch, k, above, pitch, width)
+            self.floors[k + j] = sqrt(SOUND_PIVOT * corner[j * pitch + j])
+        solve_transposed_block(self.upper, pitch, k, above, pitch, width, self.floors)
         update.sign = -1
         multiply(&update, width, width)
         for i in range(width):
-            row = corner + i * pitch
+            row, floor = corner + i * pitch, self.floors[k + i] * self.floors[k + i]
             for j in range(i):
                 add_scaled(-corner[j * pitch + i], corner + j * pitch, row, padded)
-            if row[i] <= least[i]:
-                least[i] = max(least[i], -row[i])
+            if row[i] <= floor:
+                floor = clip(fabs(row[i]), floor * (LEAST_PIVOT / SOUND_PIVOT), floor / 2)
                 clear(row, padded)
-                row[i] = least[i]
+                row[i] = floor
             scale_by(1 / sqrt(row[i]), row, padded)
 
-    cdef bint is_sound(self, const double* diagonal, const double* ridge_weights) noexcept nogil:
-        """Whether no column is nearly a combination of those before it."""
-        cdef Index i, j
-        cdef double pivot
-        for i in range(self.size):
-            j, pivot = self.columns[i], self.upper[i * self.pitch + i]
-            if not pivot * pivot > SOUND_PIVOT * (diagonal[j] + self.ridge * ridge_weights[j]):
-                return False
-        return True
+    cdef inline bint is_weak(self, Index i) noexcept nogil:
+        """Whether the i-th column is nearly a combination of those before it."""
+        return not self.upper[i * self.pitch + i] > self.floors[i]
 
-    cdef void take_care(self) noexcept nogil:
-        if not self.careful:
-            self.careful, self.size = True, 0
+    cdef bint has_weak(self) noexcept nogil:
+        cdef Index i
+        for i in range(self.size):
+            if self.is_weak(i):
+                return True
+        return False
 
     cdef int rebuild(self, cnp.ndarray scatter, const double* ridge_weights) except -1:
         """Factor again in double-double. Rounded, the result is as good as the R of a QR."""
@@ -111,6 +110,7 @@ cdef class SupportFactor:
             self.columns[i] = support[j]
             clear(self.upper + i * self.pitch + i, n - i)
             self.upper[i * self.pitch + i] = sqrt(LEAST_PIVOT * (block[0, j, j] + ridge[j]))
+            self.floors[i] = sqrt(SOUND_PIVOT * (block[0, j, j] + ridge[j]))
         for i in range(factor.rank):
             for j in range(i, n):
                 self.upper[i * self.pitch + j] = root[i, factor.pivots[j]]
@@ -130,7 +130,7 @@ cdef class SupportFactor:
             above = self.upper + i * self.pitch + position
             memmove(above, above + 1, (last - position) * sizeof(double))
         for i in range(position, last):
-            self.columns[i] = self.columns[i + 1]
+            self.columns[i], self.floors[i] = self.columns[i + 1], self.floors[i + 1]
             above, n = self.upper + i * self.pitch + i, last - i
             below = above + self.pitch + 1  # not yet moved left
             length = sqrt(above[0] * above[0] + below[0] * below[0])

@@ -105,17 +105,23 @@ class SupportFactor:
         self.upper, self.ridge = np.zeros((0, 0)), 0.0
 
     def append(self, j: int, gram: Floats, ridge: float) -> None:
-        """Add column j. If it is dependent, its pivot is kept just above zero."""
-        column = self._solve_triangle(gram[self.support, j], "T")
+        """Add column j. Weak pivots divide nothing, and stay just above zero."""
+        column, sound = np.zeros(len(self.support)), np.flatnonzero(~self.weak())
+        column[sound] = _solve_triangle(
+            self.upper[np.ix_(sound, sound)], gram[self.support[sound], j], "T"
+        )
         diagonal = gram[j, j] + ridge
-        pivot = max(abs(diagonal - column @ column), _LEAST_PIVOT * diagonal)
+        pivot = diagonal - column @ column
+        if pivot <= _SOUND_PIVOT * diagonal:
+            pivot = np.clip(abs(pivot) / diagonal, _LEAST_PIVOT, _SOUND_PIVOT / 2) * diagonal
         self.upper = np.pad(self.upper, (0, 1))
         self.upper[:, -1] = np.append(column, np.sqrt(pivot))
         self.support = np.append(self.support, j)
 
-    def is_sound(self) -> bool:
-        """Whether no column is nearly a combination of those before it."""
-        return bool((self.upper.diagonal() ** 2 > _SOUND_PIVOT * (self.upper**2).sum(0)).all())
+    def weak(self) -> Mask:
+        """Return which columns are nearly combinations of those before them."""
+        weak: Mask = self.upper.diagonal() ** 2 <= _SOUND_PIVOT * (self.upper**2).sum(axis=0)
+        return weak
 
     def rebuild(self, scatter: Floats, ridge: Floats) -> None:
         """Factor again in double-double."""
@@ -133,9 +139,10 @@ class SupportFactor:
 
     def solve(self, vector: Floats) -> Floats:
         """Return the inverse of the block times a vector."""
-        return self._solve_triangle(self._solve_triangle(vector, "T"), "N")
+        return _solve_triangle(self.upper, _solve_triangle(self.upper, vector, "T"), "N")
 
-    def _solve_triangle(self, vector: Floats, trans: str) -> Floats:
-        from scipy.linalg import solve_triangular
 
-        return solve_triangular(self.upper, vector, trans) if len(vector) else vector
+def _solve_triangle(upper: Floats, vector: Floats, trans: str) -> Floats:
+    from scipy.linalg import solve_triangular
+
+    return solve_triangular(upper, vector, trans) if len(vector) else vector

@@ -12,6 +12,7 @@ from fastreg._typing import Floats, Indices, Mask
 # Of a correlation, relative to what was summed, in float64 and in double-double.
 _NOISE, _WIDE_NOISE = 8 * np.finfo(np.float64).eps, 2.0**-90
 _REFINEMENTS = 6
+_PATIENT_SWEEPS = 16  # after so many more, the factor is built anew
 _STALLED = 0.6  # a sweep's gain, as a share of the gain before
 
 
@@ -41,16 +42,18 @@ class CoordinateDescent:
         self.l1, self.l2 = l1 * self.l1_weights, l2 * self.l2_weights
         self._evaluate()
         gain = np.inf
-        for sweeps in range(1, max_iter + 1):  # noqa: B007
+        for sweeps in range(1, max_iter + 1):
             before, gain = gain, self._sweep()
             if self.factor is not None and isinstance(self.problem, Gram):
                 for _ in range(_REFINEMENTS if self.precise else 1):
                     self._newton(self.factor, self.problem, l2)
             correlations, squares = self._evaluate()
+            if self.factor is not None and sweeps % _PATIENT_SWEEPS == 0:
+                self.factor.keep(np.zeros(len(self.factor.support), dtype=bool))
             stalled = self.factor is None and gain >= _STALLED * before
             if (gap := self._duality_gap(correlations, squares)) <= tol or stalled:
                 break
-        self.is_sound &= self.factor is None or self.factor.is_sound()
+        self.is_sound &= self._doubt(squares) <= tol
         return self.w.high.copy(), gap, squares, sweeps
 
     def _evaluate(self) -> tuple[Floats, float]:
@@ -58,10 +61,20 @@ class CoordinateDescent:
             return self.problem.evaluate(self.w.high, self.w.low)
         return self.problem.evaluate(self.w.high)
 
-    def _noise(self) -> Floats:
-        fitted = np.abs(self.w.high) @ self.norms * (_WIDE_NOISE if self.precise else _NOISE)
-        noise: Floats = (_NOISE * np.sqrt(self.problem.total) + fitted) * self.norms
+    def _noise(self, rounding: float | None = None) -> Floats:
+        """Return each correlation's error, by default in the problem's own precision."""
+        rounding = rounding or (_WIDE_NOISE if self.precise else _NOISE)
+        fitted = np.abs(self.w.high) @ self.norms
+        noise: Floats = (_NOISE * np.sqrt(self.problem.total) + rounding * fitted) * self.norms
         return noise
+
+    def _doubt(self, squares: float) -> float:
+        """Return about how much of the objective rounding could hide behind weak pivots."""
+        if self.factor is None:
+            return 0.0
+        weak, noise = self.factor.support[self.factor.weak()], self._noise(_NOISE)
+        share = np.max(noise[weak] / np.maximum(self.l1[weak], noise[weak]), initial=0)
+        return float(share * (squares / 2 + self.l1 @ np.abs(self.w.high)))
 
     def _distance(self, values: Floats | float, at: int | Indices | slice = slice(None)) -> Floats:
         """Return the steps that take some coefficients to those values."""
@@ -110,7 +123,7 @@ class CoordinateDescent:
         entering = np.setdiff1d(np.flatnonzero(self._free()), factor.support)
         for j in entering:
             factor.append(j, gram.matrix.high, self.l2[j])
-        if self.precise and len(entering) and not factor.is_sound():
+        if self.precise and len(entering) and factor.weak().any():
             factor.rebuild(gram.matrix.planes(), self.l2)
         while len(free := factor.support):
             pull = self._evaluate()[0] - self.l2 * self.w.high - self.l1 * np.sign(self.w.high)
@@ -135,6 +148,7 @@ class CoordinateDescent:
         most = np.where(self._distance(upper) <= 0, np.inf, np.where(w < 0, -l1, l1))
         optimal = np.clip(c, least, most)
         slack = self._noise() + _NOISE * (l1 + self.l2 * np.abs(w))
+        slack[l1 == 0] *= 1 + len(w) / 32  # only zero is feasible, and long sums round more
         c = np.where(np.abs(c - optimal) <= slack, optimal, c)
         unbounded = ((c > l1) & (upper == np.inf)) | ((c < -l1) & (lower == -np.inf))
         shrink = np.min(l1[unbounded] / np.abs(c[unbounded]), initial=1)

@@ -26,19 +26,16 @@ class LargeSupport:
         self.solver = kernels.CoordinateDescent(problem, table, coef)
         self.n_passes = 0
 
-    def solve(
-        self, l1: float, l2: float, tol: float, max_iter: int, most_passes: float
-    ) -> Stages | None:
-        """Solve from `coef`, or return None once `n_passes` exceeds `most_passes`."""
+    def solve(self, l1: float, l2: float, tol: float, max_iter: int, most_passes: float) -> Stages:
+        """Solve from `coef`, stopping short once `n_passes` exceeds `most_passes`."""
         sweeps = 0
-        while self.n_passes <= most_passes:
+        while True:
             fit = Stages(*self.solver.path(np.array([l1]), np.array([l2]), tol, max_iter - sweeps))
             sweeps += fit.sweeps[0]
             self.n_passes += fit.sweeps[0] + 2
-            if fit.gaps[0] <= tol or sweeps >= max_iter:
+            if fit.gaps[0] <= tol or sweeps >= max_iter or self.n_passes > most_passes:
                 return fit._replace(sweeps=np.array([sweeps]))
             self._newton_step(self.table * [[l1], [l2], [1], [1]])
-        return None
 
     def _newton_step(self, table: Floats) -> None:
         """Move the free coefficients towards their optimum."""

@@ -13,6 +13,7 @@ from fastreg._typing import Floats, Indices, Mask
 # So few columns always get a Gram matrix; with the most, it and its factor take 128 MB each.
 _FEW_COLUMNS, _MOST_COLUMNS = 500, 4000
 _PASSES_PER_FIT = 80  # about what sweeps need for one strength
+_ROUGH_GAP = 1e-3  # what a swept stepping stone needs, as a share of the total sum of squares
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)  # of a sum, relative to its terms
 
 
@@ -30,7 +31,7 @@ class Subproblem:
         self._gram = np.zeros((1, 1, 1))  # the target takes the last slot
         self._stale = np.zeros(0, dtype=bool)  # slots that the Gram matrix has yet to learn
         self._factor = kernels.SupportFactor()
-        self._sweeps_failed = self._precise = False
+        self._passes_per_fit, self._precise = float(_PASSES_PER_FIT), False
 
     def keep(self, wanted: Indices, held: Mask) -> None:
         """Bring in the wanted columns, in place of those that are neither wanted nor held."""
@@ -70,14 +71,19 @@ class Subproblem:
             return -_ROUNDING * self._magnitudes(coefs)
         return 8 * _ROUNDING * float(np.sqrt(self.total))
 
-    def solve(self, l1: Floats, l2: Floats, tol: float, max_iter: int, n_left: int) -> Stages:
+    def solve(
+        self, l1: Floats, l2: Floats, stones: Mask, tol: float, max_iter: int, n_left: int
+    ) -> Stages:
         """Solve for each pair of strengths. The method is chosen to suit `n_left` such fits."""
         if not len(self.index):
             zeros = np.zeros(len(l1))
             return Stages(np.zeros((len(l1), 0)), zeros, zeros + self.total, np.ones(len(l1), int))
         start, table = self.coef.copy(), self.table.take(self.index, axis=1)
-        fits = None if self._suits_gram(n_left) else self._sweep(table, l1, l2, tol, max_iter)
-        is_sound = True
+        fits, is_sound = None, True
+        if not self._suits_gram(l2, n_left):
+            fits = self._sweep(
+                table, l1, l2, np.where(stones, _ROUGH_GAP * self.total, tol), max_iter
+            )
         if fits is None:
             solver = kernels.CoordinateDescent(self._current_gram(), table, self.coef, self._factor)
             fits, is_sound = Stages(*solver.path(l1, l2, tol, max_iter)), solver.is_sound
@@ -90,41 +96,45 @@ class Subproblem:
             return fits
         self._precise, self._stale[:] = True, True
         self.coef, self._factor = start, kernels.SupportFactor()
-        return self.solve(l1, l2, tol, max_iter, n_left)
+        return self.solve(l1, l2, stones, tol, max_iter, n_left)
 
     def _magnitudes(self, coefs: Floats) -> Floats:
         """Return the size of the terms that sum to each fit."""
         squares: Floats = np.einsum("kj,kj,j->k", coefs, coefs, self.columns.squares[self.index])
         return np.sqrt(squares)
 
-    def _gram_passes(self) -> float:
-        """Return how many sweeps take as long as completing the Gram matrix and its factor."""
-        if len(self.index) > _MOST_COLUMNS:
+    def _gram_passes(self, l2: Floats, n_fits: int) -> float:
+        """Return how many sweeps take as long as that many fits would with a Gram matrix."""
+        size = len(self.index)
+        if size > _MOST_COLUMNS:
             return np.inf
-        support = max(int(np.count_nonzero(self.coef)), len(self.index) // 2)
-        work = self._block.cross_work() * self._stale.mean()
-        work += max(support**3 - len(self._factor.support) ** 3, 0) / 6
+        support = max(int(np.count_nonzero(self.coef)), size // 2)
+        factoring = max(support**3 - len(self._factor.support) ** 3, 0) / 6
+        if l2[0] > l2[-1]:  # each ridge needs a factor of its own
+            factoring = n_fits * support**3 / 6
+        work = self._block.cross_work() * self._stale.mean() + factoring + n_fits * 10 * size**2
         return float(work / max(self._block.n_values, 1))
 
-    def _suits_gram(self, n_left: int) -> bool:
+    def _suits_gram(self, l2: Floats, n_left: int) -> bool:
         size = len(self.index)
-        if size <= _FEW_COLUMNS or self._sweeps_failed or self._precise:
+        # A lasso's support that nears the row count is too nearly singular for sweeps.
+        crowded = not l2.any() and 2 * np.count_nonzero(self.coef) > len(self.columns.roots)
+        if size <= _FEW_COLUMNS or crowded or self._precise:
             return size <= _MOST_COLUMNS
-        is_compact = size**2 <= 3 * self._block.n_values
-        return is_compact and self._gram_passes() <= _PASSES_PER_FIT * n_left
+        return self._gram_passes(l2, n_left) <= self._passes_per_fit * n_left
 
     def _sweep(
-        self, table: Floats, l1: Floats, l2: Floats, tol: float, max_iter: int
+        self, table: Floats, l1: Floats, l2: Floats, tols: Floats, max_iter: int
     ) -> Stages | None:
-        """Solve without a Gram matrix, unless that takes longer than it would with one."""
+        """Solve without a Gram matrix, or return None if one turns out to be needed."""
         self._factor, squares = kernels.SupportFactor(), self.columns.squares[self.index]
         solver = LargeSupport(self._block.quadratic(squares), squares, table, self.coef)
-        fits, patience = [], max(self._gram_passes(), 3 * _PASSES_PER_FIT * len(l1))
-        for pair in zip(l1, l2, strict=True):
-            if (fit := solver.solve(*pair, tol, max_iter, patience)) is None:
-                self._sweeps_failed = True
+        fits, patience = [], max(self._gram_passes(l2, len(l1)), 3 * _PASSES_PER_FIT * len(l1))
+        for k, tol in enumerate(tols):
+            fits.append(solver.solve(l1[k], l2[k], tol, max_iter, patience))
+            if fits[-1].gaps[0] > tol and patience < np.inf:
+                self._passes_per_fit = max(self._passes_per_fit, 4 * solver.n_passes / len(fits))
                 return None
-            fits.append(fit)
         return Stages.join(fits)
 
     def _current_gram(self) -> "kernels.Gram":

@@ -15,7 +15,7 @@ _BATCH_RATIO = 0.3  # a batch ends before the strength falls by this much
 _SOLVING_COST = 50  # of a batch, per squared size of the support, in values of a pass
 _MARGIN = 1.4  # candidates for each column that is expected to enter
 _LEAST_GROWTH = 80  # candidates allowed beside a small support; a larger one may double
-_ROUGH_GAP = 1e-3  # what a stepping stone needs, as a share of the total sum of squares
+_STRAYS = 0.3  # columns that a stepping stone may leave out, as a share of its support
 _DENSE_SUPPORT = 1.5  # coefficients per row, past which the support is not grown step by step
 _SPARES = 0.7  # Gram entries per column of X that go to further candidates, for safety
 _TREND = 0.6  # how much of the correlations' trend carries on, as new columns blunt it
@@ -54,20 +54,19 @@ class WorkingSet:
         the last two batches foretells which columns the next one needs.
         """
         problem, first, may_replace, accepted = self.problem, 0, True, []
-        if (goal := int(stones.argmin())) and self._admit_dense_support(l1[goal], l2[goal]):
+        if self._admit_dense_support(l1[goal := int(stones.argmin())], l2[goal]):
             first, may_replace = goal, False
         anchor, known, slopes = l1[first], self.correlations(), np.zeros(len(self.means))
-        while first < len(l1):
+        while first < len(l1) and len(problem.index) < len(known):
             batch = slice(first, first + self._batch_size(l1[first:]))
             ends = l1[batch][[0, -1]]
             self._renew(
                 known[:, None] + np.outer(slopes, _TREND * (ends - anchor)), ends, may_replace
             )
-            rough = _ROUGH_GAP * self.total if stones[batch].all() else 0
             n_left = int(np.count_nonzero(~stones[first:]))
-            fits = problem.solve(l1[batch], l2[batch], max(tol, rough), max_iter, n_left)
+            fits = problem.solve(l1[batch], l2[batch], stones[batch], tol, max_iter, n_left)
             correlations = self._correlate(fits.coefs)
-            good = stones[batch] | self._is_optimal(correlations, l1[batch], fits.coefs)
+            good = self._are_good(correlations, l1[batch], stones[batch], fits.coefs)
             n_good = len(good) if good.all() else int(good.argmin())
             kept = np.flatnonzero(~stones[batch][:n_good])
             accepted.append((problem.index.copy(), fits.take(kept)))
@@ -79,6 +78,12 @@ class WorkingSet:
             # Only progress may cost a column its slot, or two sets could take turns for ever.
             first, may_replace = first + n_good, n_good > 0
             advance(n_good)
+        for start in range(first, len(l1), _BATCH):  # no column is left to check
+            batch, n_left = slice(start, start + _BATCH), int(np.count_nonzero(~stones[start:]))
+            fits = problem.solve(l1[batch], l2[batch], stones[batch], tol, max_iter, n_left)
+            accepted.append((problem.index, fits.take(~stones[batch])))
+            self._known = None
+            advance(len(fits.gaps))
         return _on_common_columns(accepted)
 
     def _batch_size(self, l1: Floats) -> int:
@@ -97,9 +102,13 @@ class WorkingSet:
         scale[skipped] = 0
         return kernels.largest_excess(correlations, l1, self.table, scale)
 
-    def _is_optimal(self, correlations: Floats, l1: Floats, coefs: Floats) -> Mask:
-        """Return which fits leave no outside column pulling past its penalty."""
-        return self._excess(correlations, l1, self.problem.index)[1] <= self.problem.slack(coefs)
+    def _are_good(self, correlations: Floats, l1: Floats, stones: Mask, coefs: Floats) -> Mask:
+        """Return which fits leave no outside column pulling past its penalty; for stones, few."""
+        by_column, by_strength = self._excess(correlations, l1, self.problem.index)
+        allowed = max(_LEAST_GROWTH, _STRAYS * np.count_nonzero(coefs[-1]))
+        few = np.count_nonzero(by_column > 0) <= allowed
+        good: Mask = (by_strength <= self.problem.slack(coefs)) | (stones & few)
+        return good
 
     def _renew(self, correlations: Floats, l1: Floats, may_replace: bool) -> None:
         """Admit the columns that come nearest to entering, in place of those furthest from it."""
@@ -107,7 +116,8 @@ class WorkingSet:
         held = problem.in_use() if may_replace else np.ones(len(problem.index), dtype=bool)
         scores, _ = self._excess(correlations, l1, problem.index[held])
         n_held, budget = np.count_nonzero(held), _SPARES * len(scores)
-        expected = min(_MARGIN * np.count_nonzero(scores > 0), max(n_held, _LEAST_GROWTH))
+        n_close = np.count_nonzero(scores > np.minimum(problem.slack(problem.coef[None]), 0))
+        expected = min(_MARGIN * n_close, max(n_held, _LEAST_GROWTH))
         spares = budget / (n_held + np.sqrt(budget))
         problem.keep(_best(scores, int(expected + spares) + 1), held)
 
