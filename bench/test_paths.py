@@ -90,8 +90,9 @@ def test_one_fit(race, name):
     model = fr.ElasticNet(alpha, l1_ratio=l1_ratio)
     assert data.relative_gap(X, y, model.fit(X, y).coef_, alpha, l1_ratio) < 1e-10
     rivals = peers.lasso_fits(X, y, alpha, l1_ratio)
-    if "3,200" in name:  # the others take minutes
-        rivals = {"skglm": rivals["skglm"]}
+    if "3,200" in name:  # skglm needs all its iterations, and the others take minutes
+        columns, options = X.tocsc(), {"alpha": alpha, "tol": 1e-2 * alpha}
+        rivals = {"skglm": lambda: peers.find("skglm.Lasso")(**options).fit(columns, y).coef_}
     race(
         f"{'Lasso' if l1_ratio == 1 else 'ElasticNet'}, {name} ({np.count_nonzero(model.coef_)})",
         lambda: model.fit(X, y).coef_,

@@ -4,6 +4,8 @@ Each case changes one thing from a tall, clean, C-ordered array. Peers that miss
 more than the case allows do not count.
 """
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -175,21 +177,28 @@ def test_trees(race, name, case):
     )
 
 
-@pytest.mark.parametrize(
-    "case", ["tiny", "tall", "one column", "Fortran", "float32", "dependent dummies"]
-)
+@pytest.mark.parametrize("case", [case for case in CASES if case not in ("square", "wide")])
 def test_groups(race, case):
-    X, plain, y, _ = problem(case)
+    X, plain, y, weights = problem(case)
     groups = np.random.default_rng(0).integers(len(y) // 170 + 2, size=len(y))
 
+    def fit(rows):
+        if weights is None:
+            return np.linalg.lstsq(plain[rows] - plain[rows].mean(axis=0), y[rows])[0]
+        roots, centred = (
+            np.sqrt(weights[rows]),
+            plain[rows] - np.average(plain[rows], 0, weights[rows]),
+        )
+        return np.linalg.lstsq(centred * roots[:, None], y[rows] * roots)[0]
+
     def loop():
-        pieces = np.split(order := np.argsort(groups), np.flatnonzero(np.diff(groups[order])) + 1)
+        order = np.argsort(groups)
         return np.array(
-            [np.linalg.lstsq(plain[i] - plain[i].mean(axis=0), y[i])[0] for i in pieces]
+            [fit(rows) for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)]
         )
 
     def ours():
-        return fr.GroupedRegressor().fit(X, y, groups=groups).coef_
+        return fr.GroupedRegressor().fit(X, y, weights, groups).coef_
 
     race(f"GroupedRegressor, {case}", ours, {"NumPy loop": loop}, data.close_to(ours(), 6))
 
@@ -208,28 +217,55 @@ BY_HAND = {
         - np.average((a - b) ** 2, weights=s)
         / np.average((a - np.average(a, weights=s)) ** 2, weights=s)
     ),
+    "adjusted_r2_score": lambda a, b, s: (
+        1 - (1 - BY_HAND["r2_score"](a, b, s)) * (len(a) - 1) / (len(a) - 4)
+    ),
 }
+METRIC_CASES = ["tiny", "tall", "ten times the rows", "float32", "weighted", "pandas", "Polars"]
+
+
+def outcomes(case):
+    """Return true and predicted values as the user holds them, and the weights."""
+    a, b, weights = np.random.default_rng(0).random((3, SHAPES.get(case, TALL)[0]))
+    form = {"float32": np.float32, "pandas": pd.Series, "Polars": pl.Series}.get(case, np.asarray)
+    return form(a), form(b), weights if case == "weighted" else None
 
 
 @pytest.mark.parametrize(
-    "case", ["tiny", "tall", "ten times the rows", "float32", "weighted", "pandas", "Polars"]
+    ("name", "case"),
+    [
+        pair
+        for pair in itertools.product(BY_HAND, METRIC_CASES)
+        if pair != ("residuals", "weighted")
+    ],
 )
-@pytest.mark.parametrize("name", BY_HAND)
 def test_metrics(race, name, case):
-    a, b, weights = np.random.default_rng(0).random((3, SHAPES.get(case, TALL)[0]))
-    a, b = map(
-        {"float32": np.float32, "pandas": pd.Series, "Polars": pl.Series}.get(case, np.asarray),
-        (a, b),
-    )
-    weights = weights if case == "weighted" and name != "residuals" else None
-    options, metric = (
-        {} if weights is None else {"sample_weight": weights},
-        getattr(fr.metrics, name),
-    )
-    others = {"NumPy": lambda: BY_HAND[name](np.asarray(a), np.asarray(b), weights)}
+    (a, b, weights), metric = outcomes(case), getattr(fr.metrics, name)
+    options = {} if weights is None else {"sample_weight": weights}
+    if name == "adjusted_r2_score":
+        options["n_features"] = 3
     race(
         f"{name}, {case}",
         lambda: metric(a, b, **options),
-        others,
+        {"NumPy": lambda: BY_HAND[name](np.asarray(a), np.asarray(b), weights)},
         data.close_to(metric(a, b, **options), 5),
     )
+
+
+@pytest.mark.parametrize("case", METRIC_CASES)
+def test_evaluate(race, case):
+    a, b, weights = outcomes(case)
+    names = ["r2_score", "mean_squared_error", "mean_absolute_error", "max_error"]
+
+    def ours():
+        scores = fr.metrics.evaluate(a, b, sample_weight=weights)
+        return [scores[name] for name in names]
+
+    def by_hand():
+        truth = np.asarray(a)
+        errors = abs(truth - np.asarray(b))
+        mse = np.average(errors**2, weights=weights)
+        variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
+        return [1 - mse / variance, mse, np.average(errors, weights=weights), errors.max()]
+
+    race(f"evaluate, {case}", ours, {"NumPy": by_hand}, data.close_to(ours(), 5))

@@ -15,7 +15,8 @@ from fastreg._data.design import Design
 from fastreg._data.encoding import MISSING, RARE, VALUE, Code, Encoding, Key, level_key
 from fastreg._data.frames import TEXT
 from fastreg._data.powers import Basis, Powers
-from fastreg._sums import Sums, measure
+from fastreg._measuring import measure
+from fastreg._sums import Sums
 from fastreg._typing import Array, Floats
 
 Shape: TypeAlias = tuple[int, bool]  # a polynomial's degree, and whether it lacks powers

@@ -13,6 +13,7 @@ from fastreg._data.frames import Frame
 from fastreg._data.names import TargetNames, target_order
 from fastreg._data.powers import Basis, Powers
 from fastreg._data.reading import Batch, learn_encoding
+from fastreg._measuring import measure_for_any_fit
 from fastreg._recoding import (
     Layout,
     Shape,
@@ -22,7 +23,7 @@ from fastreg._recoding import (
     recode,
     relearn_basis,
 )
-from fastreg._sums import Sums, measure_for_any_fit, merge
+from fastreg._sums import Sums, merge
 from fastreg._typing import Features, Floats, Target, Weights
 
 

@@ -108,23 +108,19 @@ class Design:
 
     def take(self, rows: slice | Indices) -> "Design":
         """Return some rows, without copying features."""
+        parts, sparse, y, weights, chosen = self.parts, self.sparse, self.y, self.weights, None
         if not isinstance(rows, slice) or self.rows is not None:
             chosen = np.ascontiguousarray(rows if self.rows is None else self.rows[rows], np.intp)
-            return replace(self, n_rows=len(chosen), rows=chosen)
-        start, stop, _ = rows.indices(self.n_rows)
-        sparse = self.by_rows().sparse
-        return Design(
-            stop - start,
-            self.n_features,
-            tuple((at, part[rows]) for at, part in self.parts),
-            sparse and sparse._replace(indptr=sparse.indptr[start : stop + 1]),
-            None if self.y is None else self.y[rows],
-            None if self.weights is None else self.weights[rows],
-            None,
-            self.expansion,
-            self.names,
-            self.n_jobs,
-        )
+            n_rows = len(chosen)
+        else:
+            start, stop, _ = rows.indices(self.n_rows)
+            n_rows, parts = stop - start, tuple((at, part[rows]) for at, part in parts)
+            y, weights = (None if values is None else values[rows] for values in (y, weights))
+            if sparse is not None:
+                sparse = sparse.oriented(by_rows=True)
+                sparse = sparse._replace(indptr=sparse.indptr[start : stop + 1])
+        rest = self.expansion, self.names, self.n_jobs
+        return Design(n_rows, self.n_features, parts, sparse, y, weights, chosen, *rest)
 
     def select(self, columns: Indices) -> "Design":
         """Return a copy of some columns of a design that is one matrix."""

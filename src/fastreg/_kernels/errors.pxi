@@ -2,7 +2,6 @@
 
 cdef enum:
     ERROR_BLOCK = 1024  # values that are summed plainly, and converted at once if need be
-    ERROR_LEAD = 256  # how far ahead they are fetched
 
 ctypedef fused Real:
     double
@@ -24,21 +23,22 @@ cdef inline const double* run_of(
 
 cdef struct Errors:
     vec weight, squares, absolute, largest
-    vec total, spread  # of the truth, less a shift
+    vec total, spread  # of the truth, less a value near its mean
 
 
 cdef inline void add_vector(
-    Errors* e, vec truth, vec predicted, vec origin, vec shift, const double* weights
+    Errors* e, vec truth, vec predicted, vec centre, const double* weights
 ) noexcept nogil:
-    cdef vec r = larger(truth - predicted, predicted - truth), y = (truth - origin) - shift
-    cdef vec s, weighted_r = r, weighted_y = y, shown = r
+    cdef vec r = truth - predicted, y = truth - centre
+    r = larger(r, -r)
+    cdef vec s = splat(1), weighted_r = r, weighted_y = y, shown = r
     if weights:
         s = load(weights)
         weighted_r, weighted_y, e.weight = s * r, s * y, e.weight + s
-        # Any positive weight, scaled up twice, clips to one; a zero weight hides the row.
-        shown = r * smaller(s * splat(1e300) * splat(1e300), splat(1))
-    e.squares, e.absolute = multiply_add(weighted_r, r, e.squares), e.absolute + weighted_r
-    e.spread, e.total = multiply_add(weighted_y, y, e.spread), e.total + weighted_y
+        # Any positive weight, scaled up twice, is out of the way; a zero weight hides the row.
+        shown = smaller(r, s * splat(1e300) * splat(1e300))
+    e.squares, e.absolute = multiply_add(weighted_r, r, e.squares), multiply_add(s, r, e.absolute)
+    e.spread, e.total = multiply_add(weighted_y, y, e.spread), multiply_add(s, y, e.total)
     e.largest = larger(e.largest, shown)
 
 
@@ -50,18 +50,15 @@ cdef inline vec load_real(const Real* values) noexcept nogil:
 
 
 cdef inline Errors block_errors(
-    const Real* truth, const Real* predicted, const double* weights, Index n, double origin,
-    double shift,
+    const Real* truth, const Real* predicted, const double* weights, Index n, double centre
 ) noexcept nogil:
-    cdef vec zero = splat(0), o = splat(origin), s = splat(shift)
+    cdef vec zero = splat(0), c = splat(centre)
     cdef Errors e = Errors(zero, zero, zero, zero, zero, zero)
     cdef double[3][LANES] rest
     cdef Index i, whole = n - n % LANES
     for i from 0 <= i < whole by LANES:
-        prefetch(truth + i + ERROR_LEAD)
-        prefetch(predicted + i + ERROR_LEAD)
         add_vector(
-            &e, load_real(truth + i), load_real(predicted + i), o, s,
+            &e, load_real(truth + i), load_real(predicted + i), c,
             weights + i if weights else NULL,
         )
     if not weights:
@@ -71,7 +68,7 @@ cdef inline Errors block_errors(
         for i in range(n - whole):
             rest[0][i], rest[1][i] = truth[whole + i], predicted[whole + i]
             rest[2][i] = weights[whole + i] if weights else 1
-        add_vector(&e, load(rest[0]), load(rest[1]), o, s, rest[2])
+        add_vector(&e, load(rest[0]), load(rest[1]), c, rest[2])
     return e
 
 
@@ -80,16 +77,16 @@ cdef void add_errors(
     double origin,
 ) noexcept nogil:
     """Add a block. Its spread is taken about the mean so far, if that outweighs the block."""
-    cdef double shift = sums.mean
+    cdef double centre = origin + sums.mean
     cdef Errors e
     cdef Index i
     if weights:  # separate calls, so that each is compiled for its case
-        e = block_errors(truth, predicted, weights, n, origin, shift)
-        if shift and lane_sum(e.weight) > 16 * sums.weight:
-            shift = 0
-            e = block_errors(truth, predicted, weights, n, origin, shift)
+        e = block_errors(truth, predicted, weights, n, centre)
+        if centre != origin and lane_sum(e.weight) > 16 * sums.weight:
+            centre = origin
+            e = block_errors(truth, predicted, weights, n, centre)
     else:
-        e = block_errors(truth, predicted, <const double*>NULL, n, origin, shift)
+        e = block_errors(truth, predicted, <const double*>NULL, n, centre)
     sums.squares += lane_sum(e.squares)
     sums.absolute += lane_sum(e.absolute)
     for i in range(LANES):
@@ -97,11 +94,12 @@ cdef void add_errors(
     cdef double added = lane_sum(e.weight)
     if added == 0:
         return
-    cdef double offset = lane_sum(e.total) / added, gap = (shift - sums.mean) + offset
+    cdef double offset = lane_sum(e.total) / added, mean = (centre - origin) + offset
+    cdef double gap = mean - sums.mean
     cdef double share = added / (sums.weight + added)
     sums.spread += lane_sum(e.spread) - offset * offset * added + gap * gap * sums.weight * share
     if share > 0.5:  # move from the heavier mean, which the lighter could swamp
-        sums.mean = (shift + offset) - gap * sums.weight / (sums.weight + added)
+        sums.mean = mean - gap * sums.weight / (sums.weight + added)
     else:
         sums.mean += gap * share
     sums.weight += added
@@ -200,9 +198,6 @@ cdef inline bint subtract_run(
     cdef vec r, zeros = splat(0)
     cdef Index i, whole = n - n % LANES
     for i from 0 <= i < whole by LANES:
-        prefetch(a + i + ERROR_LEAD)
-        prefetch(b + i + ERROR_LEAD)
-        prefetch(out + i + ERROR_LEAD)
         r = load(a + i) - load(b + i)
         store(out + i, r)
         zeros = zeros + (r - r)

@@ -64,6 +64,9 @@ cdef class Accumulator:
                     at += 1
             self.mixed = scratch_planes(self.memory, self.size * self.pitch, True)
         self.sums = scratch_planes(self.memory, self.width * self.pitch, self.precise)
+        # A fresh page that is read before it is written faults twice, and halts the other threads.
+        for j in range(self.width):
+            clear_planes(advanced(self.sums, j * self.pitch + j), self.pitch - j)
         self.first_workspace = self.workspace(self.memory)
         cdef cnp.npy_intp[3] shape = [2, self.size + 1, 0]
         mean = cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
@@ -323,39 +326,3 @@ cdef void mirror(Planes matrix, Index size) noexcept nogil:
         for j in range(first + 1, size):
             for i in range(first, min(first + LINE, j)):
                 copy_entry(matrix, i * size + j, matrix, j * size + i)
-
-
-def weight_range(const double[::1] weights):
-    """Return the least and the most of zero and the weights, or NaNs if any is not finite."""
-    cdef vec x, least = splat(0), most = least, zeros = least
-    cdef double low = 0, high = 0
-    cdef Index i, n = weights.shape[0]
-    with nogil:
-        for i from 0 <= i < n by LANES:
-            x = load_some(&weights[i], n - i)
-            least, most, zeros = smaller(least, x), larger(most, x), zeros + (x - x)
-        for i in range(LANES):
-            low, high = min(low, lane(least, i)), max(high, lane(most, i))
-    return low + lane_sum(zeros), high + lane_sum(zeros)
-
-
-def count_weights(Table table):
-    """Return the number of positive weights and the sum of their logarithms."""
-    cdef Index i, k, count = 0, exponents = 0
-    cdef double[LINE] products  # several, so that their multiplications overlap
-    cdef double weight, total = 0
-    cdef int exponent
-    with nogil:
-        for k in range(LINE):
-            products[k] = 1
-        for i in range(table.n_rows):
-            weight, k = table.weight(i), i % LINE
-            count += weight > 0
-            products[k] *= weight + (weight == 0)
-            if not 1e16 < products[k] < 1e200:  # leaves room for any weight
-                products[k] = ldexp(frexp(products[k], &exponent), 350)
-                exponents += exponent - 350
-        for k in range(LINE):
-            total += log(frexp(products[k], &exponent))
-            exponents += exponent
-    return count, total + exponents * log(2)

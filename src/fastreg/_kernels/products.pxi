@@ -1,4 +1,4 @@
-# Products of a table with vectors: predictions, gradients and column moments.
+# Products of a table with vectors: predictions and gradients.
 
 cdef enum:
     # Values in a block that is converted, or read twice: half of a second-level cache.
@@ -127,7 +127,7 @@ cdef class Reader:
 
         Returns the last block read.
         """
-        cdef Index piece, first, width, i, e, row
+        cdef Index piece, first, width, i, e
         cdef const double* vector
         cdef View x = View(NULL, 0, 0)
         cdef Product product
@@ -143,21 +143,18 @@ cdef class Reader:
                         x.data, x.row_stride, x.column_stride, vector, pitch, out, pitch, width
                     )
                     multiply(&product, count, pitch)
+        cdef const double* values = self.table.values
+        cdef const int32_t* indices = self.table.indices
+        cdef const Index* entries
         if self.table.indptr and not self.table.centre:
             for i in range(count):
-                row = self.table.row(start + i)
-                first = self.table.indptr[row]
-                width = self.table.indptr[row + 1] - first
+                entries = self.table.indptr + self.table.row(start + i)
+                first, width = entries[0], entries[1] - entries[0]
                 if pitch == 1:
-                    out[i] += sparse_dot(
-                        self.table.values + first, self.table.indices + first, width, coef
-                    )
+                    out[i] += sparse_dot(values + first, indices + first, width, coef)
                     continue
                 for e in range(first, first + width):
-                    add_scaled(
-                        self.table.values[e], coef + self.table.indices[e] * pitch,
-                        out + i * pitch, pitch,
-                    )
+                    add_scaled(values[e], coef + indices[e] * pitch, out + i * pitch, pitch)
         return x
 
     cdef void add_correlations(
@@ -268,65 +265,3 @@ def correlate_residuals(
                 squares += residual[i] * r
             reader.add_correlations(first, count, residual, &out[0], last)
     return out.base, total, squares
-
-
-def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] out):
-    """Fill `out` with each column's weighted mean and centred sum of squares."""
-    cdef Part part = part_of(matrix)
-    cdef Index i, j, first, width, start, count, n = weights.shape[0]
-    cdef Index span = min(16 if part.row_stride == 1 else 512, part.width)
-    cdef Index pitch = round_up(span, LANES), depth = min(2048 // pitch, n)
-    cdef Index heaviest = np.argmax(weights)
-    cdef list memory = []
-    cdef double* block = scratch(memory, (depth + 3) * pitch)
-    cdef double* shift = block + depth * pitch
-    cdef double* sums = shift + pitch
-    cdef double* squares = sums + pitch
-    cdef double total = np.sum(weights)
-    cdef vec x, weighted, a, b
-    with nogil:
-        for first from 0 <= first < part.width by span:
-            width = min(span, part.width - first)
-            copy_part(&part, NULL, heaviest, 1, first, width, NULL, shift, pitch)
-            clear(sums, 2 * pitch)
-            for start from 0 <= start < n by depth:
-                count = min(depth, n - start)
-                copy_part(&part, NULL, start, count, first, width, shift, block, pitch)
-                for j from 0 <= j < width by LANES:
-                    a = b = splat(0)
-                    for i in range(count):
-                        x = load(block + i * pitch + j)
-                        weighted = x * splat(weights[start + i])
-                        a, b = a + weighted, multiply_add(weighted, x, b)
-                    store(sums + j, load(sums + j) + a)
-                    store(squares + j, load(squares + j) + b)
-            for j in range(width):
-                out[0, first + j] = shift[j] + sums[j] / total
-                out[1, first + j] = squares[j] - sums[j] * (sums[j] / total)
-
-
-def sparse_column_moments(tuple compressed, const double[::1] weights, double[:, :] out):
-    """As `column_moments`, for compressed sparse columns."""
-    cdef const Index[::1] indptr = compressed[0]
-    cdef const int32_t[::1] indices = compressed[1]
-    cdef const double[::1] values = compressed[2]
-    cdef Index j, e, held, n_weighted = np.count_nonzero(weights)
-    cdef double s, mean, stored, squares, total = np.sum(weights)
-    with nogil:
-        for j in range(indptr.shape[0] - 1):
-            mean = stored = squares = 0
-            held = 0
-            for e in range(indptr[j], indptr[j + 1]):
-                s = weights[indices[e]]
-                mean += s * values[e]
-                stored += s
-                held += s > 0
-            mean /= total
-            if held == n_weighted:  # no implicit zero; correct the mean, so a constant is exact
-                s = 0
-                for e in range(indptr[j], indptr[j + 1]):
-                    s += weights[indices[e]] * (values[e] - mean)
-                mean, stored = mean + s / total, total
-            for e in range(indptr[j], indptr[j + 1]):
-                squares += weights[indices[e]] * (values[e] - mean) * (values[e] - mean)
-            out[0, j], out[1, j] = mean, squares + max(total - stored, 0.0) * mean * mean

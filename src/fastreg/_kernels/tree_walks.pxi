@@ -1,8 +1,8 @@
 # Predicting with trees.
 
 cdef enum:
-    WALKERS = 256  # rows that descend together
-    WALK_BLOCK_VALUES = 65536  # rows enough to repay fetching each tree, few enough to stay cached
+    WALKERS = 128  # rows that descend together
+    WALK_BLOCK_VALUES = 262144  # rows enough to repay fetching each tree, few enough to stay cached
 
 
 def walk_trees(
@@ -43,24 +43,29 @@ cdef inline void walk(
     Rows go down a level at a time, so that their cache misses overlap, and those that reach a
     leaf drop out of the list. No branch depends on the data.
     """
-    cdef int32_t[WALKERS] moving, at, leaf
-    cdef Index first, k, n, kept, row, child
+    cdef int32_t[2][WALKERS] moving
+    cdef int32_t[WALKERS] at
+    cdef Index first, k, n, kept, row, side
     cdef const Node* node
     cdef double x
     for first from 0 <= first < count by WALKERS:
-        n = min(<Index>WALKERS, count - first)
+        n, side = min(<Index>WALKERS, count - first), 0
         for k in range(n):
-            moving[k], at[k], leaf[k] = k, 0, 0
+            moving[0][k], at[k] = k, 0
         while n and tree.feature >= 0:
+            for k in range(n):
+                row = moving[side][k]
+                node = tree + at[row]
+                x = rows[(first + row) * pitch + node.feature]
+                at[row] = max(node.left, -node.left) + (x > node.value)
+                if gaps:
+                    at[row] += (x != x) & (node.left > 0)
+                prefetch(tree + at[row])
             kept = 0
             for k in range(n):
-                row, node = moving[k], tree + at[k]
-                x = rows[(first + row) * pitch + node.feature]
-                child = max(node.left, -node.left) + (x > node.value)
-                if gaps:
-                    child += (x != x) & (node.left > 0)
-                moving[kept], at[kept], leaf[row] = row, child, child
-                kept += tree[child].feature >= 0
-            n = kept
+                row = moving[side][k]
+                moving[1 - side][kept] = row
+                kept += tree[at[row]].feature >= 0
+            n, side = kept, 1 - side
         for k in range(min(<Index>WALKERS, count - first)):
-            totals[first + k] += tree[leaf[k]].value
+            totals[first + k] += tree[at[k]].value

@@ -249,6 +249,13 @@ cdef class TreeBuilder:
                 self.consider_both(Tally(total, weight, i + 1 - start), Tally(0, 0, 0), i, i + 1)
                 bar = max(bar, self.column_best.gain / whole)
 
+    cdef inline void fetch_bins(self, const int32_t* rows, Index i) noexcept nogil:
+        """Start reading the bins of the rows that come after the i-th."""
+        if i + 2 * ROWS_AHEAD < self.stop:
+            prefetch(&self.indptr[rows[i + 2 * ROWS_AHEAD]])
+            prefetch(&self.entries[0] + self.indptr[rows[i + ROWS_AHEAD]])
+            prefetch(self.pulls + rows[i + ROWS_AHEAD])
+
     cdef void count_bins(self) noexcept nogil:
         """Tally the node's rows in their bins, and list those bins in order."""
         cdef Index i, e, row, n = 0, n_bins = self.bin_value.shape[0]
@@ -257,7 +264,11 @@ cdef class TreeBuilder:
         ) < n_bins
         cdef Tally* tally
         cdef Pull pull
-        for i in range(self.start, self.stop if n_bins else 0):
+        if not self.entries.shape[0]:
+            self.n_touched = 0
+            return
+        for i in range(self.start, self.stop):
+            self.fetch_bins(self.lists, i)
             row = self.lists[i]
             pull = self.pulls[row]
             for e in range(self.indptr[row], self.indptr[row + 1]):
@@ -333,6 +344,7 @@ cdef class TreeBuilder:
         for i in range(self.start, self.stop):
             row = rows[i]
             if slot < 0:
+                self.fetch_bins(rows, i)
                 k = self.bin_of(row, split.feature)
                 self.goes_left[row] = (
                     split.missing_left if isnan(self.bin_value[k]) else k <= split.below

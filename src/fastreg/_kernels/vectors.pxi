@@ -183,8 +183,13 @@ cdef inline void sparse_add_scaled(
     double factor, const double* values, const int32_t* indices, Index n, double* y
 ) noexcept nogil:
     cdef Index e
-    for e in range(n):
-        y[indices[e]] += factor * values[e]
+    cdef double even, odd
+    for e in range(0, n - 1, 2):  # a row or column has no index twice
+        even = y[indices[e]] + factor * values[e]
+        odd = y[indices[e + 1]] + factor * values[e + 1]
+        y[indices[e]], y[indices[e + 1]] = even, odd
+    if n % 2:
+        y[indices[n - 1]] += factor * values[n - 1]
 
 
 cdef inline double clip(double x, double least, double most) noexcept nogil:

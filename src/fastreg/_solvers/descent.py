@@ -7,12 +7,13 @@ import numpy as np
 
 from fastreg._backend import kernels
 from fastreg._data.design import Design
+from fastreg._measuring import solve_on_moments
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.normal_equations import null_component, null_space, solve_normal_equations
 from fastreg._solvers.penalty import NO_PENALTY
 from fastreg._solvers.quadratic import GramProblem, Problem, RowProblem, minimise
 from fastreg._solvers.solution import Solution
-from fastreg._sums import factorise, solve_on_moments
+from fastreg._sums import factorise
 from fastreg._typing import Floats, Mask
 
 _LANCZOS_STEPS, _LANCZOS_TOL = 60, 1e-10
@@ -143,7 +144,9 @@ def _conjugate_steps(
         for coef, squares, converged in minimise(problem, ridge, usable, best, tol, left):
             left -= 1
             if exact is not None and (converged or len(coef) <= _CHEAP_COLUMNS):
-                squares, least = squares_at(coef), least if len(coef) <= _CHEAP_COLUMNS else np.inf
+                squares = squares_at(coef)
+                if len(coef) > _CHEAP_COLUMNS:  # the costs so far came from the recurrence
+                    least = np.inf
             if squares <= least + _NOISE * problem.target_squares[0]:
                 best, least = coef, squares
             shown, done = best[None], converged and least <= goal
@@ -211,6 +214,7 @@ def _proximal_steps(problem: Problem, plan: Plan, start: Floats, singly: bool) -
 
 
 def check_stable(problem: Problem, rate: float, momentum: float, *, quickly: bool) -> None:
+    """Refuse a rate that diverges. `quickly` accepts one that a rough estimate clears."""
     limit = 2 * (1 + momentum) / rate
     if quickly and 1.5 * largest_curvature(problem, None, 0.02) < limit:
         return

@@ -8,13 +8,14 @@ import numpy as np
 from fastreg._backend import kernels
 from fastreg._checks import check_memory
 from fastreg._data.design import Design
+from fastreg._measuring import raw_products, solve_on_moments
 from fastreg._parallel import spans
 from fastreg._solvers.columns import Columns, product
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.normal_equations import solve_normal_equations
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
-from fastreg._sums import CONDITION_LIMIT, raw_products, solve_on_moments
+from fastreg._sums import CONDITION_LIMIT
 from fastreg._typing import Floats, Indices
 
 _BLOCK_VALUES = 2**19  # columns are centred this many values at a time

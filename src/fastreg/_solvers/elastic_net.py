@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg._backend import kernels
 from fastreg._data.design import LARGEST_SQUARES, Design
+from fastreg._measuring import solve_on_moments
 from fastreg._parallel import run
 from fastreg._progress import Advance, silent
 from fastreg._solvers.columns import Columns
@@ -15,7 +16,7 @@ from fastreg._solvers.penalty import Penalty, entry_strengths, pin
 from fastreg._solvers.solution import Solution, Stages, stack
 from fastreg._solvers.unpenalised import Redundancy, pin_redundant
 from fastreg._solvers.working_set import WorkingSet
-from fastreg._sums import CANCELLATION_LIMIT, Sums, solve_on_moments
+from fastreg._sums import CANCELLATION_LIMIT, Sums
 from fastreg._typing import Floats, Indices, Mask
 
 # A warm start is only warm if the penalty shrank by no more than this; longer jumps get
@@ -112,13 +113,24 @@ def largest_l1(data: Sums | Columns, settings: Settings) -> float:
     return _first_strength(solver, settings) / solver.weight
 
 
-def alpha_grid(top_l1: float, l1_ratio: float, eps: float, count: int) -> Floats:
-    """Return strengths that fall geometrically from the largest useful one."""
-    if l1_ratio == 0:
-        raise ValueError("With l1_ratio=0 no alpha zeroes the coefficients. Pass alphas as a list.")
-    if top_l1 <= 0:
-        return np.full(count, np.finfo(np.float64).resolution)
-    return top_l1 / l1_ratio * eps ** (np.arange(count) / max(count - 1, 1))
+class Grid(NamedTuple):
+    """The alphas of a path: given in decreasing order, or so many that fall geometrically."""
+
+    size: int
+    eps: float
+    given: Floats | None = None
+
+    def strengths(self, top_l1: float, l1_ratio: float) -> Floats:
+        """Return the alphas, which unless given start from the largest useful one."""
+        if self.given is not None:
+            return self.given
+        if l1_ratio == 0:
+            raise ValueError(
+                "With l1_ratio=0 no alpha zeroes the coefficients. Pass alphas as a list."
+            )
+        if top_l1 <= 0:
+            return np.full(self.size, np.finfo(np.float64).resolution)
+        return top_l1 / l1_ratio * self.eps ** (np.arange(self.size) / max(self.size - 1, 1))
 
 
 def _with_stones(l1: Floats, top: float) -> tuple[Floats, Indices]:

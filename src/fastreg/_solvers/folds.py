@@ -9,11 +9,12 @@ import numpy as np
 
 from fastreg._backend import kernels
 from fastreg._data.design import Design
+from fastreg._measuring import is_small, measure
 from fastreg._parallel import run
 from fastreg._recoding import Layout
 from fastreg._solvers.elastic_net import lacks_precision
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums, is_small, measure, merge
+from fastreg._sums import Sums, merge
 from fastreg._typing import Floats, Indices, Mask
 
 Rows: TypeAlias = slice | Indices
@@ -207,10 +208,14 @@ def predictions(design: Design, fits: Solution) -> Floats:
     return design.predict(coef, fits.intercept, (len(coef),))
 
 
+def standard_error(errors: Floats) -> Any:
+    """Return the standard error of the mean over the folds, which are the last axis."""
+    if (n_folds := errors.shape[-1]) < 2:
+        raise ValueError('rule="1se" needs at least two folds.')
+    return errors.std(axis=-1, ddof=1) / np.sqrt(n_folds)
+
+
 def one_standard_error(errors: Floats, best: int) -> Mask:
     """Return which candidates (rows) err, over the folds (columns), within an SE of the best."""
-    n_folds = errors.shape[1]
-    if n_folds < 2:
-        raise ValueError('rule="1se" needs at least two folds.')
-    limit = errors[best].mean() + errors[best].std(ddof=1) / np.sqrt(n_folds)
-    return errors.mean(axis=1) <= limit  # type: ignore[no-any-return]
+    close: Mask = errors.mean(axis=1) <= errors[best].mean() + standard_error(errors[best])
+    return close

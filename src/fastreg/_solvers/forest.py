@@ -16,7 +16,8 @@ from fastreg._typing import Array, Floats, Indices
 # left if `left` is negative. A leaf has feature -1 and predicts `value`.
 NODE = np.dtype([("value", "f8"), ("feature", "i4"), ("left", "i4")])
 _MOST_ROWS = 2**30  # so that 32 bits can number the nodes
-_TASK_WALKS = 2**13  # rows times trees, per task
+_TASK_WALKS = 2**13  # the least rows times trees in a task
+_TASKS, _TASK_ROWS = 8, 2**15  # few and long, as each fetches every tree
 _TREES_AT_ONCE = 32  # bounds the out-of-bag predictions that wait to be summed
 
 
@@ -39,9 +40,8 @@ class Forest(NamedTuple):
     def predict(self, design: Design) -> Floats:
         """Return the trees' mean prediction."""
         table, out = design.table(), np.empty(design.n_rows)
-        tasks = spans(
-            design.n_rows, max(_TASK_WALKS / len(self.roots), min(design.n_rows / 8, 2**15))
-        )
+        least = max(_TASK_WALKS / len(self.roots), min(design.n_rows / _TASKS, _TASK_ROWS))
+        tasks = spans(design.n_rows, least)
         finite = run(
             lambda span: kernels.walk_trees(table, self.nodes, self.roots, out, *span),
             tasks,
@@ -58,20 +58,16 @@ class Forest(NamedTuple):
     def is_sound(self, n_features: int) -> bool:
         """Whether every walk reads only existing features and ends at a leaf of its own tree."""
         sizes = np.diff(self.roots, append=len(self.nodes))
-        if not (
-            len(sizes)
-            and self.roots[0] == 0
-            and (sizes > 0).all()
-            and (self.roots < len(self.nodes)).all()
-        ):
+        if not len(sizes) or self.roots[0] != 0:
+            return False
+        if (sizes <= 0).any() or (self.roots >= len(self.nodes)).any():
             return False
         for tree in self.trees():
             left, feature = np.abs(tree["left"].astype(np.int64)), tree["feature"]
-            splits = (
-                (np.arange(len(tree)) < left) & (left + 1 < len(tree)) & (tree["value"] > -np.inf)
-            )
+            descends = (np.arange(len(tree)) < left) & (left + 1 < len(tree))
+            splits = descends & (feature >= 0) & (feature < n_features) & (tree["value"] > -np.inf)
             leaves = (feature == -1) & (left == 0) & np.isfinite(tree["value"])
-            if not (leaves | (splits & (feature >= 0) & (feature < n_features))).all():
+            if not (leaves | splits).all():
                 return False
         return True
 
@@ -97,20 +93,15 @@ def grow_forest(
     n, y, weights = design.n_rows, design.targets()[:, 0], design.row_weights()
     if n > _MOST_ROWS:
         raise ValueError(f"Trees take at most {_MOST_ROWS:,} rows, not {n:,}.")
-    leaves = min(
-        min(n, growth.n_draws or n) // growth.min_samples_leaf + 1, 2 ** min(growth.max_depth, 31)
-    )
+    n_drawn = min(n, growth.n_draws or n)
+    leaves = min(n_drawn // growth.min_samples_leaf + 1, 2 ** min(growth.max_depth, 31))
     check_memory(
         3 * leaves * len(seeds), "The trees", "Raise min_samples_leaf, or use fewer trees."
     )
     exponent = int(np.frexp(np.abs(y[weights > 0]).max())[1])  # keeps squares in range, exactly
-    y, rows = (
-        np.ldexp(np.where(weights > 0, y, 0), -exponent),
-        design.by_rows() if out_of_bag else design,
-    )
-    shares = (
-        None if design.weights is None or not growth.n_draws else np.cumsum(weights) / weights.sum()
-    )
+    y = np.ldexp(np.where(weights > 0, y, 0), -exponent)
+    rows = design.by_rows() if out_of_bag else design
+    shares = None if design.weights is None else np.cumsum(weights) / weights.sum()
 
     def grow(seed: int) -> tuple[Array, Floats, Indices | None, Floats | None]:
         counts = weights / weights.max()
@@ -132,7 +123,7 @@ def grow_forest(
         return nodes, gains, unseen, Forest(nodes, np.zeros(1, np.intp)).predict(rows.take(unseen))
 
     trees, importances = [], np.zeros(design.n_features)
-    totals, votes = np.zeros((2, n * out_of_bag))
+    totals, votes = np.zeros((2, n if out_of_bag else 0))
     for first in range(0, len(seeds), _TREES_AT_ONCE):
         batch = seeds[first : first + _TREES_AT_ONCE].tolist()
         for nodes, gains, unseen, predictions in run(grow, batch, design.n_jobs):

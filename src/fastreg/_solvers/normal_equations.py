@@ -4,9 +4,10 @@ import numpy as np
 
 from fastreg._backend import kernels
 from fastreg._data.design import Design
+from fastreg._measuring import measure
 from fastreg._solvers.penalty import NO_PENALTY, Penalty, penalty_table
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums, factorise, measure, too_coarse
+from fastreg._sums import Sums, factorise, too_coarse
 from fastreg._typing import Floats
 
 # An entry of a null vector is noise under this many roundings of the dependent column.

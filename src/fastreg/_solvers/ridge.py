@@ -3,13 +3,14 @@
 import numpy as np
 
 from fastreg._data.design import Design
+from fastreg._measuring import solve_on_moments
 from fastreg._solvers.dual import DualProblem, solve_dual
 from fastreg._solvers.elastic_net import Settings, solve_elastic_net
 from fastreg._solvers.normal_equations import solve_normal_equations
 from fastreg._solvers.penalty import NO_PENALTY, Penalty
 from fastreg._solvers.quadratic import RowProblem, minimise
 from fastreg._solvers.solution import Solution, stack
-from fastreg._sums import Sums, solve_on_moments
+from fastreg._sums import Sums
 from fastreg._typing import Floats
 
 # The most rows or columns of a sparse matrix that are factored: as the first choice for ridge,

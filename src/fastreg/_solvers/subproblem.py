@@ -3,11 +3,12 @@
 import numpy as np
 
 from fastreg._backend import kernels
+from fastreg._measuring import measure
 from fastreg._solvers.blocks import DenseBlock, SparseBlock
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.large_support import LargeSupport
 from fastreg._solvers.solution import Stages
-from fastreg._sums import CANCELLATION_LIMIT, measure
+from fastreg._sums import CANCELLATION_LIMIT
 from fastreg._typing import Floats, Indices, Mask
 
 # So few columns always get a Gram matrix; with the most, it and its factor take 128 MB each.
@@ -108,7 +109,7 @@ class Subproblem:
         size = len(self.index)
         if size > _MOST_COLUMNS:
             return np.inf
-        support = max(int(np.count_nonzero(self.coef)), size // 2)
+        support = (int(np.count_nonzero(self.coef)) + size) // 2  # a guess at what it will be
         factoring = max(support**3 - len(self._factor.support) ** 3, 0) / 6
         if l2[0] > l2[-1]:  # each ridge needs a factor of its own
             factoring = n_fits * support**3 / 6

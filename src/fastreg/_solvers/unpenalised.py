@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._measuring import measure_for_any_fit
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.normal_equations import null_component, null_space
 from fastreg._solvers.penalty import pin
-from fastreg._sums import CONDITION_LIMIT, Sums, factorise, measure_for_any_fit
+from fastreg._sums import CONDITION_LIMIT, Sums, factorise
 from fastreg._typing import Floats, Indices
 
 _MOST_COLUMNS = 2500  # whose moments are measured for this

@@ -10,9 +10,9 @@ from fastreg._solvers.solution import Stages
 from fastreg._solvers.subproblem import Subproblem
 from fastreg._typing import Floats, Indices, Mask
 
-_BATCH, _SHORT_BATCH = 8, 4  # strengths checked per pass over X; eight cost no more than one
+_BATCH, _SHORT_BATCH = 8, 3  # strengths checked per pass over X; eight cost no more than one
 _BATCH_RATIO = 0.3  # a batch ends before the strength falls by this much
-_SOLVING_COST = 50  # of a batch, per squared size of the support, in values of a pass
+_SOLVING_COST = 40  # of a batch, per squared size of the support, in values of a pass
 _MARGIN = 1.4  # candidates for each column that is expected to enter
 _LEAST_GROWTH = 80  # candidates allowed beside a small support; a larger one may double
 _STRAYS = 0.3  # columns that a stepping stone may leave out, as a share of its support

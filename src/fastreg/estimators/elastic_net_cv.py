@@ -1,19 +1,21 @@
 """The lasso and the elastic net, with the strength chosen by cross-validation."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastreg._checks import check_memory, check_non_negative
+from fastreg._checks import check_non_negative
 from fastreg._data.design import Design
 from fastreg._docs import documented
 from fastreg._exceptions import warn
 from fastreg._parallel import run
 from fastreg._progress import Advance, progress
 from fastreg._solvers.elastic_net import (
-    alpha_grid,
     largest_l1,
     one_target,
     solve_path,
@@ -53,53 +55,59 @@ class _PathCV(DescentOptions, ValidatedModel):
         )
 
     def _search_one(self, folds: Folds, training: Training) -> Search:
-        ratios = check_non_negative("l1_ratio", self.l1_ratio).tolist()  # type: ignore[attr-defined]
+        ratios = self._l1_ratios()
         p, encoding = folds.whole.n_features, training.layout.encoding
         settings = [self._settings(ratio, p, encoding) for ratio in ratios]
-        grid = read_alphas(self.alphas, self.eps)
-        count = grid if isinstance(grid, int) else len(grid)
-        check_memory(2 * count * p, "The path's coefficients", "Use fewer alphas.")
+        grid = read_alphas(self.alphas, self.eps, p)
         whole = one_target(folds.whole, 0, centre=self.fit_intercept)
         top = largest_l1(whole, settings[0])
-        grids = [
-            alpha_grid(top, r, self.eps, grid) if isinstance(grid, int) else grid for r in ratios
-        ]
-
-        def task(k: int) -> Any:
-            if k == folds.n_folds:
-                return solve_path(whole, grids[0], settings[0], advance=advance)
-            return self._validate_fold(folds, k, ratios, grids, advance)
-
-        with progress(self.verbose, (folds.n_folds * len(ratios) + 1) * count, "fit") as advance:
-            n_jobs = self.n_jobs if p > _THREADED_FEATURES else 1
-            results = run(task, range(folds.n_folds + (len(ratios) == 1)), n_jobs)
-            errors = np.stack([errors for errors, _ in results[: folds.n_folds]], axis=-1)
+        grids = [grid.strengths(top, ratio) for ratio in ratios]
+        with progress(
+            self.verbose, (folds.n_folds * len(ratios) + 1) * grid.size, "fit"
+        ) as advance:
+            paths = [
+                partial(solve_path, whole, *pair, advance=advance)
+                for pair in zip(grids, settings, strict=True)
+            ]
+            tasks: list[Callable[[], Any]] = [
+                partial(self._validate_fold, folds, k, ratios, grids, advance)
+                for k in range(folds.n_folds)
+            ]
+            # With one ratio, the path of all the rows need not wait for the folds.
+            tasks += paths if len(ratios) == 1 else []
+            results = run(operator.call, tasks, self.n_jobs if p > _THREADED_FEATURES else 1)
+            fold_errors, fold_fits = zip(*results[: folds.n_folds], strict=True)
+            errors = np.stack(fold_errors, axis=-1)
             r, best = map(int, np.unravel_index(errors.mean(axis=2).argmin(), errors.shape[:2]))
-            if len(ratios) == 1:
-                path = results[-1]
-            else:
-                path = solve_path(whole, grids[r], settings[r], advance=advance)
+            path = results[-1] if len(ratios) == 1 else paths[r]()
         chosen = int(one_standard_error(errors[r], best).argmax()) if self.rule == "1se" else best
         coefs = path.full_coef(p)
         final = solve_path(whole, grids[r][[chosen]], settings[r], coefs[chosen], refine=True)
         fitted = self._fitted(final, training) | iteration_facts(final)
         fitted |= {
             "alpha_": float(grids[r][chosen]),
-            "alphas_": np.array(grids) if isinstance(grid, int) and len(ratios) > 1 else grids[0],
+            "alphas_": np.array(grids) if grid.given is None and len(ratios) > 1 else grids[0],
             "mse_path_": errors[0] if len(ratios) == 1 else errors,
             "coef_path_": coefs.T,
             "intercept_path_": path.intercept,
         }
         if isinstance(self, ElasticNetCV):
             fitted["l1_ratio_"] = ratios[r]
-        fits = [final, path, *(fit for _, fits in results[: folds.n_folds] for fit in fits)]
+        fits = [final, path, *chain.from_iterable(fold_fits)]
         worst = next((fit for fit in fits if not fit.converged), final)
-        curve, variance = errors[r].mean(axis=1), folds.whole.target_variance()
-        warnings = [partial(check_gap, worst, settings[r])]
+        search = Search(
+            fitted,
+            any(fit.needs_precision for fit in fits),
+            [partial(check_gap, worst, settings[r])],
+        )
         if chosen == best:
+            curve, variance = errors[r].mean(axis=1), folds.whole.target_variance()
             top_alpha = top / ratios[r] if ratios[r] else np.inf
-            warnings.append(partial(_check_edge, grids[r], curve, best, top_alpha, variance))  # type: ignore[arg-type]
-        return Search(fitted, any(fit.needs_precision for fit in fits), warnings)  # type: ignore[arg-type]
+            search.warnings.append(partial(_check_edge, grids[r], curve, best, top_alpha, variance))
+        return search
+
+    def _l1_ratios(self) -> list[float]:
+        return [1.0]
 
     def _validate_fold(
         self, folds: Folds, k: int, ratios: list[float], grids: list[Floats], advance: Advance
@@ -195,3 +203,6 @@ class ElasticNetCV(_PathCV):
     """
 
     l1_ratio: Any = 0.5
+
+    def _l1_ratios(self) -> list[float]:
+        return list(check_non_negative("l1_ratio", self.l1_ratio).tolist())

@@ -120,7 +120,7 @@ class GroupedRegressor(_FittedGroups):
         fitted = pooled._solve(training)
         fits = _fit_groups(pooled, training, codes, small)
         pooled._become(fitted)
-        fits[small] = np.column_stack([np.atleast_2d(pooled.coef_), np.ravel(pooled.intercept_)])
+        fits[small, :, :p], fits[small, :, p] = pooled.coef_, pooled.intercept_
         fitted = {
             "groups_": names,
             "coef_": np.ascontiguousarray(fits[..., :p]).reshape(-1, *shape, p),
@@ -253,7 +253,7 @@ def _fit_groups(model: Any, training: Training, codes: Indices, skipped: Array) 
             spans(len(skipped), _TASK_ROWS * len(skipped) / len(order)),
             design.n_jobs,
         )
-    for g in np.flatnonzero(np.isnan(fits[:, 0, p]) & ~skipped):
+    for g in (np.isnan(fits[:, 0, p]) & ~skipped).nonzero()[0]:
         own = model._solve(training._replace(data=rows.take(slice(starts[g], starts[g + 1]))))
         fits[g, :, :p], fits[g, :, p] = own["coef_"], own["intercept_"]
     return fits

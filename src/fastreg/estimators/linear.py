@@ -15,10 +15,10 @@ from fastreg._data.frames import NUMBER, is_dask, split_columns
 from fastreg._data.names import select_columns
 from fastreg._data.reading import check_has_features, read_row
 from fastreg._docs import documented
+from fastreg._measuring import measure
 from fastreg._recoding import Layout, Shape
 from fastreg._report import CoefTable
 from fastreg._solvers.solution import Solution
-from fastreg._sums import measure
 from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.estimators import dask_collections, files
 from fastreg.estimators.base import Regressor, Training

@@ -12,7 +12,7 @@ from fastreg._data.design import Design
 from fastreg._docs import documented
 from fastreg._progress import progress
 from fastreg._solvers.elastic_net import (
-    alpha_grid,
+    Grid,
     largest_l1,
     one_target,
     solve_on_best_form,
@@ -20,16 +20,20 @@ from fastreg._solvers.elastic_net import (
 )
 from fastreg._solvers.solution import Solution
 from fastreg._sums import Sums
-from fastreg._typing import Features, Floats, Target
+from fastreg._typing import Features, Target
 from fastreg.estimators.elastic_net import ElasticNet, check_gap
 
 
-def read_alphas(alphas: Any, eps: Any) -> int | Floats:
-    """Return the size of the grid to build, or the given strengths in decreasing order."""
-    check_number("eps", check_number("eps", eps, strict=True), 0, 1)
+def read_alphas(alphas: Any, eps: Any, n_features: int) -> Grid:
+    """Return the grid for a count of alphas, 100 by default, or for the alphas themselves."""
+    eps = check_number("eps", check_number("eps", eps, strict=True), 0, 1)
     if alphas is None or isinstance(alphas, Integral):
-        return 100 if alphas is None else check_integer("alphas", alphas)
-    return -np.sort(-check_non_negative("alphas", alphas))
+        grid = Grid(100 if alphas is None else check_integer("alphas", alphas), eps)
+    else:
+        given = -np.sort(-check_non_negative("alphas", alphas))
+        grid = Grid(len(given), eps, given)
+    check_memory(2 * grid.size * n_features, "The path's coefficients", "Use fewer alphas.")
+    return grid
 
 
 @documented
@@ -88,26 +92,22 @@ def enet_path(
     if data.n_targets > 1:
         raise ValueError(f"A path has one target, but y has {data.n_targets} columns.")
     settings = model._settings(l1_ratio, data.n_features, layout.encoding)
-    grid = read_alphas(n_alphas if alphas is None else alphas, eps)
-    count = grid if isinstance(grid, int) else len(grid)
-    check_memory(2 * count * data.n_features, "The path's coefficients", "Use fewer alphas.")
+    grid = read_alphas(n_alphas if alphas is None else alphas, eps, data.n_features)
     start = None if coef_init is None else np.array(coef_init, dtype=np.float64).ravel()
     if start is not None:
         check_finite(start, "coef_init")
         if len(start) != data.n_features:
             raise ValueError(f"coef_init has {len(start)} values for {data.n_features} features.")
-    strengths = np.zeros(count)
+    strengths = np.zeros(grid.size)
 
     def solve(data: Design | Sums) -> Solution:
         problem = one_target(data, 0, centre=settings.centre)
-        if isinstance(grid, int):
-            strengths[:] = alpha_grid(largest_l1(problem, settings), l1_ratio, eps, grid)
-        else:
-            strengths[:] = grid
+        top = largest_l1(problem, settings) if grid.given is None else np.nan
+        strengths[:] = grid.strengths(top, l1_ratio)
         return solve_path(problem, strengths, settings, start, advance)
 
-    with progress(model.verbose, count, "alpha") as advance:
-        path = check_gap(solve_on_best_form(data, count, solve), settings)
+    with progress(model.verbose, grid.size, "alpha") as advance:
+        path = check_gap(solve_on_best_form(data, grid.size, solve), settings)
     coefs = path.full_coef(data.n_features).T
     result: list[Any] = [strengths, coefs[None] if shape else coefs, path.gap]
     if return_n_iter and path.n_iter is not None:

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastreg._recoding import (
     relearn_basis,
 )
 from fastreg._solvers.elastic_net import Settings, solve_elastic_net
-from fastreg._solvers.folds import Folds, held_out_errors
+from fastreg._solvers.folds import Folds, held_out_errors, standard_error
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.ridge import solve_ridge
 from fastreg._solvers.solution import Solution
@@ -91,7 +91,7 @@ class _Polynomial(Inferring, MomentModel):
         (encoding, basis), (degree, interaction_only) = self._layout, self._fitted_shape
         files.require(isinstance(basis, Basis), "basis")
         assert basis is not None
-        n = len(encoding.labels) if encoding else self.n_features_in_
+        n = self._n_encoded()
         files.require_floats(basis.centre, (n,), "centre")
         files.require_floats(basis.scale, (n,), "scale")
         expected = Powers.of(
@@ -202,34 +202,58 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
         return design.n_features <= max(design.n_rows, 256)
 
     def _search(self, folds: Folds, training: Training) -> Search:
-        degrees, fits = self._degrees(), []
-        errors, coarse = np.empty((2, len(degrees), folds.n_folds)), False
+        degrees, trials = self._degrees(), list[_Trial]()
+        basis_matters = bool(self.alpha) or isinstance(folds.whole, Design)
         for k in range(folds.n_folds):
-            train, test, layout = _about_training_means(*folds.get(k)[:3])
-            for d, degree in enumerate(degrees):
-                fits.append(self._solve_terms(*_up_to(degree, train, layout)))
-                for kind, data in enumerate((train, test)):
-                    mse, lacking = held_out_errors(_up_to(degree, data, layout)[0], fits[-1])
-                    errors[kind, d, k], coarse = mse.mean(), coarse or lacking
-                fits[-1] = fits[-1]._replace(sums=None)
-        excess = errors[1] - errors[1, errors[1].mean(axis=1).argmin()]
-        margin = _ROUNDING * folds.whole.target_variance()
-        if self.rule == "1se":  # folds differ far more from each other than degrees do
-            if folds.n_folds < 2:
-                raise ValueError('rule="1se" needs at least two folds.')
-            margin += excess.std(axis=1, ddof=1) / np.sqrt(folds.n_folds)
-        degree = degrees[int((excess.mean(axis=1) <= margin).argmax())]
+            train, test, layout, _ = folds.get(k)
+            if not basis_matters:  # which it does not, to a least-squares fit of full rank
+                trial = self._try_degrees(train, test, layout)
+                if any(fit.needs_precision for fit in trial.fits):
+                    return Search({}, True, [])
+                basis_matters = trial.fits[-1].rank != train.n_features
+            if basis_matters:
+                trial = self._try_degrees(*_about_training_means(train, test, layout))
+            trials.append(trial)
+        errors = np.stack([trial.errors for trial in trials], axis=-1)
+        degree = degrees[self._choose(errors[1], folds.whole.target_variance())]
         data, layout = _up_to(degree, folds.whole, training.layout)
-        fits.append(self._solve_terms(data, layout))
-        fitted = self._fitted(fits[-1], training._replace(data=data, layout=layout)) | {
+        final = self._solve_terms(data, layout)
+        fitted = self._fitted(final, training._replace(data=data, layout=layout)) | {
             "degree_": degree,
             "degrees_": np.array(degrees),
             "train_mse_path_": errors[0],
             "mse_path_": errors[1],
         }
-        worst = next((fit for fit in fits if not fit.converged), fits[-1])
-        coarse |= any(fit.needs_precision for fit in fits)
+        fits = [final, *(fit for trial in trials for fit in trial.fits)]
+        worst = next((fit for fit in fits if not fit.converged), final)
+        coarse = any(fit.needs_precision for fit in fits)
         return Search(fitted, coarse, [partial(check_gap, worst, _SETTINGS)])
+
+    def _try_degrees(self, train: Design | Sums, test: Design | Sums, layout: Layout) -> "_Trial":
+        fits, errors = [], np.empty((2, len(self._degrees())))
+        for d, degree in enumerate(self._degrees()):
+            terms, own = _up_to(degree, train, layout)
+            fit = self._solve_terms(terms, own)
+            coarse = fit.needs_precision
+            for kind, data in enumerate((terms, _up_to(degree, test, layout)[0])):
+                mse, lacking = held_out_errors(data, fit)
+                errors[kind, d], coarse = mse.mean(), coarse or lacking
+            fits.append(fit._replace(sums=None, needs_precision=coarse))
+        return _Trial(fits, errors)
+
+    def _choose(self, errors: Floats, variance: float) -> int:
+        """Return which degree the rule picks, given held-out errors by degree and fold."""
+        excess, margin = errors - errors[errors.mean(axis=1).argmin()], _ROUNDING * variance
+        if self.rule == "1se":  # folds differ far more from each other than degrees do
+            margin += standard_error(excess)
+        return int((excess.mean(axis=1) <= margin).argmax())
+
+
+class _Trial(NamedTuple):
+    """One fold's fit at each degree."""
+
+    fits: list[Solution]
+    errors: Floats  # on the training rows and on the test rows, by degree
 
 
 def _up_to(degree: int, data: Design | Sums, layout: Layout) -> tuple[Design | Sums, Layout]:
@@ -238,7 +262,9 @@ def _up_to(degree: int, data: Design | Sums, layout: Layout) -> tuple[Design | S
     basis = layout.basis._replace(powers=layout.basis.powers._replace(degree=degree))
     if isinstance(data, Design):
         return basis.expand(data), layout._replace(basis=basis)
-    return data.select(np.arange(basis.powers.counts()[-1])), layout._replace(basis=basis)
+    if (count := basis.powers.counts()[-1]) < data.n_features:
+        data = data.select(np.arange(count))
+    return data, layout._replace(basis=basis)
 
 
 def _about_training_means(

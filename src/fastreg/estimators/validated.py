@@ -11,8 +11,8 @@ from fastreg._data.frames import is_dask
 from fastreg._data.reading import Batch
 from fastreg._docs import documented
 from fastreg._exceptions import warn
+from fastreg._measuring import is_small, measure
 from fastreg._solvers.folds import Fold, Folds, Split, make_folds, read_splits
-from fastreg._sums import is_small, measure
 from fastreg._typing import Features, Target, Weights
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import MomentModel

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._data.design import Design
+from fastreg._measuring import measure_for_any_fit
 from fastreg._recoding import learn_layout
-from fastreg._sums import Sums, measure_for_any_fit
+from fastreg._sums import Sums
 from fastreg._typing import Floats
 from fastreg.inference.geometry import Geometry
 

@@ -14,8 +14,8 @@ from fastreg._data.frames import default_names, split_columns
 from fastreg._data.groups import sort_order
 from fastreg._data.reading import Batch, read_outcome
 from fastreg._docs import documented
+from fastreg._measuring import measure_for_any_fit
 from fastreg._report import Report
-from fastreg._sums import measure_for_any_fit
 from fastreg._typing import Features, Floats, Indices, Target, Weights
 from fastreg.inference import assumptions
 from fastreg.inference.assumptions import NOTHING, Evidence

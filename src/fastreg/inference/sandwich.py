@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._data.design import Design
+from fastreg._measuring import measure
 from fastreg._parallel import spans
-from fastreg._sums import measure
 from fastreg._typing import Floats, Indices
 from fastreg.inference.geometry import Geometry
 

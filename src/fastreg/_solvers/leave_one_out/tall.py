@@ -5,14 +5,16 @@ import numpy as np
 from fastreg._backend import kernels
 from fastreg._checks import check_memory
 from fastreg._data.design import Design
+from fastreg._measuring import measure_for_any_fit
 from fastreg._parallel import row_spans, run, spans
 from fastreg._solvers.leave_one_out.refits import CLEAR_CONDITION, LEAST_SLACK, LeaveOneOut
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
-from fastreg._sums import factorise, measure_for_any_fit
+from fastreg._sums import factorise
 from fastreg._typing import Floats
 
+_SMALL_RANK = 64  # up to it the SVD is quick, and unlike `eigh` leaves no BLAS thread spinning
 _SETTLED = 1e-13  # relative change at which the iteration for standardised folds ends
 _MOST_CHANGE = 0.5  # in a variance, for that iteration to converge quickly
 
@@ -132,7 +134,7 @@ class TallLeaveOneOut(LeaveOneOut):
 def _spectrum(root: Floats, least: float) -> tuple[Floats, Floats]:
     """Return the non-zero eigenvalues of root'root, and their vectors as columns."""
     norms = np.linalg.norm(root, axis=0)
-    if root.size and norms.max() < 100 * norms.min():
+    if len(root) > _SMALL_RANK and root.size and norms.max() < 100 * norms.min():
         values, vectors = np.linalg.eigh(root.T @ root)
         values, vectors = values[-len(root) :], vectors[:, -len(root) :]
         if values[-1] < CLEAR_CONDITION * (values[0] + least):

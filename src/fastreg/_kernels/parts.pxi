@@ -1,0 +1,204 @@
+# Copying blocks of the caller's arrays as float64, whatever their dtype and layout.
+
+ctypedef fused Stored:
+    double
+    float
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+cdef enum:
+    ROWS_AHEAD = 16  # how far ahead selected rows are fetched; they defeat the hardware's guess
+    COLUMN_LEAD = 128  # the same for a column of a block
+
+cdef struct Part:
+    # A two-dimensional array of the caller's.
+    const char* data
+    Index row_stride, column_stride  # in elements
+    Index width
+    Index position  # of its first column in the table
+    Index n_selected  # the length of the table's selection of rows
+    int size  # of an element
+    char kind  # as in numpy.dtype.kind
+
+cdef struct View:
+    const double* data
+    Index row_stride, column_stride
+
+
+cdef Part part_of(cnp.ndarray array, Index position=0, Index n_selected=0) except *:
+    cdef Part part
+    cdef bint matrix = array.ndim == 2
+    part.data = <const char*>cnp.PyArray_DATA(array)
+    part.size = cnp.PyArray_ITEMSIZE(array)
+    part.kind = array.descr.kind
+    part.row_stride = array.strides[0] // part.size
+    part.width = array.shape[1] if matrix else 1
+    part.column_stride = array.strides[1] // part.size if part.width > 1 else 0
+    part.position, part.n_selected = position, n_selected
+    return part
+
+
+cdef void transpose_columns(
+    const double** columns, Index width, Index count, const double* shift, double* out,
+    Index pitch,
+) noexcept nogil:
+    """Turn up to one vector's worth of contiguous columns into rows, by perfect shuffles."""
+    cdef vec[LANES] a, b
+    cdef vec offset = load_some(shift, width) if shift else splat(0)
+    cdef Index i, k, _round
+    for k in range(width, LANES):
+        columns[k] = columns[0]
+    for i from 0 <= i < count - LANES + 1 by LANES:
+        for k in range(LANES):
+            prefetch(columns[k] + i + COLUMN_LEAD)  # too many streams for the hardware
+            a[k] = load(columns[k] + i)
+        for _round in range((LANES > 1) + (LANES > 2) + (LANES > 4)):
+            for k in range(LANES):
+                b[k] = zip_halves(a[k // 2], a[k // 2 + LANES // 2], k % 2)
+            for k in range(LANES):
+                a[k] = b[k]
+        for k in range(LANES):
+            store_some(out + (i + k) * pitch, a[k] - offset, width)
+    for i in range(count - count % LANES, count):
+        for k in range(width):
+            out[i * pitch + k] = columns[k][i] - (shift[k] if shift else 0)
+
+
+cdef inline void copy_rows(
+    const double* x, Index down, Index count, Index width, const double* shift, double* out,
+    Index pitch,
+) noexcept nogil:
+    cdef Index i, j, whole = width - width % LANES
+    cdef vec offset
+    for i in range(count if whole else 0):
+        for j from 0 <= j < whole by LANES:
+            offset = load(shift + j) if shift else splat(0)
+            store(out + i * pitch + j, load(x + i * down + j) - offset)
+    if whole < width:
+        offset = load_some(shift + whole, width - whole) if shift else splat(0)
+        for i in range(count):
+            store_some(
+                out + i * pitch + whole,
+                load_some(x + i * down + whole, width - whole) - offset, width - whole,
+            )
+
+
+cdef void copy_as(
+    const Stored* data, const Part* part, const Index* rows, Index start, Index count,
+    Index width, const double* shift, double* out, Index pitch,
+) noexcept nogil:
+    cdef Index i, j, down = part.row_stride, across = part.column_stride
+    cdef const Stored* x
+    cdef (const double*)[LANES] columns
+    cdef double offset
+    if Stored is double and not rows and width > 2:
+        if across == 1:
+            copy_rows(data + start * down, down, count, width, shift, out, pitch)
+            return
+        if down == 1:
+            for j from 0 <= j < width by LANES:
+                for i in range(min(<Index>LANES, width - j)):
+                    columns[i] = data + (j + i) * across + start
+                transpose_columns(
+                    columns, min(<Index>LANES, width - j), count, shift + j if shift else NULL,
+                    out + j, pitch,
+                )
+            return
+    if across == 1 and width > 2:
+        for i in range(count):
+            x = data + (rows[start + i] if rows else start + i) * down
+            if rows and start + i + ROWS_AHEAD < part.n_selected:
+                for j from 0 <= j < min(width, 4 * LINE) + LINE - 1 by LINE:
+                    prefetch(data + rows[start + i + ROWS_AHEAD] * down + min(j, width - 1))
+            if Stored is double:
+                copy_rows(x, 0, 1, width, shift, out + i * pitch, 0)
+            else:
+                for j in range(width):
+                    out[i * pitch + j] = <double>x[j] - (shift[j] if shift else 0)
+        return
+    for j in range(width):
+        offset = shift[j] if shift else 0
+        x = data + j * across
+        if rows:
+            for i in range(count):
+                if start + i + 4 * ROWS_AHEAD < part.n_selected:
+                    prefetch(x + rows[start + i + 4 * ROWS_AHEAD] * down)
+                out[i * pitch + j] = <double>x[rows[start + i] * down] - offset
+            continue
+        x += start * down
+        if down == 1:
+            for i from 0 <= i < count by 64 // sizeof(Stored):
+                prefetch(x + COLUMN_LEAD + i)
+        if down == pitch == 1:  # which the compiler turns into vector instructions
+            for i in range(count):
+                out[i] = <double>x[i] - offset
+            continue
+        for i in range(count):
+            out[i * pitch + j] = <double>x[i * down] - offset
+
+
+cdef void copy_part(
+    const Part* part, const Index* rows, Index start, Index count, Index first, Index width,
+    const double* shift, double* out, Index pitch,
+) noexcept nogil:
+    """Copy `width` columns from `first` on, less `shift` (if not NULL), into `out`."""
+    cdef const char* x = part.data + first * part.column_stride * part.size
+    cdef int size = part.size
+    if part.kind == b"f":
+        if size == 8:
+            copy_as(<const double*>x, part, rows, start, count, width, shift, out, pitch)
+        else:
+            copy_as(<const float*>x, part, rows, start, count, width, shift, out, pitch)
+    elif part.kind == b"i":
+        if size == 8:
+            copy_as(<const int64_t*>x, part, rows, start, count, width, shift, out, pitch)
+        elif size == 4:
+            copy_as(<const int32_t*>x, part, rows, start, count, width, shift, out, pitch)
+        elif size == 2:
+            copy_as(<const int16_t*>x, part, rows, start, count, width, shift, out, pitch)
+        else:
+            copy_as(<const int8_t*>x, part, rows, start, count, width, shift, out, pitch)
+    elif size == 8:
+        copy_as(<const uint64_t*>x, part, rows, start, count, width, shift, out, pitch)
+    elif size == 4:
+        copy_as(<const uint32_t*>x, part, rows, start, count, width, shift, out, pitch)
+    elif size == 2:
+        copy_as(<const uint16_t*>x, part, rows, start, count, width, shift, out, pitch)
+    else:
+        copy_as(<const uint8_t*>x, part, rows, start, count, width, shift, out, pitch)
+
+
+cdef inline bint holds_doubles(const Part* part) noexcept nogil:
+    return part.kind == b"f" and part.size == 8
+
+
+cdef inline View view_part(
+    const Part* part, const Index* rows, Index start, Index count, Index first, Index width,
+    double* spare,
+) noexcept nogil:
+    """Return a block of float64: in place where possible, else copied into `spare`."""
+    if holds_doubles(part) and not rows:
+        return View(
+            <const double*>part.data + start * part.row_stride + first * part.column_stride,
+            part.row_stride, part.column_stride,
+        )
+    if part.row_stride == 1 and width > 1 and not rows:
+        return copy_columns(part, start, count, first, width, spare)
+    copy_part(part, rows, start, count, first, width, NULL, spare, width)
+    return View(spare, width, 1)
+
+
+cdef View copy_columns(
+    const Part* part, Index start, Index count, Index first, Index width, double* out
+) noexcept nogil:
+    """Convert a block of a column-major part without transposing it."""
+    cdef Part turned = part[0]
+    turned.row_stride, turned.column_stride = part.column_stride, part.row_stride
+    copy_part(&turned, NULL, first, width, start, count, NULL, out, count)
+    return View(out, 1, count)
