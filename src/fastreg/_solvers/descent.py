@@ -105,7 +105,7 @@ def slope_limits(problem: Problem, plan: Plan) -> Floats:
 def with_intercept(problem: Problem, coef: Floats) -> Floats:
     """Append the best intercept to each row of coefficients."""
     intercept = problem.target_means - np.einsum("kj,j->k", coef, problem.means)
-    return np.column_stack([coef, intercept])
+    return np.concatenate([coef, intercept[:, None]], axis=1)
 
 
 def descend(

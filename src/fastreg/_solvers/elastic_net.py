@@ -20,8 +20,8 @@ from fastreg._sums import CANCELLATION_LIMIT, Sums
 from fastreg._typing import Floats, Indices, Mask
 
 # A warm start is only warm if the penalty shrank by no more than this; longer jumps get
-# stepping stones, of which a few dozen always suffice.
-_LEAST_RATIO, _MOST_STONES = 0.4, 24
+# stepping stones, of which a few always suffice.
+_LEAST_RATIO, _MOST_STONES = 0.2, 16
 _FEW_FEATURES = 32  # so few that a cold start costs nothing
 # The most features for which moments beat working sets, for one strength and for many.
 _MOMENTS_FOR_ONE, _MOMENTS_FOR_MANY = 400, 4000

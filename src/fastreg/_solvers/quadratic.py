@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg._backend import kernels
 from fastreg._data.design import Design
-from fastreg._parallel import row_spans, run
+from fastreg._parallel import TASK_VALUES, row_spans, run
 from fastreg._solvers.columns import ColumnMoments
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.normal_equations import weights_for
@@ -55,8 +55,9 @@ class RowProblem(ColumnMoments):
             _centre_columns(design, far, self.means[far]) if len(far) else design
         ).by_rows()
         self._table = self.design.table()
-        # Each task returns a vector of all features, so it must read much more than that.
-        least = max(4 * design.n_features / design.row_values, 8)
+        # Each task returns a vector of all features, so it must read much more than that; and a
+        # pass from cache is too quick to repay waking a thread.
+        least = max(max(4 * design.n_features, 2 * TASK_VALUES) / design.row_values, 8)
         self._spans = row_spans(design.n_rows, design.row_values, least)
 
     @property

@@ -118,11 +118,14 @@ class Subproblem:
 
     def _suits_gram(self, l2: Floats, n_left: int) -> bool:
         size = len(self.index)
-        # A lasso's support that nears the row count is too nearly singular for sweeps.
-        crowded = not l2.any() and 2 * np.count_nonzero(self.coef) > len(self.columns.roots)
-        if size <= _FEW_COLUMNS or crowded or self._precise:
+        if size <= _FEW_COLUMNS or self._precise:
             return size <= _MOST_COLUMNS
-        return self._gram_passes(l2, n_left) <= self._passes_per_fit * n_left
+        passes = self._passes_per_fit * n_left
+        if 2 * np.count_nonzero(self.coef) > len(self.columns.roots):
+            # Near or past the row count, only the ridge keeps the support from being singular.
+            typical = self.columns.squares[self.index].mean()
+            passes *= np.sqrt(1 + typical / l2[-1]) if l2[-1] else np.inf
+        return bool(self._gram_passes(l2, n_left) < passes)
 
     def _sweep(
         self, table: Floats, l1: Floats, l2: Floats, tols: Floats, max_iter: int

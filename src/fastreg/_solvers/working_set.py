@@ -70,7 +70,7 @@ class WorkingSet:
             n_good = len(good) if good.all() else int(good.argmin())
             kept = np.flatnonzero(~stones[batch][:n_good])
             accepted.append((problem.index.copy(), fits.take(kept)))
-            if ends[1] < anchor:
+            if ends[1] < anchor and not stones.any():  # stones lie too far apart for a trend
                 slopes = (correlations[:, -1] - known) / (ends[1] - anchor)
             resume = min(n_good, len(good) - 1)
             anchor, known = l1[first + resume], correlations[:, resume].copy()

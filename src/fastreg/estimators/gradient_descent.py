@@ -254,7 +254,10 @@ class GradientDescentRegressor(LinearModel):
 
     def _new_walks(self, training: Training, *, resume: bool) -> list[Walk]:
         k, p = training.data.n_targets, training.data.n_features
-        states, random = np.zeros((k, 3, p + 1)), random_generator(self.random_state)
+        seed = self.random_state
+        if seed is None and not (self.batch_size or self.early_stopping):
+            seed = 0  # nothing is drawn, so NumPy's global state is left alone
+        states, random = np.zeros((k, 3, p + 1)), random_generator(seed)
         if resume and hasattr(self, "coef_") and np.atleast_2d(self.coef_).shape == (k, p):
             states[:, 0, :p] = self.coef_
             if self.fit_intercept:
