@@ -73,6 +73,32 @@ def test_positive_least_squares_is_exact(seed, centre):
     assert_allclose(model.coef_, exact_ridge(X, y, centre=centre)[0], 1e-9)
 
 
+def milliseconds(n, p, typical):
+    rng = np.random.default_rng(0)
+    X, duration = 0.1 * rng.normal(size=(n, p)), np.round(rng.exponential(typical, n))
+    X[:, 0] = np.round(1.7e12 + 3e10 * rng.random(n))
+    X[:, 1] = X[:, 0] + duration
+    return X, duration / typical + 0.1 * rng.normal(size=n)
+
+
+@pytest.mark.parametrize("shape", [(100, 4, 3), (200, 1000, 10), (40, 700, 1000)])
+@pytest.mark.parametrize("centre", [True, False])
+def test_a_dense_solution_equals_ridge(shape, centre):
+    X, y = milliseconds(*shape)
+    model = fr.ElasticNet(1, l1_ratio=0, fit_intercept=centre).fit(X, y)
+    difference = np.column_stack([X[:, 0] + X[:, 1], X[:, 1] - X[:, 0]]) / np.sqrt(2)
+    turned = fr.Ridge(len(y), fit_intercept=centre).fit(np.c_[difference, X[:, 2:]], y)
+    assert_allclose(model.coef_[2:], turned.coef_[2:], atol=1e-6 * np.abs(turned.coef_).max())
+    assert_allclose(model.coef_[1] - model.coef_[0], np.sqrt(2) * turned.coef_[1], 1e-6)
+
+
+def test_too_many_columns_to_certify_are_solved_with_a_warning():
+    X, y = milliseconds(40, 5000, 1000)
+    with pytest.warns(fr.ConvergenceWarning, match="nearly cancel"):
+        model = fr.ElasticNet(1, l1_ratio=0).fit(X, y)
+    assert_allclose(model.predict(X), fr.Ridge(40).fit(X, y).predict(X), atol=1e-3)
+
+
 @pytest.mark.parametrize("shape", [(60, 3), (9000, 3), (60, 500)])
 def test_unpenalised_levels_take_their_least_norm(shape, rng):
     X, y = make(*shape)

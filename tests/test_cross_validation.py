@@ -90,6 +90,15 @@ def test_leave_one_out_equals_refitting_without_each_row(shape, form, option, rn
     assert_allclose(model.cv_results_, errors.T * weights[:, None], 1e-6)
 
 
+@pytest.mark.parametrize("unit", [1, 1e6, 1e9])
+def test_leave_one_out_survives_duplicate_rows_in_large_units(unit):
+    (X, y), alphas = make(30, 100), [0.1, 1, 10]
+    X[1] = X[0]
+    model = fr.RidgeCV(alphas, store_cv_results=True).fit(X * unit, y)
+    errors = refit_errors(fr.Ridge, alphas, X * unit, y, list(LeaveOneOut().split(X)))
+    assert_allclose(model.cv_results_, errors.T, 1e-6)
+
+
 @pytest.mark.parametrize("shape", [(150, 130), (40, 300)])
 @pytest.mark.parametrize("n_alphas", [3, 20])
 def test_leave_one_out_on_the_rows_products_equals_refitting(shape, n_alphas):

@@ -152,15 +152,15 @@ def test_coordinate_descent(both, p, l2):
         for planes in 1, 2:
             gram = k.Gram(scatter[:planes], p, p)
             solver = k.CoordinateDescent(gram, penalty, np.zeros(p), k.SupportFactor())
-            coefs, _, left, _ = solver.path(l1, l1 * l2, 1e-10, 99)
+            coefs, _, doubts, left, _ = solver.path(l1, l1 * l2, 1e-10, 99)
             yield from (coefs, left, gram.sums_of_squares(coefs), gram.curvature(means))
-            assert solver.is_sound
+            assert not doubts.any()
         dense = k.DenseColumns((X - means).T.copy(), target, squares)
         for columns in dense, k.SparseColumns(stored, means, np.ones(150), target, squares):
-            coefs, gaps, left, _ = k.CoordinateDescent(columns, penalty, np.zeros(p)).path(
+            coefs, gaps, doubts, left, _ = k.CoordinateDescent(columns, penalty, np.zeros(p)).path(
                 l1, l1 * l2, -1, 2
             )
-            yield from (coefs, 1 + gaps, left, columns.curvature(np.arange(p), means))
+            yield from (coefs, 1 + gaps, doubts, left, columns.curvature(np.arange(p), means))
         yield from k.largest_excess(X[:9].T.copy(), np.linspace(0, 1, 9), penalty, squares)
 
     both(job)

@@ -187,7 +187,9 @@ def test_another_librarys_estimator_is_scored_by_its_own_score():
     for run in (
         lambda library: library.cross_validate(*data, cv=cv)["test_score"],
         lambda library: library.learning_curve(*data, cv=cv, train_sizes=[30, 60])[2],
-        lambda library: library.validation_curve(*data, cv=cv, param_name="C", param_range=[1])[1],
+        lambda library: library.validation_curve(*data, cv=cv, param_name="tol", param_range=[1])[
+            1
+        ],
     ):
         assert_allclose(run(ours), run(theirs))
 

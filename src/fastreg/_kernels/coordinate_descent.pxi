@@ -28,7 +28,6 @@ cdef class CoordinateDescent:
     rounding them would swamp the correlations.
     """
 
-    cdef readonly bint is_sound  # whether no weak pivot could have misled any solution so far
     cdef Quadratic problem
     cdef SupportFactor factor
     cdef object sources
@@ -39,7 +38,8 @@ cdef class CoordinateDescent:
     cdef const double* l2_weights
     cdef const double* lower
     cdef const double* upper
-    cdef double l1, l2, squares, rounding
+    cdef double l1, l2, squares, gap, rounding
+    cdef double moved  # the size of the last Newton step, in units of the target
     cdef double* coef
     cdef double* low  # parts of the coefficients
     cdef double* norms  # of the columns
@@ -59,7 +59,6 @@ cdef class CoordinateDescent:
         self.sources, self.memory = (penalty, coef), []
         self.l1_weights, self.l2_weights = &penalty[0, 0], &penalty[1, 0]
         self.lower, self.upper, self.coef = &penalty[2, 0], &penalty[3, 0], &coef[0]
-        self.is_sound = True
         self.precise = factor is not None and (<Gram>problem).matrix.low != NULL
         self.rounding = WIDE_NOISE if self.precise else CORRELATION_NOISE
         self.norms = scratch(self.memory, 6 * n)
@@ -71,21 +70,21 @@ cdef class CoordinateDescent:
     def path(self, const double[::1] l1, const double[::1] l2, double tol, Index max_iter):
         """Solve for each pair of strengths in turn, starting from and updating `coef`.
 
-        Returns the coefficients, duality gaps, sums of squares and sweep counts. With no
+        Returns the coefficients, duality gaps, doubts, sums of squares and sweep counts. With no
         factor, it gives up on a pair once the sweeps stall.
         """
         cdef Index k, n = l1.shape[0]
         cdef double[:, ::1] coefs = np.empty((n, self.size))
-        cdef double[::1] gaps = np.empty(n), squares = np.empty(n)
+        cdef double[::1] gaps = np.empty(n), doubts = np.empty(n), squares = np.empty(n)
         cdef Index[::1] sweeps = np.empty(n, dtype=np.intp)
         with nogil:
             self.problem.restart(self.parameters())
             for k in range(n):
                 self.l1, self.l2 = l1[k], l2[k]
-                sweeps[k] = self.solve(tol, max_iter, &gaps[k])
-                squares[k] = self.squares
+                sweeps[k] = self.solve(tol, max_iter)
+                gaps[k], doubts[k], squares[k] = self.gap, self.doubt(), self.squares
                 copy(self.coef, &coefs[k, 0], self.size)
-        return coefs.base, gaps.base, squares.base, sweeps.base
+        return coefs.base, gaps.base, doubts.base, squares.base, sweeps.base
 
     cdef inline Planes parameters(self) noexcept nogil:
         return planes(self.coef, self.low if self.precise else NULL)
@@ -94,10 +93,10 @@ cdef class CoordinateDescent:
         self.squares = self.problem.refresh(self.parameters())
         return spend(&self.work, self.problem.sweep_cost())
 
-    cdef Index solve(self, double tol, Index max_iter, double* gap) except -1 nogil:
-        cdef Index sweeps = 0, steps = 0, swept = 0
+    cdef Index solve(self, double tol, Index max_iter) except -1 nogil:
+        cdef Index sweeps = 0, steps = 0, cost = self.problem.sweep_cost()
         cdef bint exact = False  # whether the support's coefficients are at their optimum
-        cdef bint last, sound = True
+        cdef bint stalled
         cdef Progress progress = Progress(INFINITY, INFINITY)
         cdef double before
         if self.factor is not None and self.factor.size and self.factor.ridge == self.l2:
@@ -107,29 +106,35 @@ cdef class CoordinateDescent:
         while True:
             before, progress = progress.gain, self.sweep(exact)
             sweeps += 1
-            spend(&self.work, self.problem.sweep_cost())
+            spend(&self.work, cost)
             # Sweep until that has cost as much as the factor would: at worst twice the best.
-            swept += self.problem.sweep_cost()
-            exact = self.factor is not None and self.factor_cost() <= CHEAP_FACTOR + swept
+            exact = self.factor is not None and self.factor_cost() <= CHEAP_FACTOR + sweeps * cost
+            stalled = self.factor is None and progress.gain >= STALLED * before
             if exact:
-                self.newton()
                 steps += 1
-            last = sweeps >= max_iter or (self.factor is None and progress.gain >= STALLED * before)
+                self.finish(tol, steps % PATIENT_STEPS == 0)
             # After a sweep, the gap is about the violation times the coefficients' sum.
-            if exact or last or progress.violation * self.l1_norm() <= 4 * tol:
+            elif stalled or sweeps >= max_iter or progress.violation * self.l1_norm() <= 4 * tol:
                 self.refresh()
-                gap[0], sound = self.duality_gap(), not exact or self.doubt() <= tol
-                if exact and self.precise and not (sound or self.factor.careful or last):
-                    self.factor.size, self.factor.careful = 0, True
-                elif gap[0] <= tol or last:
-                    break
-                elif exact and steps % PATIENT_STEPS == 0:
-                    self.factor.size, self.factor.careful = 0, self.precise
-        if exact and self.precise:
-            self.refine()
-            gap[0] = self.duality_gap()
-        self.is_sound &= sound
-        return sweeps
+                self.gap = self.duality_gap()
+            else:
+                continue
+            if self.gap <= tol or stalled or sweeps >= max_iter:
+                return sweeps
+
+    cdef int finish(self, double tol, bint refactor) except -1 nogil:
+        """Solve on the support, as accurately as the Gram matrix allows, and find the gap."""
+        if refactor:
+            self.factor.forget(self.precise)
+        self.newton()
+        self.refresh()
+        if self.precise and not self.factor.careful and self.doubt() > tol:
+            self.factor.forget(True)
+            return self.finish(tol, False)
+        self.gap = self.duality_gap()
+        if self.precise and self.gap <= tol:
+            self.refine(tol)
+        return 0
 
     cdef inline double distance(self, Index j, double value) noexcept nogil:
         """Return the step that takes coefficient j to a value."""
@@ -171,27 +176,33 @@ cdef class CoordinateDescent:
         return CORRELATION_NOISE * sqrt(self.problem.total) + rounding * fitted
 
     cdef double doubt(self) noexcept nogil:
-        """Return about how much of the objective rounding could hide behind weak pivots.
+        """Return about how much of the objective float64 rounding could hide from the gap.
 
-        Moving a coefficient costs its penalty, and can gain no more than its correlation's error.
+        It can hide a gain only along columns that nearly cancel. A factor shows those by weak
+        pivots; without one, any column might. The penalty then limits what a column can gain.
         """
         cdef Index i, j
-        cdef double share = 0, noise, objective = self.squares / 2
-        if not self.factor.has_weak():
+        cdef double error, gain, worst = 0, noise, objective = self.squares / 2
+        if self.factor is not None and not self.factor.has_weak():
             return 0
         noise = self.noise(CORRELATION_NOISE)
-        for i in range(self.factor.size):
-            j = self.factor.columns[i]
+        for j in range(self.size):
             objective += self.l1 * self.l1_weights[j] * fabs(self.coef[j])
-            if self.factor.is_weak(i):
-                share = max(share, noise * self.norms[j] / (self.l1 * self.l1_weights[j]))
-        return min(share, 1.0) * objective
+        for i in range(self.size if self.factor is None else self.factor.size):
+            if self.factor is not None and not self.factor.is_weak(i):
+                continue
+            j = i if self.factor is None else self.factor.columns[i]
+            error = noise * self.norms[j]
+            if error > 0 and self.lower[j] < self.upper[j]:
+                gain = objective * min(error / (self.l1 * self.l1_weights[j]), 1.0)
+                worst = max(worst, min(gain, error * error / (self.l2 * self.l2_weights[j])))
+        return worst
 
     cdef Progress sweep(self, bint skip_free) noexcept nogil:
         """Minimise over each coefficient in turn.
 
         Where sweeps do all the work, each takes another order, which needs several times
-        fewer of them on wide data (Sun and Ye 2021).
+        fewer of them on wide data.
         """
         cdef Index _i, j, following = 0, stride = 1
         cdef double step, pull, threshold, ridge, curvature
@@ -231,7 +242,8 @@ cdef class CoordinateDescent:
     cdef int update_factor(self) except -1 nogil:
         cdef Index i, j, count = 0
         if self.factor.ridge != self.l2:
-            self.factor.size, self.factor.ridge = 0, self.l2
+            self.factor.forget(self.factor.careful)
+            self.factor.ridge = self.l2
         memset(self.factored, 0, self.size * sizeof(Index))
         for i in reversed(range(self.factor.size)):
             j = self.factor.columns[i]
@@ -253,13 +265,10 @@ cdef class CoordinateDescent:
                 self.factor.rebuild(self.problem.sources, self.l2_weights)
         return 0
 
-    cdef double newton(self) except -1 nogil:
-        """Minimise over the free coefficients, fixing each that reaches zero or a bound.
-
-        Returns the size of the last step, in units of the target.
-        """
+    cdef int newton(self) except -1 nogil:
+        """Minimise over the free coefficients, fixing each that reaches zero or a bound."""
         cdef Index i, j, blocker
-        cdef double w, room, step, length, moved
+        cdef double w, room, step, length
         self.update_factor()
         for i in range(self.factor.size):
             j = self.factor.columns[i]
@@ -274,7 +283,7 @@ cdef class CoordinateDescent:
             copy(self.slopes, self.step, self.factor.size)
             solve_upper(upper, self.factor.pitch, self.factor.size, planes(self.step, NULL))
             spend(&self.work, self.factor.size * self.factor.size)
-            length, blocker, moved = 1, -1, 0
+            length, blocker, self.moved = 1, -1, 0
             for i in range(self.factor.size):
                 j = self.factor.columns[i]
                 room = self.room(j, self.step[i])
@@ -287,9 +296,9 @@ cdef class CoordinateDescent:
                     step = min(step, length * fabs(self.step[i]))
                 self.advance(j, copysign(step, self.step[i]))
                 self.slopes[i] *= 1 - length
-                moved = max(moved, step * self.norms[j])
+                self.moved = max(self.moved, step * self.norms[j])
             if blocker < 0:
-                return moved
+                return 0
             for i in reversed(range(self.factor.size)):
                 if not self.is_free(self.factor.columns[i]):
                     self.factor.remove(i, self.slopes)
@@ -301,16 +310,17 @@ cdef class CoordinateDescent:
             return min(room, fabs(self.distance(j, 0)))
         return room
 
-    cdef int refine(self) except -1 nogil:
+    cdef int refine(self, double tol) except -1 nogil:
         """With double-double correlations, more Newton steps win back the factor's error."""
-        cdef double moved, previous = INFINITY
+        cdef double previous = INFINITY
         cdef Index _round
         for _round in range(MOST_REFINEMENTS):
-            moved = self.newton()
+            self.newton()
             self.refresh()
-            if moved <= 64 * self.noise(self.rounding) or moved > previous / 2:
+            self.gap = self.duality_gap()
+            if self.gap <= tol and not 64 * self.noise(self.rounding) < self.moved <= previous / 2:
                 break
-            previous = moved
+            previous = self.moved
         return 0
 
     cdef double duality_gap(self) noexcept nogil:
@@ -322,7 +332,7 @@ cdef class CoordinateDescent:
         within its rounding error of the optimality condition counts as meeting it.
         """
         cdef Index j
-        cdef double w, c, l1, l2, least, most, slack, gap = 0, shrink = 1
+        cdef double w, c, l1, l2, least, most, optimal, slack, gap = 0, shrink = 1
         cdef double squares = self.squares, noise = self.noise(self.rounding)
         for j in range(self.size):
             w, l1, l2 = self.coef[j], self.l1 * self.l1_weights[j], self.l2 * self.l2_weights[j]
@@ -331,10 +341,16 @@ cdef class CoordinateDescent:
             least = -INFINITY if self.distance(j, self.lower[j]) >= 0 else l1 if w > 0 else -l1
             most = INFINITY if self.distance(j, self.upper[j]) <= 0 else -l1 if w < 0 else l1
             slack = noise * self.norms[j] + CORRELATION_NOISE * (l1 + l2 * fabs(w))
-            if l1 == 0:  # only zero is feasible, so allow for the worst rounding of a long sum
-                slack *= 1 + self.size / 32.0
-            if least - slack <= c <= most + slack:
-                c = min(max(c, least), most)
+            if self.precise and self.is_free(j):  # the last step was rounded to float64
+                slack += CORRELATION_NOISE * self.moved * self.norms[j]
+            optimal = clip(c, least, most)
+            if fabs(c - optimal) <= slack:
+                c = optimal
+            elif l1 == 0 and fabs(c - optimal) <= slack * (1 + self.size / 32.0):
+                # Only zero is feasible, and a long sum may round more. A ridge limits the cost.
+                if l2 > 0 or self.factor is not None:
+                    gap += (c - optimal) * (c - optimal) / (2 * l2) if l2 > 0 else 0
+                    c = optimal
             self.slopes[j] = c
             if (c > l1 and self.upper[j] == INFINITY) or (c < -l1 and self.lower[j] == -INFINITY):
                 shrink = min(shrink, l1 / fabs(c))
@@ -358,4 +374,4 @@ cdef Index scattered_stride(Index n, Index k) noexcept nogil:
         while b:
             a, b = b, a % b
         if a == 1:
-            return stride
+            return stride % n

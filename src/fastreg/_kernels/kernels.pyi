@@ -88,13 +88,12 @@ class Evaluated(Quadratic):
     def __init__(self, function: Callable[[Floats], tuple[Floats, float]], size: int) -> None: ...
 
 class CoordinateDescent:
-    is_sound: bool
     def __init__(
         self, problem: Quadratic, penalty: Floats, coef: Floats, factor: SupportFactor | None = None
     ) -> None: ...
     def path(
         self, l1: Floats, l2: Floats, tol: float, max_iter: int
-    ) -> tuple[Floats, Floats, Floats, Indices]: ...
+    ) -> tuple[Floats, Floats, Floats, Floats, Indices]: ...
 
 def largest_excess(
     correlations: Floats, l1: Floats, penalty: Floats, scale: Floats

@@ -97,6 +97,10 @@ cdef class SupportFactor:
                 return True
         return False
 
+    cdef inline void forget(self, bint careful) noexcept nogil:
+        """Drop every column, so that the next support is factored from the start."""
+        self.size, self.careful = 0, careful
+
     cdef int rebuild(self, cnp.ndarray scatter, const double* ridge_weights) except -1:
         """Factor again in double-double. Rounded, the result is as good as the R of a QR."""
         cdef Index i, j, n = self.size

@@ -24,21 +24,21 @@ class CoordinateDescent:
     ) -> None:
         self.problem, self.w, self.factor = problem, Wide(coef), factor
         self.precise = factor is not None and isinstance(problem, Gram) and problem.precise
-        self.n_sweeps, self.is_sound = 0, True
+        self.n_sweeps, self.moved = 0, 0.0
         self.l1_weights, self.l2_weights, self.lower, self.upper = penalty
         self.norms = np.sqrt(problem.diagonal)
 
     def path(
         self, l1: Floats, l2: Floats, tol: float, max_iter: int
-    ) -> tuple[Floats, Floats, Floats, Indices]:
-        """Return the coefficients, duality gaps, sums of squares and sweeps of each pair."""
+    ) -> tuple[Floats, Floats, Floats, Floats, Indices]:
+        """Return each pair's coefficients, duality gap, doubt, sum of squares and sweeps."""
         rows = [self._solve(*pair, tol, max_iter) for pair in zip(l1, l2, strict=True)]
-        coefs, gaps, squares, sweeps = map(np.array, zip(*rows, strict=True))
-        return coefs, gaps, squares, sweeps
+        coefs, gaps, doubts, squares, sweeps = map(np.array, zip(*rows, strict=True))
+        return coefs, gaps, doubts, squares, sweeps
 
     def _solve(
         self, l1: float, l2: float, tol: float, max_iter: int
-    ) -> tuple[Floats, float, float, int]:
+    ) -> tuple[Floats, float, float, float, int]:
         self.l1, self.l2 = l1 * self.l1_weights, l2 * self.l2_weights
         self._evaluate()
         gain = np.inf
@@ -53,8 +53,7 @@ class CoordinateDescent:
             stalled = self.factor is None and gain >= _STALLED * before
             if (gap := self._duality_gap(correlations, squares)) <= tol or stalled:
                 break
-        self.is_sound &= self._doubt(squares) <= tol
-        return self.w.high.copy(), gap, squares, sweeps
+        return self.w.high.copy(), gap, self._doubt(squares), squares, sweeps
 
     def _evaluate(self) -> tuple[Floats, float]:
         if isinstance(self.problem, Gram):
@@ -69,12 +68,15 @@ class CoordinateDescent:
         return noise
 
     def _doubt(self, squares: float) -> float:
-        """Return about how much of the objective rounding could hide behind weak pivots."""
-        if self.factor is None:
-            return 0.0
-        weak, noise = self.factor.support[self.factor.weak()], self._noise(_NOISE)
-        share = np.max(noise[weak] / np.maximum(self.l1[weak], noise[weak]), initial=0)
-        return float(share * (squares / 2 + self.l1 @ np.abs(self.w.high)))
+        """Return about how much rounding could hide: behind weak pivots, or with none, anywhere."""
+        error, suspect = self._noise(_NOISE), np.ones(len(self.l1), dtype=bool)
+        if self.factor is not None:
+            suspect = np.isin(np.arange(len(self.l1)), self.factor.support[self.factor.weak()])
+        suspect &= (error > 0) & (self.lower < self.upper)
+        objective = squares / 2 + self.l1 @ np.abs(self.w.high)
+        with np.errstate(all="ignore"):
+            gains = np.minimum(objective * np.minimum(error / self.l1, 1), error**2 / self.l2)
+        return float(gains[suspect].max(initial=0))
 
     def _distance(self, values: Floats | float, at: int | Indices | slice = slice(None)) -> Floats:
         """Return the steps that take some coefficients to those values."""
@@ -137,6 +139,7 @@ class CoordinateDescent:
             for j, move in zip(free, np.where(shares <= length, room, length * step), strict=True):
                 self._advance(j, move)
             if length == 1:
+                self.moved = float(np.abs(step * self.norms[free]).max())
                 return
             factor.keep(self._free()[free])
 
@@ -148,14 +151,20 @@ class CoordinateDescent:
         most = np.where(self._distance(upper) <= 0, np.inf, np.where(w < 0, -l1, l1))
         optimal = np.clip(c, least, most)
         slack = self._noise() + _NOISE * (l1 + self.l2 * np.abs(w))
-        slack[l1 == 0] *= 1 + len(w) / 32  # only zero is feasible, and long sums round more
-        c = np.where(np.abs(c - optimal) <= slack, optimal, c)
+        if self.precise:  # the last step was rounded to float64
+            slack += _NOISE * self.moved * self.norms * self._free()
+        # With no L1 term only zero is feasible, and a long sum may round more.
+        excess, has_ridge = np.abs(c - optimal), self.l2 > 0
+        near = (l1 == 0) & (slack < excess) & (excess <= slack * (1 + len(w) / 32))
+        near &= has_ridge | (self.factor is not None)
+        cost = np.sum(excess[near & has_ridge] ** 2 / (2 * self.l2[near & has_ridge]))
+        c = np.where((excess <= slack) | near, optimal, c)
         unbounded = ((c > l1) & (upper == np.inf)) | ((c < -l1) & (lower == -np.inf))
         shrink = np.min(l1[unbounded] / np.abs(c[unbounded]), initial=1)
         c, peak = shrink * c, np.clip(0, lower, upper)  # where c w - l1 |w| is largest
         peak = np.where((c > l1) & (upper < np.inf), upper, peak)
         peak = np.where((c < -l1) & (lower > -np.inf), lower, peak)
-        gap = c @ self._distance(peak) - l1 @ (np.abs(peak) - np.abs(w))
+        gap = cost + c @ self._distance(peak) - l1 @ (np.abs(peak) - np.abs(w))
         return max(float(gap + (1 - shrink) ** 2 * (squares + self.l2 @ w**2) / 2), 0.0)
 
 

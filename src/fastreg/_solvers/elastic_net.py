@@ -47,7 +47,7 @@ class GramSolver:
         self.table = weights_for(settings.penalty, sums, centre=settings.centre)
         self.scatter = self.moments.scatter if refine else self.moments.scatter[:1]
         self.gram = kernels.Gram(self.scatter, sums.n_features, sums.n_features)
-        self.coef, self.is_sound = np.zeros(sums.n_features), True
+        self.coef = np.zeros(sums.n_features)
 
     def start_at(self, coef: Floats) -> None:
         """Set the warm start."""
@@ -69,7 +69,7 @@ class GramSolver:
             batch = slice(first, first + size)
             parts.append(Stages(*solver.path(l1[batch], l2[batch], tol, max_iter)))
             advance(len(parts[-1].gaps))
-        self.is_sound, fits = solver.is_sound, Stages.join(parts)
+        fits = Stages.join(parts)
         return None, fits.take(~stones) if len(l1) > 1 else fits
 
 
@@ -173,14 +173,14 @@ def solve_path(
     elif solver.table.shape[1] > _FEW_FEATURES:
         l1, owners = _with_stones(l1, _first_strength(solver, settings))
         l2, stones = l2[owners], np.diff(owners, append=-1) == 0
-    columns, (coef, gaps, squares, n_iter) = solver.path(
+    columns, (coef, gaps, doubts, squares, n_iter) = solver.path(
         l1, l2, stones, tol, settings.max_iter, advance
     )
     sums, coarse = None, False
     if isinstance(solver, GramSolver):
         sums = solver.sums
         if not (refine and sums.precise):
-            coarse = not solver.is_sound or lacks_precision(solver.moments, coef, squares)
+            coarse = bool(doubts.max() > tol) or lacks_precision(solver.moments, coef, squares)
             coarse |= redundancy is not None and redundancy.needs_precision
         if coarse and sums.precise:
             return solve_path(data, alphas, settings, start, refine=True)

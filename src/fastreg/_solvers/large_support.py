@@ -50,7 +50,10 @@ class LargeSupport:
             bent: Floats = self.problem.curvature(free, direction) + l2 * direction
             return bent
 
-        step, bend = _rough_solution(curvature, pull, self.squares[free] + l2, start)
+        diagonal = self.squares[free] + l2
+        size = dot(start * diagonal, start)
+        longest = _RUNAWAY**2 * size if size and not l2.all() else np.inf  # a ridge limits it
+        step, bend = _rough_solution(curvature, pull, diagonal, longest)
         coef[free], gain = _best_on_ray(start, step, dot(pull, step), bend, table[:, free])
         # Where many coefficients meet zero or a bound, stopping each there gains more.
         lower = np.where((l1 > 0) & (start > 0), np.maximum(lower, 0), lower)
@@ -65,11 +68,10 @@ class LargeSupport:
 
 
 def _rough_solution(
-    curvature: Callable[[Floats], Floats], pull: Floats, diagonal: Floats, start: Floats
+    curvature: Callable[[Floats], Floats], pull: Floats, diagonal: Floats, longest: float
 ) -> tuple[Floats, float]:
     """Return a step towards the solution of H step = pull, and step . H step."""
     step, left, goal = np.zeros_like(pull), pull, _STEP_GAIN**2 * dot(pull / diagonal, pull)
-    longest = _RUNAWAY**2 * (dot(start * diagonal, start) or np.inf)
     for step, left in islice(conjugate_gradient(curvature, pull, 1 / diagonal), _MOST_PASSES):
         if dot(left / diagonal, left) <= goal or dot(step * diagonal, step) > longest:
             break

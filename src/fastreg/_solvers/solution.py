@@ -13,12 +13,13 @@ class Stages(NamedTuple):
 
     coefs: Floats
     gaps: Floats
+    doubts: Floats  # what float64 rounding might hide from each gap
     squares: Floats  # of the residuals
     sweeps: Indices
 
     def take(self, rows: Indices | Mask) -> "Stages":
         """Return some of the strengths."""
-        return Stages(self.coefs[rows], self.gaps[rows], self.squares[rows], self.sweeps[rows])
+        return Stages._make(values[rows] for values in self)
 
     @classmethod
     def join(cls, parts: list["Stages"]) -> "Stages":

@@ -8,7 +8,7 @@ from fastreg._solvers.blocks import DenseBlock, SparseBlock
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.large_support import LargeSupport
 from fastreg._solvers.solution import Stages
-from fastreg._sums import CANCELLATION_LIMIT
+from fastreg._sums import CANCELLATION_LIMIT, CONDITION_LIMIT
 from fastreg._typing import Floats, Indices, Mask
 
 # So few columns always get a Gram matrix; with the most, it and its factor take 128 MB each.
@@ -33,6 +33,11 @@ class Subproblem:
         self._stale = np.zeros(0, dtype=bool)  # slots that the Gram matrix has yet to learn
         self._factor = kernels.SupportFactor()
         self._passes_per_fit, self._precise = float(_PASSES_PER_FIT), False
+
+    @property
+    def has_every_column(self) -> bool:
+        """Whether the set is all of X."""
+        return bool(len(self.index) == self.table.shape[1])
 
     def keep(self, wanted: Indices, held: Mask) -> None:
         """Bring in the wanted columns, in place of those that are neither wanted nor held."""
@@ -63,46 +68,47 @@ class Subproblem:
         residuals: Floats = self.columns.targets - self._block.combine(coefs)
         return residuals
 
-    def slack(self, coefs: Floats) -> Floats | float:
-        """Return how far past its penalty a unit column may pull on each fit, and stay out.
+    def margin(self, coefs: Floats) -> float:
+        """Return how far short of its penalty a unit column must pull, to be left out.
 
         Where coefficients cancel, the residuals are too coarse to clear a column that is close.
+        Otherwise it is negative, so that rounding alone brings in no column.
         """
         if self._precise and len(self.index) < _MOST_COLUMNS:
-            return -_ROUNDING * self._magnitudes(coefs)
-        return 8 * _ROUNDING * float(np.sqrt(self.total))
+            return _ROUNDING * float(np.sqrt(self._magnitudes(coefs).max()))
+        return -8 * _ROUNDING * float(np.sqrt(self.total))
 
     def solve(
         self, l1: Floats, l2: Floats, stones: Mask, tol: float, max_iter: int, n_left: int
     ) -> Stages:
         """Solve for each pair of strengths. The method is chosen to suit `n_left` such fits."""
         if not len(self.index):
-            zeros = np.zeros(len(l1))
-            return Stages(np.zeros((len(l1), 0)), zeros, zeros + self.total, np.ones(len(l1), int))
-        start, table = self.coef.copy(), self.table.take(self.index, axis=1)
-        fits, is_sound = None, True
+            zeros, ones = np.zeros(len(l1)), np.ones(len(l1), dtype=np.intp)
+            return Stages(np.zeros((len(l1), 0)), zeros, zeros, zeros + self.total, ones)
+        start, tols = self.coef.copy(), np.where(stones, _ROUGH_GAP * self.total, tol)
         if not self._suits_gram(l2, n_left):
-            fits = self._sweep(
-                table, l1, l2, np.where(stones, _ROUGH_GAP * self.total, tol), max_iter
-            )
-        if fits is None:
-            solver = kernels.CoordinateDescent(self._current_gram(), table, self.coef, self._factor)
-            fits, is_sound = Stages(*solver.path(l1, l2, tol, max_iter)), solver.is_sound
-        magnitudes = self._magnitudes(fits.coefs)
-        if is_sound and (magnitudes**2 <= CANCELLATION_LIMIT * self.total).all():
-            return fits
-        if len(self.index) > _MOST_COLUMNS:  # own up to what rounding may hide
-            return fits._replace(gaps=fits.gaps + _ROUNDING * magnitudes**2)
-        if self._precise:
+            fits = self._sweep(l1, l2, tols, max_iter)
+            if len(self.index) > _MOST_COLUMNS:  # nothing better is left, so own up to any doubt
+                cancel = self._magnitudes(fits.coefs) > CONDITION_LIMIT * self.total
+                return fits._replace(gaps=fits.gaps + np.where(cancel, fits.doubts, 0))
+            if len(fits.gaps) == len(l1) and (fits.gaps <= tols).all() and self._trusts(fits, tols):
+                return fits
+        fits = self._factorise(l1, l2, tol, max_iter)
+        if self._precise or self._trusts(fits, tols):
             return fits
         self._precise, self._stale[:] = True, True
         self.coef, self._factor = start, kernels.SupportFactor()
-        return self.solve(l1, l2, stones, tol, max_iter, n_left)
+        return self._factorise(l1, l2, tol, max_iter)
+
+    def _trusts(self, fits: Stages, tols: Floats) -> bool:
+        """Whether float64 was enough for some fits."""
+        modest = self._magnitudes(fits.coefs) <= CANCELLATION_LIMIT * self.total
+        return bool((modest & (fits.doubts <= tols)).all())
 
     def _magnitudes(self, coefs: Floats) -> Floats:
-        """Return the size of the terms that sum to each fit."""
+        """Return the squares of the terms that sum to each fit."""
         squares: Floats = np.einsum("kj,kj,j->k", coefs, coefs, self.columns.squares[self.index])
-        return np.sqrt(squares)
+        return squares
 
     def _gram_passes(self, l2: Floats, n_fits: int) -> float:
         """Return how many sweeps take as long as that many fits would with a Gram matrix."""
@@ -127,19 +133,25 @@ class Subproblem:
             passes *= np.sqrt(1 + typical / l2[-1]) if l2[-1] else np.inf
         return bool(self._gram_passes(l2, n_left) < passes)
 
-    def _sweep(
-        self, table: Floats, l1: Floats, l2: Floats, tols: Floats, max_iter: int
-    ) -> Stages | None:
-        """Solve without a Gram matrix, or return None if one turns out to be needed."""
+    def _sweep(self, l1: Floats, l2: Floats, tols: Floats, max_iter: int) -> Stages:
+        """Solve without a Gram matrix, but stop short once one would have been quicker."""
         self._factor, squares = kernels.SupportFactor(), self.columns.squares[self.index]
-        solver = LargeSupport(self._block.quadratic(squares), squares, table, self.coef)
+        solver = LargeSupport(self._block.quadratic(squares), squares, self._table(), self.coef)
         fits, patience = [], max(self._gram_passes(l2, len(l1)), 3 * _PASSES_PER_FIT * len(l1))
         for k, tol in enumerate(tols):
             fits.append(solver.solve(l1[k], l2[k], tol, max_iter, patience))
             if fits[-1].gaps[0] > tol and patience < np.inf:
                 self._passes_per_fit = max(self._passes_per_fit, 4 * solver.n_passes / len(fits))
-                return None
+                break
         return Stages.join(fits)
+
+    def _factorise(self, l1: Floats, l2: Floats, tol: float, max_iter: int) -> Stages:
+        gram = self._current_gram()
+        solver = kernels.CoordinateDescent(gram, self._table(), self.coef, self._factor)
+        return Stages(*solver.path(l1, l2, tol, max_iter))
+
+    def _table(self) -> Floats:
+        return self.table.take(self.index, axis=1)
 
     def _current_gram(self) -> "kernels.Gram":
         size, slots = len(self.index), np.flatnonzero(self._stale)

@@ -50,40 +50,23 @@ class WorkingSet:
         """Return the columns that any fit uses, and the fits at the strengths that are no stones.
 
         It solves a batch at a time, and keeps the fits that no column outside the set objects to.
-        Between the path's kinks the correlations are linear in the strength, so the line through
-        the last two batches foretells which columns the next one needs.
         """
-        problem, first, may_replace, accepted = self.problem, 0, True, []
-        if self._admit_dense_support(l1[goal := int(stones.argmin())], l2[goal]):
-            first, may_replace = goal, False
-        anchor, known, slopes = l1[first], self.correlations(), np.zeros(len(self.means))
-        while first < len(l1) and len(problem.index) < len(known):
+        problem, goal = self.problem, int(stones.argmin())
+        at_once = self._admit_dense_support(l1[goal], l2[goal])
+        first, may_replace, accepted = goal if at_once else 0, not at_once, []
+        self._strength, self._slopes = l1[first], np.zeros(len(self.means))
+        while first < len(l1):
             batch = slice(first, first + self._batch_size(l1[first:]))
-            ends = l1[batch][[0, -1]]
-            self._renew(
-                known[:, None] + np.outer(slopes, _TREND * (ends - anchor)), ends, may_replace
-            )
+            if not problem.has_every_column:
+                self._renew(l1[batch][[0, -1]], may_replace)
             n_left = int(np.count_nonzero(~stones[first:]))
             fits = problem.solve(l1[batch], l2[batch], stones[batch], tol, max_iter, n_left)
-            correlations = self._correlate(fits.coefs)
-            good = self._are_good(correlations, l1[batch], stones[batch], fits.coefs)
-            n_good = len(good) if good.all() else int(good.argmin())
+            n_good = self._check(fits.coefs, l1[batch], stones[batch], learn=not stones.any())
             kept = np.flatnonzero(~stones[batch][:n_good])
             accepted.append((problem.index.copy(), fits.take(kept)))
-            if ends[1] < anchor and not stones.any():  # stones lie too far apart for a trend
-                slopes = (correlations[:, -1] - known) / (ends[1] - anchor)
-            resume = min(n_good, len(good) - 1)
-            anchor, known = l1[first + resume], correlations[:, resume].copy()
-            problem.coef, self._known = fits.coefs[resume].copy(), known
             # Only progress may cost a column its slot, or two sets could take turns for ever.
             first, may_replace = first + n_good, n_good > 0
             advance(n_good)
-        for start in range(first, len(l1), _BATCH):  # no column is left to check
-            batch, n_left = slice(start, start + _BATCH), int(np.count_nonzero(~stones[start:]))
-            fits = problem.solve(l1[batch], l2[batch], stones[batch], tol, max_iter, n_left)
-            accepted.append((problem.index, fits.take(~stones[batch])))
-            self._known = None
-            advance(len(fits.gaps))
         return _on_common_columns(accepted)
 
     def _batch_size(self, l1: Floats) -> int:
@@ -102,24 +85,41 @@ class WorkingSet:
         scale[skipped] = 0
         return kernels.largest_excess(correlations, l1, self.table, scale)
 
-    def _are_good(self, correlations: Floats, l1: Floats, stones: Mask, coefs: Floats) -> Mask:
-        """Return which fits leave no outside column pulling past its penalty; for stones, few."""
-        by_column, by_strength = self._excess(correlations, l1, self.problem.index)
+    def _check(self, coefs: Floats, l1: Floats, stones: Mask, *, learn: bool) -> int:
+        """Return how many leading fits are good, and go on from the first that is not.
+
+        No outside column may pull on a good fit past its penalty; on a stone, a few may. Between
+        the path's kinks the correlations are linear in the strength, so with `learn` their slopes
+        are kept, to foretell which columns the next batch needs.
+        """
+        problem = self.problem
+        if problem.has_every_column:
+            self._known = None
+            return len(l1)
+        correlations = self._correlate(coefs)
+        by_column, by_strength = self._excess(correlations, l1, problem.index)
         allowed = max(_LEAST_GROWTH, _STRAYS * np.count_nonzero(coefs[-1]))
         few = np.count_nonzero(by_column > 0) <= allowed
-        good: Mask = (by_strength <= self.problem.slack(coefs)) | (stones & few)
-        return good
+        good = (by_strength <= -problem.margin(coefs)) | (stones & few)
+        n_good = len(good) if good.all() else int(good.argmin())
+        if learn and l1[-1] < self._strength:
+            self._slopes = (correlations[:, -1] - self.correlations()) / (l1[-1] - self._strength)
+        k = min(n_good, len(good) - 1)
+        problem.coef, self._known = coefs[k].copy(), correlations[:, k].copy()
+        self._strength = l1[k]
+        return n_good
 
-    def _renew(self, correlations: Floats, l1: Floats, may_replace: bool) -> None:
-        """Admit the columns that come nearest to entering, in place of those furthest from it."""
+    def _renew(self, l1: Floats, may_replace: bool) -> None:
+        """Admit the columns nearest to entering at some strengths, in place of the furthest."""
         problem = self.problem
         held = problem.in_use() if may_replace else np.ones(len(problem.index), dtype=bool)
-        scores, _ = self._excess(correlations, l1, problem.index[held])
+        changes = np.outer(self._slopes, _TREND * (l1 - self._strength))
+        scores, _ = self._excess(self.correlations()[:, None] + changes, l1, problem.index[held])
         n_held, budget = np.count_nonzero(held), _SPARES * len(scores)
-        n_close = np.count_nonzero(scores > np.minimum(problem.slack(problem.coef[None]), 0))
+        n_close = np.count_nonzero(scores > -problem.margin(problem.coef[None]))
         expected = min(_MARGIN * n_close, max(n_held, _LEAST_GROWTH))
         spares = budget / (n_held + np.sqrt(budget))
-        problem.keep(_best(scores, int(expected + spares) + 1), held)
+        problem.keep(_best(scores, max(int(expected + spares), 1)), held)
 
     def _admit_dense_support(self, l1: float, l2: float) -> bool:
         """Admit at once a support that looks larger than the row count; return whether it does.

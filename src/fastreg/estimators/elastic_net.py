@@ -51,10 +51,19 @@ class DescentOptions(PenaltyOptions):
 
 def check_gap(solution: Solution, settings: Settings) -> Solution:
     """Warn if coordinate descent stopped above the duality gap that was asked for."""
-    if not solution.converged and solution.gap is not None:
+    if solution.converged or solution.gap is None or solution.n_iter is None:
+        return solution
+    limit = f"tol={settings.tol:g} times the variance of y"
+    gap = f"a duality gap of {solution.gap.max():.2g}, above {limit}"
+    if solution.n_iter.max() < settings.max_iter:
         warn_unconverged(
-            f"Coordinate descent stopped after max_iter={settings.max_iter} sweeps with a duality "
-            f"gap of {solution.gap.max():.2g}, above tol={settings.tol:g} times the variance of y. "
+            f"Rounding leaves {gap}, as some of very many columns nearly cancel. "
+            "Replace one of each "
+            "such pair by their difference."
+        )
+    else:
+        warn_unconverged(
+            f"Coordinate descent stopped after max_iter={settings.max_iter} sweeps with {gap}. "
             "Raise max_iter, or use a larger alpha or tol."
         )
     return solution

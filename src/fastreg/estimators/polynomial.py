@@ -209,7 +209,7 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
             if not basis_matters:  # which it does not, to a least-squares fit of full rank
                 trial = self._try_degrees(train, test, layout)
                 if any(fit.needs_precision for fit in trial.fits):
-                    return Search({}, True, [])
+                    return Search({}, needs_precision=True, warnings=[])  # to be run again
                 basis_matters = trial.fits[-1].rank != train.n_features
             if basis_matters:
                 trial = self._try_degrees(*_about_training_means(train, test, layout))

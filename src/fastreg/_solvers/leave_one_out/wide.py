@@ -12,6 +12,7 @@ from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
 from fastreg._typing import Floats
 
+_SPILL, _TINY = 1e-8, 1e-300  # the first leaves a residual about eight digits
 _FEW_ALPHAS = 12  # a factor for each takes less time than one eigendecomposition
 _THREADED_ROWS = 200  # with fewer, a factor takes less time than waking a thread
 
@@ -42,8 +43,11 @@ class WideLeaveOneOut(LeaveOneOut):
     def residuals(self, alphas: Floats) -> Floats:
         """See `LeaveOneOut`."""
         columns, (duals, diagonals) = self.problem.columns, self._inverses(alphas)
-        least = LEAST_SLACK * np.median(diagonals, axis=1, keepdims=True)
-        diagonals[(diagonals < least) | (1 - self._exact_shares <= LEAST_SLACK)] = np.nan
+        least = np.maximum(LEAST_SLACK * np.median(diagonals, axis=1), 0)
+        # Dependent rows give large duals, whose rounding spills into those of the other rows.
+        spill = np.linalg.norm(duals, axis=2) / (np.abs(self.problem.targets).max(axis=1) + _TINY)
+        least = np.maximum(least, _SPILL * spill.max(axis=1))
+        diagonals[(diagonals <= least[:, None]) | (1 - self._exact_shares <= LEAST_SLACK)] = np.nan
         out = np.zeros((self.design.n_rows, self.design.n_targets, len(alphas)))
         out[columns.rows] = (duals / diagonals[:, None] / columns.roots).T
         return self._mend(out, alphas)
