@@ -92,6 +92,18 @@ def test_a_dense_solution_equals_ridge(shape, centre):
     assert_allclose(model.coef_[1] - model.coef_[0], np.sqrt(2) * turned.coef_[1], 1e-6)
 
 
+@pytest.mark.parametrize("unit", [1, 1e3, 1e6, 1e9])
+@pytest.mark.parametrize("centre", [True, False])
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_wide_fits_survive_large_dependent_columns(unit, centre, alpha, rng):
+    start, duration = np.round([1.7e9 + 3e7 * rng.random(8), 1e5 * rng.random(8)]) * unit
+    X = np.column_stack([start, start, start + duration, duration, rng.normal(size=(8, 12))])
+    y = rng.normal(size=8)
+    expected = exact_ridge(X, y, alpha, centre=centre)[0]
+    model = fr.Ridge(alpha, fit_intercept=centre).fit(X, y)
+    assert_allclose(model.coef_ * X.std(axis=0), expected * X.std(axis=0), atol=1e-9)
+
+
 def test_too_many_columns_to_certify_are_solved_with_a_warning():
     X, y = milliseconds(40, 5000, 1000)
     with pytest.warns(fr.ConvergenceWarning, match="nearly cancel"):

@@ -179,7 +179,8 @@ cdef class CoordinateDescent:
         """Return about how much of the objective float64 rounding could hide from the gap.
 
         It can hide a gain only along columns that nearly cancel. A factor shows those by weak
-        pivots; without one, any column might. The penalty then limits what a column can gain.
+        pivots. Without one any penalised column might; the others were factored before the first
+        sweep. The penalty then limits what a column can gain.
         """
         cdef Index i, j
         cdef double error, gain, worst = 0, noise, objective = self.squares / 2
@@ -189,7 +190,7 @@ cdef class CoordinateDescent:
         for j in range(self.size):
             objective += self.l1 * self.l1_weights[j] * fabs(self.coef[j])
         for i in range(self.size if self.factor is None else self.factor.size):
-            if self.factor is not None and not self.factor.is_weak(i):
+            if not (self.l1_weights[i] > 0 if self.factor is None else self.factor.is_weak(i)):
                 continue
             j = i if self.factor is None else self.factor.columns[i]
             error = noise * self.norms[j]

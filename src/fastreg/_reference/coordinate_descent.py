@@ -68,8 +68,8 @@ class CoordinateDescent:
         return noise
 
     def _doubt(self, squares: float) -> float:
-        """Return about how much rounding could hide: behind weak pivots, or with none, anywhere."""
-        error, suspect = self._noise(_NOISE), np.ones(len(self.l1), dtype=bool)
+        """Return about how much rounding could hide: at weak pivots, or any penalised column."""
+        error, suspect = self._noise(_NOISE), self.l1_weights > 0
         if self.factor is not None:
             suspect = np.isin(np.arange(len(self.l1)), self.factor.support[self.factor.weak()])
         suspect &= (error > 0) & (self.lower < self.upper)

@@ -8,14 +8,14 @@ import numpy as np
 from fastreg._backend import kernels
 from fastreg._checks import check_memory
 from fastreg._data.design import Design
-from fastreg._measuring import raw_products, solve_on_moments
+from fastreg._measuring import measure, raw_products, solve_on_moments
 from fastreg._parallel import spans
 from fastreg._solvers.columns import Columns, product
 from fastreg._solvers.conjugate_gradient import dot
-from fastreg._solvers.normal_equations import solve_normal_equations
+from fastreg._solvers.normal_equations import null_space, solve_normal_equations
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
-from fastreg._sums import CONDITION_LIMIT
+from fastreg._sums import CONDITION_LIMIT, factorise
 from fastreg._typing import Floats, Indices
 
 _BLOCK_VALUES = 2**19  # columns are centred this many values at a time
@@ -24,6 +24,7 @@ REFINABLE_CONDITION = 1e10
 # Offsets up to this many times the spread are removed from the products, losing under a digit.
 _LATE_CENTRING = 4
 _REFINEMENTS = 2
+_LARGE = 1e3  # times the columns that complete the rank; the rounding of such a column matters
 _EPS = float(np.finfo(np.float64).eps)
 
 
@@ -181,9 +182,39 @@ def _solve_in_row_space(problem: DualProblem, alpha: float) -> Solution:
     norms = problem.norms()
     order = np.argsort(-norms, kind="stable")[: np.count_nonzero(norms)]
     columns, coef = columns[order], np.zeros((len(problem.targets), p))
-    rank = np.count_nonzero(svdvals(columns / norms[order, None]) > problem.noise())
-    if rank:
-        basis, upper, pivots = qr(columns, mode="economic", pivoting=True, overwrite_a=True)
-        reduced = _fit_rows(upper[:rank].T, problem.targets.T[pivots], alpha)
-        coef[:, order] = reduced.coef @ basis[:, :rank].T
-    return problem.solution(coef, int(rank))
+    rank = int(np.count_nonzero(svdvals(columns / norms[order, None]) > problem.noise()))
+    if not rank:
+        return problem.solution(coef, 0)
+    reference = norms[order[min(3 * rank // 2, len(order) - 1)]]
+    n_large = int(np.count_nonzero(norms > _LARGE * reference))
+    shares, merged = _merge_dependent(problem, order[:n_large], columns[:n_large])
+    columns = columns[n_large - len(merged) :]
+    columns[: len(merged)] = merged
+    basis, upper, pivots = qr(columns, mode="economic", pivoting=True, overwrite_a=True)
+    reduced = _fit_rows(upper[:rank].T, problem.targets.T[pivots], alpha)
+    of_merged, others = np.split(reduced.coef @ basis[:, :rank].T, [len(merged)], axis=1)
+    coef[:, order] = np.hstack([of_merged @ shares.T, others])
+    return problem.solution(coef, rank)
+
+
+def _merge_dependent(
+    problem: DualProblem, index: Indices, columns: Floats
+) -> tuple[Floats, Floats]:
+    """Replace some columns of Z by independent ones, whose least-norm fit is the same.
+
+    Otherwise the rounding of large dependent columns could pass for what the small ones say.
+    With the columns as B M for a basis B, and M' = QR, the coefficients Q z have the norm of z
+    and the fit of B R' z. Returns Q, and those columns as rows.
+    """
+    if len(index) < 2:
+        return np.eye(len(index)), columns
+    sums = measure(problem.columns.design.select(index), precise=True)
+    sums = sums.about(centre=problem.columns.centre)
+    factor, scale = factorise(sums), problem.scale[index]
+    basis, dependent = np.sort(factor.order[: factor.rank]), factor.order[factor.rank :]
+    vectors = null_space(sums, factor)
+    if len(vectors) != len(dependent):  # some vary by no more than their rounding
+        return np.eye(len(index)), columns
+    makings = -vectors[:, basis] * scale[dependent, None] / scale[basis]
+    shares, upper = np.linalg.qr(np.vstack([np.eye(len(basis)), makings]))
+    return shares[np.argsort(np.append(basis, dependent))], upper @ columns[basis]

@@ -14,6 +14,7 @@ from fastreg._typing import Floats, Indices, Mask
 # So few columns always get a Gram matrix; with the most, it and its factor take 128 MB each.
 _FEW_COLUMNS, _MOST_COLUMNS = 500, 4000
 _PASSES_PER_FIT = 80  # about what sweeps need for one strength
+_CROWDING = 5  # and how many times more for a support near or past the row count
 _ROUGH_GAP = 1e-3  # what a swept stepping stone needs, as a share of the total sum of squares
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)  # of a sum, relative to its terms
 
@@ -128,9 +129,8 @@ class Subproblem:
             return size <= _MOST_COLUMNS
         passes = self._passes_per_fit * n_left
         if 2 * np.count_nonzero(self.coef) > len(self.columns.roots):
-            # Near or past the row count, only the ridge keeps the support from being singular.
-            typical = self.columns.squares[self.index].mean()
-            passes *= np.sqrt(1 + typical / l2[-1]) if l2[-1] else np.inf
+            # Only a ridge keeps so large a support from being nearly singular.
+            passes *= _CROWDING if l2[-1] else np.inf
         return bool(self._gram_passes(l2, n_left) < passes)
 
     def _sweep(self, l1: Floats, l2: Floats, tols: Floats, max_iter: int) -> Stages:
