@@ -46,9 +46,11 @@ cdef inline void tile(
     cdef vec a, before
     cdef Wide total
     cdef int r, c
-    cdef Index k, at
+    cdef Index _, at
     cdef const double* left = p.left + i * p.left_i
     cdef const double* right = p.right + j
+    # Locals, because the compiler reads a field again after each prefetch.
+    cdef Index left_i = p.left_i, left_k = p.left_k, right_pitch = p.right_pitch
     cdef bint for_caller = p.upcoming < p.upcoming_end  # else fetch for the tile below
     cdef const char* upcoming = p.upcoming if for_caller else <char*>(left + height * p.left_i)
     cdef Index step = 64 if for_caller or p.left_k == 1 else p.left_k * sizeof(double)
@@ -57,18 +59,20 @@ cdef inline void tile(
             prefetch(p.out.high + (i + r) * p.out_pitch + j + c * LANES)
             lost[r][c] = splat(0)
             sums[r][c] = anchor(p, i + r, j + c * LANES) if precise else splat(0)
-    for k in range(p.depth):
+    for _ in range(p.depth):
         prefetch(upcoming)
         upcoming += step
         for c in range(width):
-            b[c] = load(right + k * p.right_pitch + c * LANES)
+            b[c] = load(right + c * LANES)
         for r in range(height):
-            a = splat(left[r * p.left_i + k * p.left_k])
+            a = splat(left[r * left_i])
             for c in range(width):
                 before = sums[r][c]
                 sums[r][c] = multiply_add(a, b[c], before)
                 if precise:
                     lost[r][c] = lost[r][c] + product_excess(a, b[c], before - sums[r][c])
+        left += left_k
+        right += right_pitch
     if for_caller:
         p.upcoming = upcoming
     a = splat(p.sign)
