@@ -145,4 +145,8 @@ def _sample_needs_precision(design: Design, solve: Callable[[Sums], Judged]) -> 
         return False
     sample = design.take(np.arange(n_rows) * (design.n_rows // n_rows))
     sums = measure(sample, precise=False, whole=design)
-    return sums.n_rows > 2 * design.n_features and solve(sums).needs_precision
+    if sums.n_rows <= 2 * design.n_features:
+        return False
+    mean, copies = sums.mean.copy(), design.n_rows / n_rows
+    mean[:, -1] *= copies  # so that a ridge counts for as little as it will in the whole
+    return solve(sums._replace(mean=mean, scatter=sums.scatter * copies)).needs_precision

@@ -15,7 +15,7 @@ cdef double WIDE_NOISE = ldexp(1, -90)
 
 cdef inline Index block_rows(Index pitch) noexcept nogil:
     """Narrow blocks stay in the first cache; wide ones repay each visit to the sums."""
-    return 64 if pitch <= 72 else 128
+    return 64 if pitch <= 72 else 96 if pitch <= 264 else 128
 
 
 cdef struct Workspace:

@@ -118,7 +118,7 @@ cdef int tallest_tile(Product* p, Index i, Index j, Index rows, Index columns) n
         if rows >= 2:
             return tile_of_width(p, i, j, 2, columns, True)
         return tile_of_width(p, i, j, 1, columns, True)
-    if rows >= 8 and LANES == 8:
+    if rows >= 8 and (LANES == 8 or columns <= LANES):
         return tile_of_width(p, i, j, 8, columns, False)
     if rows == 7 and LANES == 8:
         return tile_of_width(p, i, j, 7, columns, False)
