@@ -2,6 +2,7 @@
 
 cdef enum:
     WALKERS = 128  # rows that descend together
+    WALK_LEVELS = 4  # between looks at which have arrived; a look costs more than an idle step
     WALK_BLOCK_VALUES = 262144  # rows enough to repay fetching each tree, few enough to stay cached
 
 
@@ -40,32 +41,33 @@ cdef inline void walk(
 ) noexcept nogil:
     """Add each row's leaf to its total.
 
-    Rows go down a level at a time, so that their cache misses overlap, and those that reach a
-    leaf drop out of the list. No branch depends on the data.
+    Rows go down a level at a time, so that their cache misses overlap, and those that have
+    reached a leaf drop out now and then. No branch depends on the data, and no store's address
+    on a node: many processors hold back every later load until they know it.
     """
-    cdef int32_t[2][WALKERS] moving
-    cdef int32_t[WALKERS] at
-    cdef Index first, k, n, kept, row, side
+    cdef int32_t[WALKERS] moving, at, leaves, onward
+    cdef Index first, k, n, kept, level, child
     cdef const Node* node
     cdef double x
     for first from 0 <= first < count by WALKERS:
-        n, side = min(<Index>WALKERS, count - first), 0
+        n = min(<Index>WALKERS, count - first)
         for k in range(n):
-            moving[0][k], at[k] = k, 0
-        while n and tree.feature >= 0:
+            moving[k], at[k] = k, 0
+        while n:
+            for level in range(WALK_LEVELS):
+                for k in range(n):
+                    node = tree + at[k]
+                    x = rows[(first + moving[k]) * pitch + max(node.feature, 0)]
+                    child = max(node.left, -node.left) + (x > node.value)
+                    if gaps:
+                        child += (x != x) & (node.left > 0)
+                    at[k] += (child - at[k]) & -<Index>(node.feature >= 0)
             for k in range(n):
-                row = moving[side][k]
-                node = tree + at[row]
-                x = rows[(first + row) * pitch + node.feature]
-                at[row] = max(node.left, -node.left) + (x > node.value)
-                if gaps:
-                    at[row] += (x != x) & (node.left > 0)
-                prefetch(tree + at[row])
+                leaves[moving[k]], onward[k] = at[k], tree[at[k]].feature >= 0
             kept = 0
             for k in range(n):
-                row = moving[side][k]
-                moving[1 - side][kept] = row
-                kept += tree[at[row]].feature >= 0
-            n, side = kept, 1 - side
+                moving[kept], at[kept] = moving[k], at[k]
+                kept += onward[k]
+            n = kept
         for k in range(min(<Index>WALKERS, count - first)):
-            totals[first + k] += tree[at[k]].value
+            totals[first + k] += tree[leaves[k]].value
