@@ -207,7 +207,7 @@ def test_partial_fit_refuses_a_rate_that_diverges():
 
 def test_a_large_shuffle_visits_each_row_once_and_mixes_sorted_rows(rng):
     n = 300_007
-    order = shuffled(np.arange(n), rng)
+    order = shuffled(n, rng)
     assert_array_equal(np.sort(order), np.arange(n))
     assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
     x = np.linspace(0, 1, n)[:, None]

@@ -47,15 +47,19 @@ def _bin(levels: Floats, usual: int, values: Array, rows: Array | None) -> _Binn
 def _rank(column: Array, order: Array) -> _Binned | Array | None:
     """Bin a dense column; or fill `order`, and return its ranks if it needs them."""
     values = column.astype(np.float64)
-    levels, counts = np.unique(values, return_counts=True)
+    ordered = np.sort(values)
+    if len(values) > _FEW_VALUES and (ordered[1:] > ordered[:-1]).all():
+        order[:] = values.argsort()
+        return None
+    changes = (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])
+    starts = np.flatnonzero(np.append(True, changes))
+    levels, counts = ordered[starts], np.diff(starts, append=len(values))
     held = counts[~np.isnan(levels)]
     if not len(held):
         return _bin(np.zeros(1), 0, values[:0], None)
     if len(levels) <= _FEW_VALUES or held.max() >= _DOMINANT * len(values):
         return _bin(levels, int(held.argmax()), values, None)
-    order[:] = np.argsort(values)
-    if len(held) == len(values):
-        return None
+    order[:] = values.argsort()
     ranks = np.empty(len(values), dtype=np.int32)
     ranks[order] = np.repeat(np.where(np.isnan(levels), -1, np.arange(len(levels))), counts)
     return ranks

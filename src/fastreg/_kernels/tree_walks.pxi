@@ -42,8 +42,7 @@ cdef inline void walk(
     """Add each row's leaf to its total.
 
     Rows go down a level at a time, so that their cache misses overlap, and those that have
-    reached a leaf drop out now and then. No branch depends on the data, and no store's address
-    on a node: many processors hold back every later load until they know it.
+    reached a leaf drop out now and then. No branch depends on the data.
     """
     cdef int32_t[WALKERS] moving, at, leaves, onward
     cdef Index first, k, n, kept, level, child

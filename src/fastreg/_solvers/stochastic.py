@@ -89,20 +89,21 @@ def _split_columns(design: Design) -> tuple[Design, Indices]:
     return design, np.concatenate([*positions, [design.n_features]]).astype(np.intp)
 
 
-def shuffled(rows: Indices, random: np.random.Generator) -> Indices:
-    """Return the rows in a random order.
+def shuffled(n: int, random: np.random.Generator) -> Indices:
+    """Return `n` rows in a random order.
 
     Very many are drawn as short runs of neighbours, which share their pages of memory. The runs
     are dealt out in turn, so that a row's neighbour comes hundreds of unrelated rows later.
     """
-    if len(rows) < _MANY_ROWS:
-        return random.permutation(rows)
-    rest = len(rows) % (_RUN * _RUNS_AT_ONCE)
-    cut = int(random.integers(len(rows) - rest))  # the rows left over, from anywhere
-    runs = np.concatenate([rows[:cut], rows[cut + rest :]]).reshape(-1, _RUN)
-    dealt = runs[random.permutation(len(runs))].reshape(-1, _RUNS_AT_ONCE, _RUN).swapaxes(1, 2)
-    places = np.sort(random.integers(len(rows) - rest, size=rest))
-    return np.insert(dealt.ravel(), places, random.permutation(rows[cut : cut + rest]))
+    if n < _MANY_ROWS:
+        return random.permutation(n)
+    rest = n % (_RUN * _RUNS_AT_ONCE)
+    starts = _RUN * random.permutation((n - rest) // _RUN)
+    cut = random.choice(starts)  # the rows left over, from anywhere
+    starts += rest * (starts >= cut)
+    dealt = starts.reshape(-1, 1, _RUNS_AT_ONCE) + np.arange(_RUN)[:, None]
+    places = np.sort(random.integers(n - rest, size=rest))
+    return np.insert(dealt.ravel(), places, cut + random.permutation(rest))
 
 
 def _automatic_rate(problem: Problem, plan: Plan, scaling: Floats, batch_size: int) -> float:
@@ -119,11 +120,13 @@ def epochs(
     """Yield the model after each epoch, advancing `walk`."""
     design, dense = _split_columns(design)
     p, batch_size = design.n_features, min(sampling.batch_size, design.n_rows)
-    rows = np.arange(design.n_rows) if design.weights is None else np.flatnonzero(design.weights)
-    means, variances = walk.observe(problem, len(rows))
+    if design.weights is not None:
+        design = design.take(np.flatnonzero(design.weights))
+    n = design.n_rows
+    means, variances = walk.observe(problem, n)
     scaling, centres = np.append(np.ones(p), float(problem.centre)), np.zeros(p + 1)
     rate = plan.rate
-    if rate is not None and batch_size >= len(rows) > 1:
+    if rate is not None and batch_size >= n > 1:
         check_stable(problem, rate, plan.momentum, quickly=False)
     if rate is None:
         centres[dense[:-1]] = means[dense[:-1]]
@@ -136,12 +139,12 @@ def epochs(
     limits, last_cost = slope_limits(problem, plan), _assess(problem, plan, walk.state[0])[0]
     baseline = max(last_cost, (variances[p] + means[p] ** 2) / 2)
     for epoch in range(plan.max_iter):
-        order = shuffled(rows, walk.random) if sampling.shuffle else rows
+        rows = design.take(shuffled(n, walk.random)) if sampling.shuffle else design
         stored = np.vstack([walk.state, scaling, centres]).take(dense, axis=1)
         stored[:3, -1] += np.einsum("kj,j->k", walk.state, centres)  # the intercept at the centre
         lazy = np.vstack([walk.state[[0, 2]], scaling]) if design.sparse else np.empty((3, 0))
         walk.step, held_back = kernels.Epoch(
-            design.take(order).table(),
+            rows.table(),
             stored,
             lazy,
             batch_size,
@@ -163,7 +166,7 @@ def epochs(
             if sampling.average:
                 parameters -= walk.state[2] / float(walk.step) ** 3
             cost, slopes = _assess(problem, plan, parameters)
-        is_whole_fit = epoch + 1 == plan.max_iter and walk.n_rows == len(rows) > p + batch_size
+        is_whole_fit = epoch + 1 == plan.max_iter and walk.n_rows == n > p + batch_size
         most = baseline * (_ENDED_WORSE if is_whole_fit else _DIVERGED)
         if plan.rate is not None and not cost <= most:
             raise ValueError(_divergence(problem, plan, batch_size))
