@@ -214,3 +214,10 @@ def test_a_large_shuffle_visits_each_row_once_and_mixes_sorted_rows(rng):
     y = x[:, 0] ** 2 + rng.normal(size=n) / 10
     model = Descent(batch_size=1, max_iter=1, tol=0, random_state=0).fit(x, y)
     assert model.score(x, y) > fr.LinearRegression().fit(x, y).score(x, y) - 1e-3
+
+
+def test_rows_of_no_weight_do_not_count_towards_a_batch():
+    X, y = make(50, 3)
+    model = Descent(batch_size=32, max_iter=3, tol=0, shuffle=False)
+    expected = model.fit(X[:10], y[:10]).coef_
+    assert_allclose(model.fit(X, y, np.arange(50) < 10).coef_, expected, rtol=1e-12)

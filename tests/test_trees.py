@@ -184,3 +184,11 @@ def test_loading_checks_every_node(field, value, tmp_path):
     model.save(tmp_path / "m")
     with pytest.raises(ValueError, match="a tree's node"):
         fr.load(tmp_path / "m")
+
+
+def test_a_share_of_small_weights_that_starves_the_trees_is_reported():
+    X, y = mixed(200)
+    forest = fr.RandomForestRegressor(3, max_samples=0.5, random_state=0)
+    with pytest.warns(UserWarning, match="share of the total weight, 1, so each tree draws 1 row"):
+        forest.fit(X, y, np.full(200, 1 / 200))
+    assert forest.fit(X, y, np.ones(200)).score(X, y) > 0.3

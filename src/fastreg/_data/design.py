@@ -35,6 +35,7 @@ class Design:
     expansion: tuple[Floats, Floats, Indices] | None = None  # polynomial terms; see `Table`
     names: Sequence[str] | None = None  # of the features
     n_jobs: int | None = None
+    first_resolution: float | Floats | None = None  # of features since copied to another dtype
 
     @classmethod
     def of(cls, matrix: Array | Compressed, n_jobs: int | None = None) -> "Design":
@@ -76,6 +77,8 @@ class Design:
         """The relative precision that each feature was stored in."""
         if self.expansion is not None:  # terms are computed exactly from the stored values
             return _TERM_RESOLUTION
+        if self.first_resolution is not None:
+            return self.first_resolution
         if len(self.parts) == 1 and self.sparse is None:
             return _EPS32 if self.parts[0][1].dtype.char == "f" else _EPS
         coarse = [(at, part.shape[1]) for at, part in self.parts if part.dtype.char == "f"]
@@ -119,11 +122,13 @@ class Design:
             if sparse is not None:
                 sparse = sparse.oriented(by_rows=True)
                 sparse = sparse._replace(indptr=sparse.indptr[start : stop + 1])
-        rest = self.expansion, self.names, self.n_jobs
+        rest = self.expansion, self.names, self.n_jobs, self.first_resolution
         return Design(n_rows, self.n_features, parts, sparse, y, weights, chosen, *rest)
 
     def select(self, columns: Indices) -> "Design":
-        """Return a copy of some columns of a design that is one matrix."""
+        """Return a copy of some columns."""
+        if not self.is_one_matrix:
+            return self.consolidated().select(columns)
         matrix: Array | Compressed
         if self.sparse is None:
             matrix = self.parts[0][1][:, columns]
@@ -131,8 +136,9 @@ class Design:
             some = self.sparse.matrix()[:, columns]
             some.sort_indices()
             matrix = Compressed.of(some, self.sparse.resolution)
+        resolution = np.broadcast_to(self.resolution, self.n_features)[columns]
         selected = Design.of(matrix, self.n_jobs)
-        return replace(selected, n_rows=self.n_rows, y=self.y, weights=self.weights, rows=self.rows)
+        return replace(selected, y=self.y, weights=self.weights, first_resolution=resolution)
 
     def chosen(self, values: Array) -> Array:
         """Return the selected rows of something that has one entry per stored row."""
@@ -173,6 +179,7 @@ class Design:
             y=None if self.y is None else self.chosen(self.y),
             weights=None if self.weights is None else self.row_weights(),
             names=self.names,
+            first_resolution=self.resolution,
         )
 
     def _sparse_columns(self, sparse: Compressed) -> Compressed:

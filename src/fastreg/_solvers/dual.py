@@ -15,6 +15,7 @@ from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.normal_equations import null_space, solve_normal_equations
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
+from fastreg._solvers.unpenalised import moments_of
 from fastreg._sums import CONDITION_LIMIT, factorise
 from fastreg._typing import Floats, Indices
 
@@ -44,12 +45,11 @@ class DualProblem:
             usable, np.sqrt(weights), out=np.zeros_like(weights), where=weights > 0
         )
         self.unpenalised = np.flatnonzero(usable & (weights == 0))
-        self.free = columns.dense(self.unpenalised)
-        self.basis = np.zeros((0, self.n_rows))
-        if len(self.free):
-            normalised = self.free / np.sqrt(columns.squares[self.unpenalised, None])
-            _, values, vectors = np.linalg.svd(normalised, full_matrices=False)
-            self.basis = vectors[values > self.noise()]
+        self.basis: Floats = np.zeros((0, self.n_rows))
+        if len(self.unpenalised):
+            factor = factorise(moments_of(columns.design, self.unpenalised, centre=centre))
+            independent = columns.dense(self.unpenalised[factor.order[: factor.rank]])
+            self.basis = np.linalg.qr(independent.T)[0].T
         ones = columns.roots[None] / np.sqrt(columns.weight)
         self.fitted_exactly = np.vstack([ones, self.basis]) if centre else self.basis  # Q'
         self.targets = self.project(columns.targets)
@@ -91,7 +91,7 @@ class DualProblem:
             matrix, _ = columns.sparse(np.arange(len(self.scale)))
             scaled = matrix.multiply(self.scale[:, None]).tocsr()
             products: Floats = (scaled.T @ scaled).todense()
-        elif offsets <= _LATE_CENTRING * dot(factors, columns.squares) and not len(self.free):
+        elif offsets <= _LATE_CENTRING * dot(factors, columns.squares) and not len(self.basis):
             turned = Design.of(design.parts[0][1].T, design.n_jobs)
             turned.weights = None if (factors == 1).all() else factors
             products = raw_products(turned)
@@ -139,11 +139,13 @@ class DualProblem:
     def solution(self, scaled_coef: Floats, rank: int | None = None) -> Solution:
         """Return the fit in the data's units, given the coefficients of Z."""
         columns, coef = self.columns, scaled_coef * self.scale
-        if len(self.free):
-            fitted = columns.design.predict(coef, 0.0, (len(coef),))
-            fitted = (fitted[columns.rows] - coef @ columns.means).T * columns.roots
-            rest = np.resize(columns.targets, fitted.shape) - fitted
-            coef[:, self.unpenalised] = _fit_rows(self.free.T, rest.T, 0.0).coef
+        if len(self.unpenalised):
+            rest = columns.design.select(self.unpenalised)
+            targets = np.resize(rest.targets().T, (len(coef), rest.n_rows)).T
+            rest.y = targets - columns.design.predict(coef, 0.0, (len(coef),))
+            coef[:, self.unpenalised] = solve_on_moments(
+                rest, lambda sums: solve_normal_equations(sums, centre=columns.centre)
+            ).coef
         return Solution(coef, columns.intercepts(coef), rank=rank, row_products=self.row_products)
 
 

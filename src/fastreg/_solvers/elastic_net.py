@@ -14,7 +14,7 @@ from fastreg._solvers.columns import Columns
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty, entry_strengths, pin
 from fastreg._solvers.solution import Solution, Stages, stack
-from fastreg._solvers.unpenalised import Redundancy, pin_redundant
+from fastreg._solvers.unpenalised import Redundancy, pin_redundant, tie_exactly, tied_columns
 from fastreg._solvers.working_set import WorkingSet
 from fastreg._sums import CANCELLATION_LIMIT, Sums
 from fastreg._typing import Floats, Indices, Mask
@@ -25,6 +25,7 @@ _LEAST_RATIO, _MOST_STONES = 0.2, 16
 _FEW_FEATURES = 32  # so few that a cold start costs nothing
 # The most features for which moments beat working sets, for one strength and for many.
 _MOMENTS_FOR_ONE, _MOMENTS_FOR_MANY = 400, 4000
+_NO_COLUMNS = np.zeros(0, dtype=np.intp)
 
 
 class Settings(NamedTuple):
@@ -40,12 +41,13 @@ class Settings(NamedTuple):
 class GramSolver:
     """All the features at once, from their moments. `WorkingSet` is its wide counterpart."""
 
-    def __init__(self, sums: Sums, settings: Settings, *, refine: bool) -> None:
+    def __init__(self, sums: Sums, settings: Settings, tied: Indices, *, refine: bool) -> None:
         self.sums, self.moments = sums, sums.about(centre=settings.centre)
         self.weight, self.total = sums.weight, float(self.moments.spreads[-1])
         self.means, self.target_mean = self.moments.means[:-1], self.moments.means[-1]
         self.table = weights_for(settings.penalty, sums, centre=settings.centre)
-        self.scatter = self.moments.scatter if refine else self.moments.scatter[:1]
+        self.has_ties, scatter = bool(len(tied)), tie_exactly(self.moments, tied)
+        self.scatter = scatter if refine else scatter[:1]
         self.gram = kernels.Gram(self.scatter, sums.n_features, sums.n_features)
         self.coef = np.zeros(sums.n_features)
 
@@ -79,16 +81,24 @@ def suits_moments(design: Design, n_alphas: int) -> bool:
     return design.n_features <= min(design.n_rows, limit)
 
 
+def _source(data: Sums | Columns) -> Sums | Design:
+    return data if isinstance(data, Sums) else data.design
+
+
 def _solver(
-    data: Sums | Columns, settings: Settings, *, refine: bool
+    data: Sums | Columns, settings: Settings, tied: Indices = _NO_COLUMNS, *, refine: bool
 ) -> tuple[GramSolver | WorkingSet, Redundancy | None]:
+    penalty, centre = settings.penalty, settings.centre
+    if penalty.factor is not None and penalty.bounds is not None:
+        unpenalised = np.flatnonzero(penalty.factor == 0)
+        tied = np.union1d(tied, tied_columns(_source(data), unpenalised, centre=centre))
     if isinstance(data, Sums):
-        solver: GramSolver | WorkingSet = GramSolver(data, settings, refine=refine)
+        solver: GramSolver | WorkingSet = GramSolver(data, settings, tied, refine=refine)
     else:
-        solver = WorkingSet(data, data.penalty_table(settings.penalty))
+        solver = WorkingSet(data, data.penalty_table(penalty), tied)
     redundancy = None
-    if settings.penalty.factor is not None:
-        redundancy = pin_redundant(data, solver.table, centre=settings.centre)
+    if penalty.factor is not None:
+        redundancy = pin_redundant(_source(data), solver.table, centre=centre)
     solver.start_at(np.zeros(solver.table.shape[1]))
     return solver, redundancy
 
@@ -156,13 +166,15 @@ def solve_path(
     advance: Advance = silent,
     *,
     refine: bool = False,
+    tied: Indices = _NO_COLUMNS,
 ) -> Solution:
     """Fit one target at each of the decreasing `alphas`.
 
     `advance` hears how many are done. `refine` uses the low parts of precise moments, which
-    otherwise happens only where the fit turns out to need them.
+    otherwise happens only where the fit turns out to need them. `tied` holds the dependent
+    columns that earlier tries at an alpha of zero have used; see `tie_exactly`.
     """
-    solver, redundancy = _solver(data, settings, refine=refine)
+    solver, redundancy = _solver(data, settings, tied, refine=refine)
     alphas = np.minimum(alphas, LARGEST_SQUARES / max(solver.weight, 1))
     l1 = alphas * (solver.weight * settings.l1_ratio)
     l2 = alphas * (solver.weight * (1 - settings.l1_ratio))
@@ -176,12 +188,17 @@ def solve_path(
     columns, (coef, gaps, doubts, squares, n_iter) = solver.path(
         l1, l2, stones, tol, settings.max_iter, advance
     )
+    if not alphas[-1]:
+        used = _largest_first(data, columns, coef[-1])
+        more = np.union1d(tied, tied_columns(_source(data), used, centre=settings.centre))
+        if len(more) > len(tied):
+            return solve_path(data, alphas, settings, start, refine=True, tied=more)
     sums, coarse = None, False
     if isinstance(solver, GramSolver):
         sums = solver.sums
         if not (refine and sums.precise):
             coarse = bool(doubts.max() > tol) or lacks_precision(solver.moments, coef, squares)
-            coarse |= redundancy is not None and redundancy.needs_precision
+            coarse |= solver.has_ties or (redundancy is not None and redundancy.needs_precision)
         if coarse and sums.precise:
             return solve_path(data, alphas, settings, start, refine=True)
     if redundancy is not None and not coarse:
@@ -197,6 +214,13 @@ def solve_path(
         converged=bool((gaps <= tol).all()),
         columns=columns,
     )
+
+
+def _largest_first(data: Sums | Columns, columns: Indices | None, coef: Floats) -> Indices:
+    """Return a fit's support, by how much each column adds to the predictions."""
+    used = np.flatnonzero(coef) if columns is None else columns[coef != 0]
+    squares = data.spreads if isinstance(data, Sums) else data.squares
+    return used[np.argsort(-np.abs(coef[coef != 0]) * np.sqrt(squares[used]))]
 
 
 def lacks_precision(sums: Sums, coef: Floats, squares: Floats) -> bool:

@@ -10,6 +10,7 @@ from fastreg._solvers.normal_equations import solve_normal_equations
 from fastreg._solvers.penalty import NO_PENALTY, Penalty
 from fastreg._solvers.quadratic import RowProblem, minimise
 from fastreg._solvers.solution import Solution, stack
+from fastreg._solvers.unpenalised import pin_redundant
 from fastreg._sums import Sums
 from fastreg._typing import Floats
 
@@ -99,10 +100,11 @@ def _solve_by_passes(
     design: Design, alpha: float, penalty: Penalty, max_iter: int | None, *, centre: bool
 ) -> Solution:
     problem = RowProblem(design, centre=centre)
-    _, weights, lower, upper = problem.penalty_table(penalty)
+    _, weights, lower, upper = table = problem.penalty_table(penalty)
+    redundancy = pin_redundant(design, table, centre=centre)
     coef, n_iter, converged = np.zeros(design.n_features), 0, False
     budget = max_iter or _MOST_PASSES
     for step in minimise(problem, alpha * weights, lower < upper, coef, _PASS_TOL, budget):
         (coef, _, converged), n_iter = step, n_iter + 1
-    intercept = problem.intercepts(coef[None])
-    return Solution(coef[None], intercept, n_iter=np.array([n_iter]), converged=converged)
+    fit = coef[None] if redundancy is None else redundancy.least_norm(None, coef[None])[1]
+    return Solution(fit, problem.intercepts(fit), n_iter=np.array([n_iter]), converged=converged)

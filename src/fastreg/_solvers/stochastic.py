@@ -119,10 +119,10 @@ def epochs(
 ) -> Iterator[Stretch]:
     """Yield the model after each epoch, advancing `walk`."""
     design, dense = _split_columns(design)
-    p, batch_size = design.n_features, min(sampling.batch_size, design.n_rows)
     if design.weights is not None:
         design = design.take(np.flatnonzero(design.weights))
-    n = design.n_rows
+    n, p = design.n_rows, design.n_features
+    batch_size = min(sampling.batch_size, n)
     means, variances = walk.observe(problem, n)
     scaling, centres = np.append(np.ones(p), float(problem.centre)), np.zeros(p + 1)
     rate = plan.rate

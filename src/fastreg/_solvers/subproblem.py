@@ -8,6 +8,7 @@ from fastreg._solvers.blocks import DenseBlock, SparseBlock
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.large_support import LargeSupport
 from fastreg._solvers.solution import Stages
+from fastreg._solvers.unpenalised import tie_exactly
 from fastreg._sums import CANCELLATION_LIMIT, CONDITION_LIMIT
 from fastreg._typing import Floats, Indices, Mask
 
@@ -23,17 +24,20 @@ class Subproblem:
     """Some columns and their coefficients.
 
     Each column has a slot, which it keeps until it is replaced, so that the Gram matrix and the
-    support's factor outlive changes to the set.
+    support's factor outlive changes to the set. The `tied` columns, for which see `tie_exactly`,
+    keep the first slots throughout.
     """
 
-    def __init__(self, columns: Columns, table: Floats) -> None:
+    def __init__(self, columns: Columns, table: Floats, tied: Indices) -> None:
         self.columns, self.table, self.total = columns, table, float(columns.target_squares[0])
         self.index, self.coef = np.zeros(0, dtype=np.intp), np.zeros(0)
         self._block = (DenseBlock if columns.design.sparse is None else SparseBlock)(columns)
         self._gram = np.zeros((1, 1, 1))  # the target takes the last slot
         self._stale = np.zeros(0, dtype=bool)  # slots that the Gram matrix has yet to learn
         self._factor = kernels.SupportFactor()
-        self._passes_per_fit, self._precise = float(_PASSES_PER_FIT), False
+        self._passes_per_fit = float(_PASSES_PER_FIT)
+        self._tied, self._precise = np.arange(len(tied)), bool(len(tied))
+        self.keep(tied, np.zeros(0, dtype=bool))
 
     @property
     def has_every_column(self) -> bool:
@@ -57,9 +61,9 @@ class Subproblem:
         self._block.put(self.index, slots)
 
     def in_use(self) -> Mask:
-        """Return which slots hold the support."""
+        """Return which slots hold the support, or tied columns."""
         used: Mask = self.coef != 0
-        used[self._factor.support] = True
+        used[self._factor.support] = used[self._tied] = True
         return used
 
     def residuals(self, coefs: Floats) -> Floats:
@@ -157,7 +161,7 @@ class Subproblem:
         size, slots = len(self.index), np.flatnonzero(self._stale)
         if len(slots) and self._precise:
             sums = measure(self.columns.design.select(self.index), precise=True)
-            self._gram = sums.about(centre=self.columns.centre).scatter
+            self._gram = tie_exactly(sums.about(centre=self.columns.centre), self._tied)
         elif len(slots):
             self._make_room(size)
             products, self._gram[0, -1, slots] = self._block.cross(slots)

@@ -24,8 +24,8 @@ _TREND = 0.6  # how much of the correlations' trend carries on, as new columns b
 class WorkingSet:
     """Keeps in a `Subproblem` the columns that are, or may soon be, in the support."""
 
-    def __init__(self, columns: Columns, table: Floats) -> None:
-        self.columns, self.table, self.problem = columns, table, Subproblem(columns, table)
+    def __init__(self, columns: Columns, table: Floats, tied: Indices) -> None:
+        self.columns, self.table, self.problem = columns, table, Subproblem(columns, table, tied)
         self.weight, self.total = columns.weight, self.problem.total
         self.means, self.target_mean = columns.means, columns.target_means[0]
         norms = np.sqrt(columns.squares)

@@ -21,6 +21,8 @@ from fastreg.estimators import files
 from fastreg.estimators.base import Regressor
 from fastreg.metrics import r2_score
 
+_FEW_DRAWS = 30  # too few for a tree to learn from
+
 
 def _count(
     name: str, value: Any, whole: float, least: int, rounding: Callable[[float], int]
@@ -262,7 +264,15 @@ class RandomForestRegressor(_Trees):
         scored = callable(self.oob_score) or check_flag("oob_score", self.oob_score)
         if check_flag("bootstrap", self.bootstrap):
             size = design.n_rows if self.max_samples is None else self.max_samples
-            n_draws = _count("max_samples", size, design.row_weights().sum(), 1, int)
+            weight = design.row_weights().sum()
+            n_draws = _count("max_samples", size, weight, 1, int)
+            if n_draws < min(_FEW_DRAWS, size * design.n_rows // 2) and not isinstance(
+                size, Integral
+            ):
+                warn(
+                    f"max_samples={size:g} is a share of the total weight, {weight:g}, so each "
+                    f"tree draws {n_draws} row(s). Scale the weights up, or give a count of rows."
+                )
             growth = growth._replace(n_draws=n_draws)
         elif scored or self.max_samples is not None:
             raise ValueError("oob_score and max_samples need bootstrap=True.")

@@ -11,6 +11,7 @@ from fastreg._solvers.leave_one_out.refits import CLEAR_CONDITION, LEAST_SLACK, 
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
+from fastreg._solvers.unpenalised import pin_redundant
 from fastreg._sums import factorise
 from fastreg._typing import Floats
 
@@ -28,7 +29,8 @@ class TallLeaveOneOut(LeaveOneOut):
         self._expected = np.zeros(0)
         self._known: dict[float, Floats] = {}  # errors by alpha
         self.moments, p = sums.about(centre=centre), sums.n_features
-        _, ridge, lower, upper = weights_for(penalty, sums, centre=centre)
+        _, ridge, lower, upper = table = weights_for(penalty, sums, centre=centre)
+        self.redundancy = pin_redundant(sums, table, centre=centre)
         self.ridge, self.usable = ridge, lower < upper
         root = factorise(self.moments).root()
         free, held = self.usable & (ridge == 0), self.usable & (ridge > 0)
@@ -54,6 +56,8 @@ class TallLeaveOneOut(LeaveOneOut):
         """See `LeaveOneOut`."""
         p, means = self.design.n_features, self.moments.means
         coef = (self._gains(alphas).T[:, None] * self.projections) @ self.basis.T
+        if self.redundancy is not None:
+            coef = self.redundancy.least_norm(None, coef.reshape(-1, p))[1].reshape(coef.shape)
         return Solution(coef.reshape(-1, p), (means[p:] - coef @ means[:p]).ravel())
 
     def _pass(self, alphas: Floats, out: Floats | None) -> Floats:
