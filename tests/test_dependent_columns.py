@@ -55,6 +55,11 @@ def test_bounded_fits_leave_the_rounding_alone(seed, form, shape, options, name,
     factor = free_pair(shape[1])[1:]
     expected = getattr(fr, name)(alpha, penalty_factor=factor, bounds=(lower, None)).fit(single, y)
     assert_same_fit(model, X, expected, single)
+    slope = expected.coef_[0]
+    least_norm = (
+        np.maximum([slope, -slope], 0) if "positive" in options else [slope / 2, -slope / 2]
+    )
+    assert_allclose(model.coef_[:2], least_norm, atol=1e-5)
 
 
 @every_seed

@@ -14,7 +14,8 @@ from fastreg._solvers.columns import Columns
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty, entry_strengths, pin
 from fastreg._solvers.solution import Solution, Stages, stack
-from fastreg._solvers.unpenalised import Redundancy, pin_redundant, tie_exactly, tied_columns
+from fastreg._solvers.ties import shrink_ties, tie_exactly, tied_columns
+from fastreg._solvers.unpenalised import Redundancy, covering, moments_of, pin_redundant
 from fastreg._solvers.working_set import WorkingSet
 from fastreg._sums import CANCELLATION_LIMIT, Sums
 from fastreg._typing import Floats, Indices, Mask
@@ -46,8 +47,10 @@ class GramSolver:
         self.weight, self.total = sums.weight, float(self.moments.spreads[-1])
         self.means, self.target_mean = self.moments.means[:-1], self.moments.means[-1]
         self.table = weights_for(settings.penalty, sums, centre=settings.centre)
-        self.has_ties, scatter = bool(len(tied)), tie_exactly(self.moments, tied)
-        self.scatter = scatter if refine else scatter[:1]
+        self.tied, self.precise = tied, refine and sums.precise
+        self.scatter = tie_exactly(self.moments, tied) if self.precise else self.moments.scatter[:1]
+        if len(tied) and not self.precise:  # the fit will be repeated, so let it end quickly
+            pin(self.table, tied)
         self.gram = kernels.Gram(self.scatter, sums.n_features, sums.n_features)
         self.coef = np.zeros(sums.n_features)
 
@@ -188,19 +191,23 @@ def solve_path(
     columns, (coef, gaps, doubts, squares, n_iter) = solver.path(
         l1, l2, stones, tol, settings.max_iter, advance
     )
+    source, tied, sums, coarse = _source(data), solver.tied, None, False
     if not alphas[-1]:
         used = _largest_first(data, columns, coef[-1])
-        more = np.union1d(tied, tied_columns(_source(data), used, centre=settings.centre))
+        more = np.union1d(tied, tied_columns(source, used, centre=settings.centre))
         if len(more) > len(tied):
             return solve_path(data, alphas, settings, start, refine=True, tied=more)
-    sums, coarse = None, False
     if isinstance(solver, GramSolver):
         sums = solver.sums
-        if not (refine and sums.precise):
+        if not solver.precise:
             coarse = bool(doubts.max() > tol) or lacks_precision(solver.moments, coef, squares)
-            coarse |= solver.has_ties or (redundancy is not None and redundancy.needs_precision)
+            coarse |= bool(len(tied)) or (redundancy is not None and redundancy.needs_precision)
         if coarse and sums.precise:
             return solve_path(data, alphas, settings, start, refine=True)
+    if len(tied) and not coarse:
+        columns, coef, at = covering(tied, columns, coef)
+        moments = moments_of(source, tied, centre=settings.centre)
+        coef[:, at] = shrink_ties(moments, coef[:, at], solver.table[:, tied], alphas)
     if redundancy is not None and not coarse:
         columns, coef = redundancy.least_norm(columns, coef)
     means = solver.means if columns is None else solver.means[columns]

@@ -8,7 +8,7 @@ from fastreg._solvers.blocks import DenseBlock, SparseBlock
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.large_support import LargeSupport
 from fastreg._solvers.solution import Stages
-from fastreg._solvers.unpenalised import tie_exactly
+from fastreg._solvers.ties import tie_exactly
 from fastreg._sums import CANCELLATION_LIMIT, CONDITION_LIMIT
 from fastreg._typing import Floats, Indices, Mask
 

@@ -11,7 +11,7 @@ from fastreg._solvers.penalty import pin
 from fastreg._sums import CONDITION_LIMIT, Sums, factorise
 from fastreg._typing import Floats, Indices
 
-_MOST_COLUMNS = 2500  # whose moments are measured for this
+MOST_COLUMNS = 2500  # whose moments are measured for this
 
 
 class Redundancy(NamedTuple):
@@ -23,13 +23,20 @@ class Redundancy(NamedTuple):
 
     def least_norm(self, columns: Indices | None, coef: Floats) -> tuple[Indices, Floats]:
         """Return the equal fits of least norm, and the columns that they cover."""
-        columns = np.arange(coef.shape[1]) if columns is None else columns
-        covered = np.union1d(columns, self.columns)
-        shared = np.zeros((len(coef), len(covered)))
-        shared[:, np.searchsorted(covered, columns)] = coef
-        at = np.searchsorted(covered, self.columns)
+        covered, shared, at = covering(self.columns, columns, coef)
         shared[:, at] -= null_component(shared[:, at], self.null_vectors)
         return covered, shared
+
+
+def covering(
+    more: Indices, columns: Indices | None, coef: Floats
+) -> tuple[Indices, Floats, Indices]:
+    """Extend fits on some columns to more; return the columns, the fits and where `more` lie."""
+    columns = np.arange(coef.shape[1]) if columns is None else columns
+    covered = np.union1d(columns, more)
+    extended = np.zeros((len(coef), len(covered)))
+    extended[:, np.searchsorted(covered, columns)] = coef
+    return covered, extended, np.searchsorted(covered, more)
 
 
 def moments_of(data: Sums | Design, columns: Indices, *, centre: bool) -> Sums:
@@ -41,7 +48,7 @@ def moments_of(data: Sums | Design, columns: Indices, *, centre: bool) -> Sums:
 def pin_redundant(data: Sums | Design, table: Floats, *, centre: bool) -> Redundancy | None:
     """Hold at zero the unpenalised, unbounded columns that the others can stand in for."""
     free = np.flatnonzero((table[0] == 0) & (table[2] == -np.inf) & (table[3] == np.inf))
-    if not 1 < len(free) <= _MOST_COLUMNS:
+    if not 1 < len(free) <= MOST_COLUMNS:
         return None
     sums = moments_of(data, free, centre=centre)
     factor = factorise(sums)
@@ -50,36 +57,3 @@ def pin_redundant(data: Sums | Design, table: Floats, *, centre: bool) -> Redund
         return None
     pin(table, free[factor.order[factor.rank :]])
     return Redundancy(free, null_space(sums, factor), coarse)
-
-
-def tied_columns(data: Sums | Design, columns: Indices, *, centre: bool) -> Indices:
-    """Return those of some columns that take part in a dependence among them.
-
-    Only the first are looked at, if there are enough to be dependent for lack of rows.
-    """
-    n_rows = data.n_rows if isinstance(data, Sums) else np.count_nonzero(data.row_weights())
-    columns = columns[: min(_MOST_COLUMNS, n_rows - 1)]
-    if len(columns) < 2:
-        return columns[:0]
-    sums = moments_of(data, columns, centre=centre)
-    return columns[null_space(sums, factorise(sums)).any(axis=0)]
-
-
-def tie_exactly(moments: Sums, columns: Indices) -> Floats:
-    """Return the scatter that the moments would have if those columns' dependence were exact.
-
-    Bounds rule out dropping a dependent column. Left as it is, its rounding errors would be
-    fitted like a column of their own, by huge coefficients.
-    """
-    if not len(columns):
-        return moments.scatter
-    sums = moments.select(columns)
-    factor = factorise(sums)
-    vectors, dependent = null_space(sums, factor), factor.order[factor.rank :]
-    dependent = dependent[vectors[:, dependent].any(axis=0)]
-    vectors[:, dependent] = 0
-    rows, parts = np.nonzero(vectors)
-    every = np.arange(moments.n_features)
-    sources = np.where(np.isin(every, columns[dependent]), -1, every)
-    steps = columns[dependent[rows]], columns[parts], -vectors[rows, parts]
-    return moments.recombine(sources, steps, every).scatter

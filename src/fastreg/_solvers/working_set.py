@@ -26,7 +26,7 @@ class WorkingSet:
 
     def __init__(self, columns: Columns, table: Floats, tied: Indices) -> None:
         self.columns, self.table, self.problem = columns, table, Subproblem(columns, table, tied)
-        self.weight, self.total = columns.weight, self.problem.total
+        self.tied, self.weight, self.total = tied, columns.weight, self.problem.total
         self.means, self.target_mean = columns.means, columns.target_means[0]
         norms = np.sqrt(columns.squares)
         self._inverse_norms = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
