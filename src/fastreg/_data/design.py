@@ -60,8 +60,12 @@ class Design:
     @property
     def is_one_matrix(self) -> bool:
         """Whether the features are all the rows of one dense or sparse matrix."""
-        whole = self.rows is None and self.expansion is None
-        return whole and len(self.parts) + (self.sparse is not None) == 1
+        return self.rows is None and self.is_in_one_matrix
+
+    @property
+    def is_in_one_matrix(self) -> bool:
+        """Whether the features are some or all of the rows of one dense or sparse matrix."""
+        return self.expansion is None and len(self.parts) + (self.sparse is not None) == 1
 
     @property
     def row_values(self) -> float:
@@ -127,7 +131,7 @@ class Design:
 
     def select(self, columns: Indices) -> "Design":
         """Return a copy of some columns."""
-        if not self.is_one_matrix:
+        if not self.is_in_one_matrix:
             return self.consolidated().select(columns)
         matrix: Array | Compressed
         if self.sparse is None:
@@ -137,8 +141,14 @@ class Design:
             some.sort_indices()
             matrix = Compressed.of(some, self.sparse.resolution)
         resolution = np.broadcast_to(self.resolution, self.n_features)[columns]
-        selected = Design.of(matrix, self.n_jobs)
-        return replace(selected, y=self.y, weights=self.weights, first_resolution=resolution)
+        return replace(
+            Design.of(matrix, self.n_jobs),
+            n_rows=self.n_rows,
+            y=self.y,
+            weights=self.weights,
+            rows=self.rows,
+            first_resolution=resolution,
+        )
 
     def chosen(self, values: Array) -> Array:
         """Return the selected rows of something that has one entry per stored row."""

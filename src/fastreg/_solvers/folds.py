@@ -200,9 +200,8 @@ def held_out_errors(test: Design | Sums, fits: Solution) -> tuple[Floats, bool]:
 
 def predictions(design: Design, fits: Solution) -> Floats:
     """Return one column of predictions per fit, reading only the features that it uses."""
-    coef, n_pieces = fits.coef, len(design.parts) + (design.sparse is not None)
-    if fits.columns is not None and len(fits.columns) and n_pieces == 1 and not design.expansion:
-        design = design.select(fits.columns)
+    if fits.columns is not None and len(fits.columns) and design.is_in_one_matrix:
+        design, coef = design.select(fits.columns), fits.coef
     else:
         coef = fits.full_coef(design.n_features)
     return design.predict(coef, fits.intercept, (len(coef),))
