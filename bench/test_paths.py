@@ -102,12 +102,13 @@ def test_one_fit(race, name):
     )
 
 
-def test_sparse_ridge(race):
-    X, y = data.one_hot()
+@pytest.mark.parametrize(("form", "target"), [("one-hot", 2), ("sparse", 1)])
+def test_sparse_ridge(race, form, target):
+    X, y = data.one_hot() if form == "one-hot" else data.scattered(20_000, 500_000, 5_000_000)
     race(
-        "Ridge, one-hot 73,000 x 4,100",
+        f"Ridge, {form} {X.shape[0]:,} x {X.shape[1]:,}",
         lambda: fr.Ridge().fit(X, y).coef_,
         {"scikit-learn": lambda: peers.sklearn("Ridge")(tol=1e-10).fit(X, y).coef_},
         data.close_to(fr.Ridge().fit(X, y).coef_, 5),
-        {"scikit-learn": 2},
+        {"scikit-learn": target},
     )

@@ -221,3 +221,11 @@ def test_rows_of_no_weight_do_not_count_towards_a_batch():
     model = Descent(batch_size=32, max_iter=3, tol=0, shuffle=False)
     expected = model.fit(X[:10], y[:10]).coef_
     assert_allclose(model.fit(X, y, np.arange(50) < 10).coef_, expected, rtol=1e-12)
+
+
+def test_descent_reaches_ridge_on_wide_columns_of_any_scale():
+    X, y = make(60, 900)
+    X = X * np.geomspace(1e-3, 1e3, 900)
+    expected = fr.Ridge(1e-3 * 60).fit(X, y).coef_
+    model = Descent(alpha=1e-3, l1_ratio=0).fit(X, y)
+    assert_allclose(model.coef_, expected, 0, 1e-8 * np.abs(expected).max())

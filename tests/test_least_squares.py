@@ -132,3 +132,12 @@ def test_the_coefficient_table_lists_the_intercept_first():
     table = fr.LinearRegression().fit([[1], [2], [4]], [3, 5, 9]).coef_table()
     assert table.to_dict() == {"term": ["intercept", "x0"], "coef": [1, 2]}
     assert str(table).splitlines() == ["term       coef", "intercept     1", "x0            2"]
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1.0])
+def test_wide_sparse_ridge_equals_dense_in_few_passes(alpha, rng):
+    X = sparse.csr_array(rng.random((400, 3000)) * (rng.random((400, 3000)) < 0.03))
+    y = rng.normal(size=400)
+    model = fr.Ridge(alpha).fit(X, y)
+    assert_allclose(model.coef_, fr.Ridge(alpha).fit(X.toarray(), y).coef_, 0, 1e-12)
+    assert model.n_iter_[0] < 100

@@ -119,14 +119,15 @@ def minimise(
         noise = _PASS_NOISE * (size + np.sqrt(dot(coef * magnitudes, coef * magnitudes)))
         return bool(np.abs(pull / norms).max() <= max(tol * size, noise))
 
-    # Scaled steps are quick whatever the units. Unscaled ones stay in the row space, and so
-    # lead to the minimum norm where no ridge or factor says what that is.
+    # Scaled steps are quick whatever the units. Those scaled by the ridge alone, or not at all,
+    # stay in the row space. Without a ridge, that leads to the minimum norm; with one, it spares
+    # wide data the many directions that only the ridge curves.
     stages = [(1 / diagonal, max_iter)]
-    if isinstance(problem, RowProblem) and not ridge.any():
-        stages = [
-            (usable.astype(np.float64), max_iter // 2),
-            (1 / diagonal, max_iter - max_iter // 2),
-        ]
+    if isinstance(problem, RowProblem):
+        is_wide = np.count_nonzero(usable) > problem.design.n_rows
+        if not ridge.any() or (is_wide and ridge[usable].all()):
+            first = usable / np.where(ridge > 0, ridge, 1)
+            stages = [(first, max_iter // 2), (1 / diagonal, max_iter - max_iter // 2)]
     for scaling, budget in stages:
         start, (first_pull, squares) = coef, problem.evaluate(coef)
         first_pull, squares = first_pull - ridge * coef, squares + dot(ridge * coef, coef)
