@@ -58,8 +58,7 @@ def check_gap(solution: Solution, settings: Settings) -> Solution:
     if solution.n_iter.max() < settings.max_iter:
         warn_unconverged(
             f"Rounding leaves {gap}, as some of very many columns nearly cancel. "
-            "Replace one of each "
-            "such pair by their difference."
+            "Replace one of each such pair by their difference."
         )
     else:
         warn_unconverged(

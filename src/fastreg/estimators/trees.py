@@ -266,9 +266,8 @@ class RandomForestRegressor(_Trees):
             size = design.n_rows if self.max_samples is None else self.max_samples
             weight = design.row_weights().sum()
             n_draws = _count("max_samples", size, weight, 1, int)
-            if n_draws < min(_FEW_DRAWS, size * design.n_rows // 2) and not isinstance(
-                size, Integral
-            ):
+            is_share = not isinstance(size, Integral)
+            if is_share and n_draws < min(_FEW_DRAWS, size * design.n_rows // 2):
                 warn(
                     f"max_samples={size:g} is a share of the total weight, {weight:g}, so each "
                     f"tree draws {n_draws} row(s). Scale the weights up, or give a count of rows."

@@ -9,6 +9,7 @@ import numpy as np
 from fastreg._docs import documented
 from fastreg._progress import progress
 from fastreg._report import Report
+from fastreg._solvers.folds import standard_error
 from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.model_selection.trials import Trials, read_one_scoring, read_scoring
 
@@ -149,5 +150,5 @@ def compare(
 
 def mean_and_stderr(scores: Floats) -> tuple[Floats, Floats]:
     """Return each row's mean over the folds, and its standard error: zero for a single fold."""
-    n_folds = scores.shape[1]
-    return scores.mean(axis=1), scores.std(axis=1, ddof=min(n_folds - 1, 1)) / np.sqrt(n_folds)
+    errors = standard_error(scores) if scores.shape[1] > 1 else np.zeros(len(scores))
+    return scores.mean(axis=1), errors

@@ -56,9 +56,10 @@ class TallLeaveOneOut(LeaveOneOut):
         """See `LeaveOneOut`."""
         p, means = self.design.n_features, self.moments.means
         coef = (self._gains(alphas).T[:, None] * self.projections) @ self.basis.T
+        coef = coef.reshape(-1, p)  # rows take the targets in turn
         if self.redundancy is not None:
-            coef = self.redundancy.least_norm(None, coef.reshape(-1, p))[1].reshape(coef.shape)
-        return Solution(coef.reshape(-1, p), (means[p:] - coef @ means[:p]).ravel())
+            _, coef = self.redundancy.least_norm(None, coef)
+        return Solution(coef, np.tile(means[p:], len(alphas)) - coef @ means[:p])
 
     def _pass(self, alphas: Floats, out: Floats | None) -> Floats:
         gains, table, design = self._gains(alphas), self.design.table(), self.design
