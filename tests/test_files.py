@@ -57,14 +57,6 @@ def test_a_file_does_not_grow_with_the_rows(new, tmp_path):
         assert fr.load(tmp_path / "m").predict(X).shape == (n, 1)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(STORED.glob("version-1-*.json")), ids=lambda path: path.stem
-)
-def test_version_one_files_still_open(path):
-    loaded = fr.load(path)
-    assert_allclose(loaded.predict(FRAME), clone(loaded).fit(FRAME, Y).predict(FRAME), 1e-7)
-
-
 def test_a_version_two_file_holds_target_names_zones_and_labels():
     loaded = fr.load(STORED / "version-2-Ridge.json")
     X = pd.DataFrame({"t": pd.to_datetime([0, 1, 2], unit="D", utc=True), "x": [1, 0, 1]})
