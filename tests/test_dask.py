@@ -95,3 +95,8 @@ def test_groups_are_refused_rather_than_ignored():
     X, y = make(100, 2)
     with pytest.raises(ValueError, match="cannot follow groups"):
         fr.LassoCV().fit(da.from_array(X), da.from_array(y), groups=np.arange(100) % 4)
+
+
+def test_a_cluster_keeps_models_of_equal_parameters_apart(client):
+    models = [fr.LinearRegression().fit([[0], [1]], [0, slope]) for slope in (1, -1)]
+    assert_allclose(client.gather([client.submit(m.predict, [[2]]) for m in models]), [[2], [-2]])

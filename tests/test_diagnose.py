@@ -11,7 +11,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import fastreg as fr
 from tests.oracles import make
-from tests.tables import flats
+from tests.tables import dummies, flats, public
 
 
 def check(X, y, **options):
@@ -143,3 +143,39 @@ def test_gaps_that_the_model_accepts_are_accepted():
     frame, y = flats(gaps=True)
     forest = fr.RandomForestRegressor(5, random_state=0).fit(frame, y)
     assert_allclose(fr.diagnose(forest, frame, y).residuals, y - forest.predict(frame))
+
+
+@pytest.mark.parametrize(
+    "model", [fr.LinearRegression(), fr.Ridge(), fr.LinearRegression(fit_intercept=False)]
+)
+def test_a_text_column_has_one_generalised_vif(model, rng):
+    frame = pd.DataFrame({"c": np.repeat(list("abc"), [3, 100, 100])})
+    y = rng.normal(size=203)
+    report = fr.diagnose(model.fit(frame, y), frame, y)
+    assert (report.terms, report["VIF"].ok) == (["c"], True)
+    assert_allclose(report.vif, 1)
+    frame["x"] = rng.normal(size=203) + 2 * (frame.c == "b")
+    R, det = np.corrcoef(dummies(frame, True).T), np.linalg.det
+    assert_allclose(fr.diagnose(model.fit(frame, y), frame, y).vif, det(R[:2, :2]) / det(R))
+
+
+def test_a_column_of_ones_gives_the_centred_vif():
+    X, y = make(100, 2, correlation=0.5)
+    ones = sm.add_constant(X + 2000)
+    report = fr.diagnose(fr.LinearRegression(fit_intercept=False).fit(ones, y), ones, y)
+    assert_allclose(report.vif, [1, *[1 / (1 - np.corrcoef(X.T)[0, 1] ** 2)] * 2])
+
+
+def test_a_row_of_leverage_one_is_flagged():
+    table = public("datasets", "anscombe")
+    found = check(table[["x4"]], table.y4)["Cook"]
+    assert (found.verdict, "[7]" in found.remedy) == ("caution", True)
+
+
+def test_the_curvature_test_is_the_f_test_of_a_columns_square_and_cube(rng):
+    (X, y), weights = make(200, 3), rng.random(200)
+    y, terms = y + 0.1 * X[:, 1] ** 2, sm.add_constant(X)
+    small, large = (sm.WLS(y, t, weights).fit() for t in (terms, np.c_[terms, X[:, 1:2] ** [2, 3]]))
+    f, p, _ = large.compare_f_test(small)
+    found = check(X, y, sample_weight=weights)["Curvature"]
+    assert_allclose([found.statistic, found.p], [f, 3 * p])

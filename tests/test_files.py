@@ -109,7 +109,7 @@ def test_a_parameter_that_is_code_is_left_out_with_a_warning(tmp_path):
     [
         (lambda text: text[:-50], "damaged"),
         (lambda text: "[]", "not a fastreg model"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "newer"),
+        (lambda text: text.replace('"version": 3', '"version": 4'), "newer"),
         (lambda text: text.replace('"alpha": 1.0', '"alpha": 7.0'), "checksum"),
     ],
 )

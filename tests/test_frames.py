@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.model_selection import KFold, LeaveOneOut
+from sklearn.model_selection import KFold, LeaveOneOut, PredefinedSplit
 
 import fastreg as fr
 from tests.oracles import assert_same_fit, make
@@ -196,7 +196,7 @@ def test_arrays_can_be_imputed_too():
         (
             fr.PolynomialRegressionCV([2], cv=4, alpha=0.1),
             fr.PolynomialRegression(alpha=0.1),
-            KFold(4),
+            PredefinedSplit(np.arange(120) % 4),
         ),
     ],
 )

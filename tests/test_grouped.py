@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import linalg, sparse
 from sklearn.base import clone
 
 import fastreg as fr
@@ -24,7 +24,7 @@ from tests.tables import LIBRARIES, flats
 )
 @pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
 @pytest.mark.parametrize("names", [[7, -2, 3], [10**12, 5, 0], list("cab"), [0.5, 0.1, 9]])
-def test_each_group_gets_its_own_fit(model, form, names, rng):
+def test_each_group_gets_its_own_fit_and_the_pooled_one_where_that_is_open(model, form, names, rng):
     (X, y), groups, weights = make(150, 4), rng.choice(names, 150), rng.random(150)
     X[groups == names[0], 3] = X[groups == names[0], 2]  # dependent in one group
     X[groups == names[1], 1] = 4  # constant in another
@@ -33,7 +33,9 @@ def test_each_group_gets_its_own_fit(model, form, names, rng):
     for g, name in enumerate(grouped.groups_):
         rows = groups == name
         alone = clone(model).fit(X[rows], y[rows], weights[rows])
-        assert_allclose(grouped.coef_[g], alone.coef_, atol=1e-9)
+        open_ = linalg.null_space(X[rows] - X[rows].mean(axis=0) * model.fit_intercept)
+        expected = alone.coef_ + open_ @ open_.T @ (grouped.pooled_.coef_ - alone.coef_)
+        assert_allclose(grouped.coef_[g], expected, atol=1e-9)
         assert_allclose(grouped.predict(form(X), groups)[rows], alone.predict(X[rows]))
 
 

@@ -21,7 +21,7 @@ ALL = {
     "net": lambda: fr.ElasticNet(0.01),
     "descent": fr.GradientDescentRegressor,
     "ridge_cv": lambda: fr.RidgeCV([1.0]),
-    "lasso_cv": lambda: fr.LassoCV(alphas=[0.01]),
+    "lasso_cv": lambda: fr.LassoCV(alphas=[0.01], cv=fr.model_selection.KFold()),
     "polynomial": lambda: fr.PolynomialRegression(1),
 }
 least_squares = pytest.mark.parametrize("new", LEAST_SQUARES.values(), ids=LEAST_SQUARES)
@@ -354,7 +354,7 @@ def test_predict_checks_its_input(new):
         (fr.Lasso(penalty_factor=[1, 1]), "penalty_factor"),
         (fr.LassoCV(cv=1), "cv"),
         (fr.LassoCV(rule="best"), "rule"),
-        (fr.RidgeCV([0, 1]), "alphas"),
+        (fr.RidgeCV([-1, 1]), "alphas"),
         (fr.GradientDescentRegressor(0), "learning_rate"),
         (fr.GradientDescentRegressor(momentum=1), "momentum"),
         (fr.PolynomialRegression(1.5), "degree"),

@@ -275,9 +275,8 @@ def test_groups(both, centre, rng):
     def job(k, arguments):
         order, starts = k.sort_by_group(codes, 4)
         table = k.Table(*arguments)
-        k.regress_groups(
-            table, starts, 0.5, 1e-16, centre, out := np.empty((4, table.n_targets, 8))
-        )
+        pooled, out = np.ones((table.n_targets, 7)), np.empty((4, table.n_targets, 8))
+        k.regress_groups(table, starts, 0.5, 1e-16, centre, pooled, 7, out)
         return order, starts, out
 
     for table in tables(400, 7):

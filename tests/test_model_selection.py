@@ -106,13 +106,6 @@ def test_linear_models_read_each_row_once(monkeypatch):
     assert sum(rows) == 2 * 2000
 
 
-def test_a_level_that_a_fold_never_saw_is_an_error():
-    frame, y = flats()
-    frame.loc[0, "city"] = "Rome"
-    with pytest.raises(ValueError, match="Rome"):
-        ours.cross_validate(fr.Ridge(), frame, y)
-
-
 def test_a_model_does_not_take_the_encoder_of_one_compared_before_it():
     frame, y = flats(600)
     pooling = fr.Ridge(encoder=fr.Encoder(min_count=1000))

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 from fastreg import model_selection, plot
 from tests.oracles import make
+from tests.tables import flats
 
 matplotlib.use("Agg")
 NAME = r"_cost in $ per $\bad{"
@@ -83,3 +84,21 @@ def test_the_costs_of_several_targets_are_refused():
     X = np.arange(9.0)[:, None]
     with pytest.raises(ValueError, match="one target"):
         plot.cost(fr.GradientDescentRegressor().fit(X, np.c_[X, X**2]))
+
+
+def test_dates_are_drawn_as_dates():
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=60)})
+    y = np.sin(np.arange(60))
+    ax = fr.plot.fit(fr.LinearRegression().fit(frame, y), frame, y)
+    ax.figure.canvas.draw()
+    assert "Feb" in [label.get_text() for label in ax.get_xticklabels()]
+    assert matplotlib.dates.num2date(ax.lines[0].get_xdata()[0]).year == 2024
+
+
+def test_a_frames_path_is_standardised():
+    frame, y = flats()
+    frame["area"] *= 1000
+    model = fr.RidgeCV().fit(frame, y)
+    ax = fr.plot.coefficient_path(model)
+    assert [text.get_text() for text in ax.get_legend().get_texts()][1:3] == ["area", "rooms"]
+    assert_allclose(ax.lines[1].get_ydata(), model.coef_path_[0] * frame.area.std(ddof=0))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
-from sklearn.model_selection import KFold
+from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
@@ -84,7 +84,7 @@ def test_every_degree_is_scored_as_a_refit_would_score_it(alpha, shape):
     y = y + X[:, 0] ** 3
     model = fr.PolynomialRegressionCV([3, 1, 2], cv=3, alpha=alpha).fit(X, y)
     for degree in 1, 2, 3:
-        for k, (train, test) in enumerate(KFold(3).split(X)):
+        for k, (train, test) in enumerate(PredefinedSplit(np.arange(len(y)) % 3).split()):
             errors = (
                 fr.PolynomialRegression(degree, alpha=alpha).fit(X[train], y[train]).predict(X) - y
             ) ** 2

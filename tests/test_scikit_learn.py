@@ -7,9 +7,11 @@ import sklearn
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.base import clone
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastreg as fr
@@ -119,3 +121,57 @@ def test_coefficients_set_by_hand_predict(new):
     model.intercept_ = [1, 2, 3]
     with pytest.raises(ValueError, match="one per target"):
         model.predict(X)
+
+
+@every_class
+def test_scalars_tags_and_the_notebook_display_are_scikit_learns(new, tmp_path):
+    model = new(encoder=fr.Encoder(missing="impute")).fit(*make(40, 2))
+    model.save(tmp_path / "m")
+    for fitted in model, fr.load(tmp_path / "m"):
+        for name in {"intercept_", "alpha_", "best_score_", "dual_gap_"} & set(vars(fitted)):
+            assert getattr(fitted, name).round(2) == round(getattr(model, name), 2)
+    assert get_tags(model).input_tags.allow_nan
+    assert get_tags(new()).input_tags.allow_nan == (
+        "Tree" in new.__name__ or "Forest" in new.__name__
+    )
+    assert (model._estimator_type, model._more_tags()["allow_nan"]) == ("regressor", True)
+    assert new.__name__ in model._repr_html_()
+
+
+def test_names_in_the_notebook_display_stay_text():
+    frame = pd.DataFrame({"<img>": [1, 2, 4]})
+    assert "<img>" not in fr.Ridge(bounds={"<img>": (0, 1)}).fit(frame, [1, 2, 3])._repr_html_()
+
+
+@every_class
+def test_selectors_choose_columns_by_their_importance(new, rng):
+    frame, _ = flats(400)
+    frame["area"] *= 1e4
+    y = frame.area / 1e5 + 5 * (frame.lift == "yes") + 0.1 * rng.normal(size=400)
+    model = new(alpha=0.01) if new in (fr.Lasso, fr.ElasticNet) else new()
+    by_column = {"importance_getter": "feature_importances_"}
+    selector = SelectFromModel(model, max_features=2, threshold=0, **by_column).fit(frame, y)
+    assert list(selector.get_feature_names_out()) == ["area", "lift"]
+    X, y = make(200, 7)
+    X[::9, [0, 6]] = np.nan
+    model.set_params(encoder=fr.Encoder(missing="impute"))
+    assert list(RFE(model, n_features_to_select=2, **by_column).fit(X, y).get_support(True)) == [
+        0,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "n"),
+    [
+        (fr.LinearRegression(), 120),
+        (fr.Ridge(), 8),
+        (fr.Lasso(), 8),
+        (fr.GradientDescentRegressor(), 99),
+    ],
+)
+def test_an_importance_is_the_deviation_of_a_columns_contribution(model, n):
+    frame, y = flats(n)
+    model.fit(frame, y)
+    expected = [model.predict(frame.assign(**frame.iloc[0].drop(name))).std() for name in frame]
+    assert_allclose(model.feature_importances_, expected, atol=1e-9)

@@ -1,3 +1,5 @@
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import fastreg as fr
 from tests import nist
 from tests.oracles import make
-from tests.tables import dummies, flats
+from tests.tables import dummies, flats, public
 
 SAME = {
     "coef": "params",
@@ -128,7 +130,7 @@ def test_aliased_terms_are_not_estimable(rng):
         True,
     ]
     squared = fr.PolynomialRegression().fit(X[:, 1:], y).summary()
-    assert list(squared.estimable) == [True, False, True, False, True, True]
+    assert list(squared.estimable) == [True, True, True, False, True, True]
 
 
 @pytest.mark.parametrize(
@@ -221,3 +223,73 @@ def test_a_target_that_is_no_integer_is_refused(rng):
     model = fr.LinearRegression().fit(*rng.normal(size=(2, 20, 2)))
     with pytest.raises(TypeError, match="target must be an integer"):
         model.summary(target=1.0)
+
+
+@pytest.mark.parametrize("form", ["text", "dummies", "no intercept"])
+def test_effects_nested_in_the_clusters_do_not_count(form):
+    table = public("AER", "Fatalities")
+    X, y = (
+        table[["beertax", "state", "year"]].astype({"year": "category"}),
+        table.fatal / table["pop"] * 1e4,
+    )
+    X = dummies(X, True) if form == "dummies" else X
+    model = fr.LinearRegression(fit_intercept=form != "no intercept").fit(X, y)
+    summary = model.summary(X, y, cov="cluster", groups=table.state)
+    first = int(model.fit_intercept)
+    assert_allclose([summary.coef[first], summary.stderr[first]], [-0.639980, 0.357078], atol=1e-6)
+    assert np.isnan(summary.p[first + 1 : -6]).all()
+    assert np.isfinite(summary.p[-6:]).all()
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_rows_or_weights_other_than_the_fits_are_refused(cov, rng):
+    (X, y), weights = make(30, 2), rng.random(30)
+    model = fr.LinearRegression().fit(X, y, weights)
+    for rows in (X, y), (X, y, weights[::-1]), (X[1:], y[1:], weights[1:]), (X[::-1], y, weights):
+        with pytest.raises(ValueError, match="not the data"):
+            model.summary(*rows, cov=cov)
+    with pytest.raises(ValueError, match="needs the training rows"):
+        model.summary(sample_weight=weights, cov=cov)
+
+
+@pytest.mark.parametrize("model", [fr.LinearRegression(), fr.PolynomialRegressionCV([1, 2])])
+def test_rows_on_dask_are_checked_too(model):
+    frame, y = flats()
+    lazy = dd.from_pandas(frame.assign(y=y)[["y", "rooms", "lift", "area"]], 3)
+    with dask.config.set(scheduler="sync"):
+        model.fit(lazy[["area", "lift", "rooms"]], lazy.y)
+        assert_array_equal(model.summary(lazy, lazy.y).stderr, model.summary().stderr)
+        with pytest.raises(ValueError, match="not the data"):
+            model.summary(lazy, lazy.y + 1)
+
+
+@pytest.mark.parametrize("n", [30, 30_000])
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_an_exact_fit_has_no_test_of_a_coefficient_that_is_rounding(n, offset, rng):
+    X = rng.normal(size=(n, 2)) * 10 + offset
+    summary = fr.LinearRegression().fit(X, 1.8 * X[:, 0] + 32).summary()
+    assert summary.exact
+    assert "fit is exact" in str(summary)
+    assert (summary.p[:2] < 1e-9).all()
+    assert np.isnan([summary.t[2], summary.p[2]]).all()
+    noisy = fr.LinearRegression().fit(X, 1.8 * X[:, 0] + 1e-7 * rng.normal(size=n)).summary()
+    assert not noisy.exact
+    assert np.isfinite(noisy.t).all()
+
+
+def test_hac_errors_follow_the_given_order(rng):
+    X, y = np.cumsum(rng.normal(size=(200, 1)), axis=0), np.cumsum(rng.normal(size=200))
+    expected = sm.OLS(y, sm.add_constant(X)).fit(cov_type="HAC", cov_kwds={"maxlags": 4}).bse
+    frame = pd.DataFrame({"x": X[:, 0], "t": range(200), "y": y}).sample(frac=1, random_state=0)
+    model = fr.LinearRegression().fit(frame[["x"]], frame.y)
+    for order in "t", frame.t, frame.t.to_numpy():
+        assert_allclose(model.summary(frame, frame.y, cov="HAC", order=order).stderr, expected)
+    with pytest.raises(ValueError, match='order with cov="HAC"'):
+        model.summary(frame, frame.y, order="t")
+
+
+def test_r2_without_a_constant_is_labelled_uncentred():
+    X, y = make(50, 2)
+    assert "uncentred R2" in str(fr.LinearRegression(fit_intercept=False).fit(X, y).summary())
+    with_ones = fr.LinearRegression(fit_intercept=False).fit(sm.add_constant(X), y)
+    assert "uncentred" not in str(with_ones.summary())

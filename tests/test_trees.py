@@ -192,3 +192,17 @@ def test_a_share_of_small_weights_that_starves_the_trees_is_reported():
     with pytest.warns(UserWarning, match="share of the total weight, 1, so each tree draws 1 row"):
         forest.fit(X, y, np.full(200, 1 / 200))
     assert forest.fit(X, y, np.ones(200)).score(X, y) > 0.3
+
+
+@pytest.mark.parametrize("backend", available_backends()[:-1])
+def test_every_build_averages_over_unknown_levels_as_the_reference_does(backend, rng):
+    codes, x = rng.integers([4, 3], size=(200, 2)), rng.normal(size=(200, 1))
+    X = np.hstack([np.eye(4)[codes[:, 0]], x, np.eye(3)[codes[:, 1]]])
+    (forest,) = fr.RandomForestRegressor(3, random_state=0).fit(X, rng.normal(size=200))._forests
+    columns, unknown = np.array([0, 0, 0, 0, -1, 1, 1, 1]), rng.integers(2, size=(200, 2)) * 1.0
+    new = X * ((columns < 0) | (unknown[:, columns] == 0))
+    ours, expected = (
+        k.average_trees(k.Table(200, 8, ((0, new),)), *forest, columns, X.mean(axis=0), unknown)
+        for k in (load_backend(backend), reference)
+    )
+    assert_allclose(ours, expected, atol=1e-12)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._typing import Floats
+from fastreg._limits import available_memory
+from fastreg._typing import Floats, Indices
 
-_ALWAYS_AVAILABLE = 2**28  # bytes; smaller requests do not pay for asking the system
+_ALWAYS_AVAILABLE = 2**25  # bytes; smaller requests do not pay for asking the system
 
 
 def check_number(
@@ -74,19 +75,16 @@ def check_jobs(n_jobs: Any) -> int | None:
 
 def fits_in_memory(n_values: int) -> bool:
     """Whether that many float64 values can be allocated now."""
-    if 8 * n_values <= _ALWAYS_AVAILABLE:
-        return True
-    import psutil
-
-    return bool(8 * n_values <= psutil.virtual_memory().available)
+    return 8 * n_values <= _ALWAYS_AVAILABLE or 8 * n_values <= available_memory()
 
 
 def check_memory(n_values: int, what: str, remedy: str) -> None:
-    """Refuse a request for more float64 values than the machine has room for."""
+    """Refuse a request for more float64 values than the process has room for."""
     if not fits_in_memory(n_values):
-        gigabytes = 8 * n_values // 10**9 + 1
+        size = 8 * n_values // 10**6 + 1
+        amount = f"{size:,} MB" if size < 2000 else f"{size // 1000 + 1:,} GB"
         raise ValueError(
-            f"{what} would need about {gigabytes:,} GB of memory, more than is available. {remedy}"
+            f"{what} would need about {amount} of memory, more than is available. {remedy}"
         )
 
 
@@ -103,3 +101,14 @@ def random_generator(random_state: Any) -> "np.random.Generator":
             "random_state must be a non-negative integer, a generator or None, not "
             f"{random_state!r}."
         ) from None
+
+
+def permutation(n: int, random_state: Any) -> Indices:
+    """Return shuffled row numbers: scikit-learn's, for any `random_state` that it accepts."""
+    if random_state is None:
+        return np.random.permutation(n)  # noqa: NPY002
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
+        random_state = np.random.RandomState(int(random_state))
+    if isinstance(random_state, np.random.RandomState):
+        return random_state.permutation(n)
+    return random_generator(random_state).permutation(n)

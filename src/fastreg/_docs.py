@@ -41,7 +41,8 @@ max_iter : int, default=1000
     The most sweeps of coordinate descent for one alpha.""",
     "grid": """
 alphas : int or array-like, default=100
-    The size of a geometric grid, or the strengths themselves.
+    The size of a geometric grid, or the strengths themselves. With this and `eps` at their
+    defaults, the grid goes on at either end until no alpha beyond it is more than 1% better.
 eps : float, default=1e-3
     The grid's smallest alpha, as a share of the least that zeroes every coefficient.""",
     "path": """
@@ -55,10 +56,14 @@ dual_gap_ : float
 n_iter_ : int""",
     "cv": """
 cv : int, splitter or list of (train, test) indices, default=5 folds
-    A number cuts the rows into that many consecutive folds, unshuffled.""",
-    "folds": """
-cv : int, splitter or list of (train, test) indices, default=5 folds
-    A number cuts the rows into that many consecutive folds, unshuffled.
+    A number cuts the rows into that many consecutive folds, and warns if y drifts along them.""",
+    "shuffle": """
+shuffle : bool, default=False
+    With a number as `cv`, deal the rows to the folds at random.""",
+    "seed": """
+random_state : int, numpy.random.RandomState or numpy.random.Generator, optional
+    For `shuffle`. All but a `Generator` give scikit-learn's folds.""",
+    "scoring": """
 groups : array-like of shape (n,), optional
     Passed to the splitter.
 scoring : str or callable, optional
@@ -105,6 +110,8 @@ n_jobs : int, optional
 coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     A text column of a frame has one feature per level; see `coef_table`.
 intercept_ : float or ndarray of shape (n_targets,)
+feature_importances_ : ndarray of shape (n_features_in_,)
+    For each column of X, the standard deviation of its part in the training predictions.
 n_features_in_ : int
 feature_names_in_ : ndarray of str
     Only after a fit to a frame with text column names.""",

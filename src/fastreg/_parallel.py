@@ -8,12 +8,15 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from fastreg._backend import backend
 from fastreg._interrupt import current
+from fastreg._limits import thread_limit, usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,26 +26,33 @@ TASK_VALUES = 2**18
 MOST_TASKS = 16  # until tasks grow long; each one takes the GIL twice
 
 
+_locks: "WeakKeyDictionary[object, threading.RLock]" = WeakKeyDictionary()
+
+
 @cache
-def _pool() -> ThreadPoolExecutor:
+def _pool() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fastreg")
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_locks.clear)
+
+
+def lock_of(owner: object) -> "threading.RLock":
+    """Return an object's lock. It is kept outside, so that the object can be copied and pickled."""
+    return _locks.setdefault(owner, threading.RLock())
 
 
 def thread_count(n_jobs: int | None) -> int:
     """Return how many threads to use: one inside a task, else as `n_jobs` asks."""
     if current.cancelled is not None or backend() == "numpy":  # the reference calls BLAS
         return 1
-    if n_jobs is not None and n_jobs > 0:
-        return n_jobs
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if n_jobs is not None:
-        return max((cores or 1) + 1 + n_jobs, 1)
-    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
-    return max(min(cores or 1, int(limit)), 1) if limit.isdigit() else cores or 1
+    if n_jobs is None:
+        return thread_limit()
+    return n_jobs if n_jobs > 0 else max(usable_cores() + 1 + n_jobs, 1)
 
 
 def spans(n: int, size: float) -> list[tuple[int, int]]:
@@ -82,7 +92,10 @@ def run(
         finally:
             current.cancelled = None
 
-    helpers = [_pool().submit(work) for _ in range(n_threads - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # no thread can start once the main one has ended
+        for _ in range(n_threads - 1):
+            helpers.append(_pool().submit(work))
     try:
         work()
         for helper in helpers:

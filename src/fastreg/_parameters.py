@@ -1,14 +1,33 @@
-"""Objects whose parameters are the fields of a dataclass, as scikit-learn expects them."""
+"""Objects whose parameters are declared as fields, and behave as scikit-learn expects."""
 
 import copy
-from dataclasses import fields
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass_transform(eq_default=False)
+def parameters(cls: Class) -> Class:
+    """Give a class the `__init__` of a dataclass, but leave no sign that it is one.
+
+    Dask and others hash, copy and rebuild a dataclass from its fields alone, which would make all
+    models of equal parameters the same, and lose their fits.
+    """
+    bases: list[Any] = [base for base in cls.__mro__ if "_fields" in vars(base)]
+    for base in bases:
+        base.__dataclass_fields__ = base._fields
+    made: Any = dataclass(eq=False, repr=False)(cls)
+    made._fields = {field.name: field for field in fields(made)}
+    for base in made, *bases:
+        del base.__dataclass_fields__
+    return cls
 
 
 class Parameters:
     """Getting, setting, printing and cloning parameters."""
 
-    __dataclass_fields__: ClassVar[dict[str, Any]]
+    _fields: ClassVar[dict[str, Any]]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters by name.
@@ -22,7 +41,7 @@ class Parameters:
         -------
         dict
         """
-        params = {field.name: getattr(self, field.name) for field in fields(self)}
+        params = {name: getattr(self, name) for name in self._fields}
         if not deep:
             return params
         for name, value in list(params.items()):
@@ -59,7 +78,7 @@ class Parameters:
     def __repr__(self) -> str:
         shown = [
             f"{field.name}={getattr(self, field.name)!r}"
-            for field in fields(self)
+            for field in self._fields.values()
             if repr(getattr(self, field.name)) != repr(field.default)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -13,8 +13,9 @@ import numpy as np
 
 from fastreg._data.design import Design
 from fastreg._data.encoding import MISSING, RARE, VALUE, Code, Encoding, Key, level_key
-from fastreg._data.frames import TEXT
+from fastreg._data.frames import default_names
 from fastreg._data.powers import Basis, Powers
+from fastreg._data.values import TEXT
 from fastreg._measuring import measure
 from fastreg._sums import Sums
 from fastreg._typing import Array, Floats
@@ -34,6 +35,21 @@ class Layout(NamedTuple):
     def expand(self, design: Design) -> Design:
         """Return the features of an encoded design."""
         return design if self.basis is None else self.basis.expand(design)
+
+    def labels(self, n_columns: int) -> list[str]:
+        """Return each feature's name."""
+        labels = self.encoding.labels if self.encoding else default_names(n_columns)
+        return self.basis.powers.labels(labels) if self.basis else labels
+
+    def sources(self, n_columns: int) -> list[tuple[int, ...]]:
+        """Return the input columns that each feature is made of."""
+        owners = list(range(n_columns))
+        if self.encoding is not None:
+            places = dict(zip(self.encoding.kinds, owners, strict=True))
+            owners = [places[name] for name, _ in self.encoding.positions]
+        if self.basis is None:
+            return [(owner,) for owner in owners]
+        return [tuple(sorted({owners[j] for j in term})) for term in self.basis.powers.terms()]
 
     def terms(self) -> list[_Term]:
         """Return the features of an encoding, in a form that other layouts share."""
@@ -81,7 +97,7 @@ def _reencode(sums: Sums, old: Layout, new: Layout) -> Sums:
     known, steps = list(before), []
     codes = {code.name: code for code in new.encoding.codes}
     for code in old.encoding.codes:
-        for change in (_restore_reference, _pool, _refill):
+        for change in (_restore_reference, _pool, _average, _refill):
             added = list(change(known, code, codes[code.name], old))
             steps += added
             known = list(dict.fromkeys(known + [term for term, _, _ in added]))
@@ -126,6 +142,20 @@ def _pool(terms: list[_Term], old: Code, new: Code, layout: Layout) -> Iterator[
         for term in terms:
             for key in rare.intersection(term):
                 yield _swap(term, key, (old.name, RARE)), term, 1.0
+
+
+def _average(terms: list[_Term], old: Code, new: Code, layout: Layout) -> Iterator[_Step]:
+    """Levels and gaps that `new` has no feature for add each feature's training mean to it."""
+    if old.kind != TEXT:
+        return
+    unseen = {(old.name, MISSING)} if old.n_missing and not new.n_missing else set()
+    if all(count >= new.min_count for count in new.counts):
+        unseen |= {level_key(old.name, level) for level in set(old.levels) - set(new.levels)}
+    means = list(zip(new.features(), new.shares().tolist(), strict=True)) if unseen else []
+    for term in terms:
+        for key in unseen.intersection(term):
+            for (feature, _, _), share in means:
+                yield _swap(term, key, feature), term, share
 
 
 def _refill(terms: list[_Term], old: Code, new: Code, layout: Layout) -> Iterator[_Step]:
@@ -187,4 +217,4 @@ def relearn_basis(data: Design | Sums, layout: Layout) -> Layout:
 def describe_features(data: Design | Sums) -> tuple[Floats, Floats]:
     """Return the mean and standard deviation of each feature."""
     sums = data if isinstance(data, Sums) else measure(data, precise=False)
-    return sums.means[: sums.n_features], np.sqrt(sums.spreads[: sums.n_features] / sums.weight)
+    return sums.means[: sums.n_features], sums.deviations

@@ -59,6 +59,11 @@ class Sums(NamedTuple):
         """The centred sum of squares of each column."""
         return self.scatter[0].diagonal()  # type: ignore[no-any-return]
 
+    @property
+    def deviations(self) -> Floats:
+        """The standard deviation of each feature."""
+        return np.sqrt(self.spreads[: self.n_features] / self.weight)
+
     def target_variance(self) -> float:
         """Return the weighted variance of the targets, averaged over them."""
         return float(self.spreads[self.n_features :].mean() / self.weight)

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from fastreg._backend import kernels
 from fastreg._checks import check_integer, check_non_negative
-from fastreg._data.arrays import check_aligned, check_finite, read_target, read_weights
+from fastreg._data.arrays import check_finite
+from fastreg._data.containers import check_aligned
 from fastreg._data.design import LARGEST_SQUARES, SMALLEST_SQUARES
 from fastreg._data.names import match_targets, target_names
+from fastreg._data.targets import fill_unweighted, read_target, read_weights
 from fastreg._docs import documented
 from fastreg._parallel import TASK_VALUES, row_spans, run
 from fastreg._report import Report
@@ -87,6 +89,8 @@ def _measure(
             sums = list(map(_merge, sums, part))
     for target in sums:
         if not target[2] < math.inf:
+            if weights is not None and np.isnan(truth[weights == 0]).any():
+                return _measure(fill_unweighted(truth, weights), predicted, weights, spread)
             check_finite(truth, "y_true")
             check_finite(predicted, "y_pred")
             raise ValueError("The errors overflow. Divide y_true and y_pred by a power of ten.")

@@ -7,13 +7,23 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastreg._checks import check_jobs
-from fastreg._data.census import ROWS_SO_FAR, Census, Tally, TextCheck, check_text, merge_censuses
+from fastreg._data.census import (
+    ROWS_SO_FAR,
+    Census,
+    Tally,
+    TextCheck,
+    check_text,
+    declared_order,
+    merge_censuses,
+)
+from fastreg._data.columns import by_level
 from fastreg._data.encoding import MISSING, Encoder, Encoding, References, check_encoder
 from fastreg._data.frames import Frame
 from fastreg._data.names import TargetNames, target_order
 from fastreg._data.powers import Basis, Powers
-from fastreg._data.reading import Batch, learn_encoding
+from fastreg._data.reading import Batch, check_has_features, learn_encoding
 from fastreg._measuring import measure_for_any_fit
+from fastreg._parallel import lock_of
 from fastreg._recoding import (
     Layout,
     Shape,
@@ -158,7 +168,8 @@ class Moments:
         layout = learn_layout(design, encoding, self._shape)
         sums = measure_for_any_fit(layout.expand(design))
         state = _State(sums, layout, census, batch.y.shape[1:], batch.target_names)
-        self._state = self._merged(self._state, state) if self._state else state
+        with lock_of(self):
+            self._state = self._merged(self._state, state) if self._state else state
         return self
 
     def _every_level(self, census: Census, named: bool) -> Encoding:
@@ -199,10 +210,10 @@ class Moments:
         sizes = np.maximum(0.5 / scales.min(axis=0), np.ptp(centres, axis=0) / 2)
         return Layout(encoding, make_basis(powers, encoding, means, sizes))
 
-    def _resolve(
+    def _encoding(
         self, encoder: Encoder | None, references: References, check: TextCheck | None
-    ) -> Layout:
-        """Return the layout that a fit to these rows in memory would have."""
+    ) -> Encoding | None:
+        """Return the encoding that a fit to these rows in memory would have."""
         state, encoding = self._filled(), None
         if state.census and state.layout.encoding:
             encoder = self.encoder if encoder is None else check_encoder(encoder)
@@ -214,7 +225,16 @@ class Moments:
                     )
             named = state.layout.encoding.named
             encoding = learn_encoding(state.census, encoder, references, named, check)
-        layout = self._layout(encoding, state)
+        return encoding
+
+    def _resolve(
+        self, encoder: Encoder | None, references: References, check: TextCheck | None
+    ) -> Layout:
+        """Return the layout that a fit to these rows in memory would have."""
+        encoding = self._encoding(encoder, references, check)
+        if encoding is not None:
+            check_has_features(len(encoding.labels))
+        layout = self._layout(encoding, self._filled())
         return relearn_basis(self._under(layout), layout) if layout.basis else layout
 
     def _matched(self, names: TargetNames) -> "Moments":
@@ -254,6 +274,10 @@ def _recount(encoding: Encoding, sums: Sums) -> Census:
             weight=sums.weight * (1 if at is None else 1 - sums.means[at]),
             mean=code.fill or 0.0,
             zoned=code.zoned,
+            order=declared_order(code.levels),
+            weights=by_level((*code.levels, None), np.array(code.weights))
+            if code.weights
+            else None,
         )
     return census
 

@@ -4,14 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._backend import kernels
-from fastreg._data.names import without_stored_index
-from fastreg._typing import Array, Floats
+from fastreg._typing import Array
 
 _READABLE = frozenset(np.dtype(code) for code in "dfbhilqBHILQ?")
-
-# Beyond these, a weight times a square could leave the range of float64.
-_LEAST_WEIGHT, _MOST_WEIGHT = 1e-100, 1e100
 
 
 def as_numbers(values: Any, name: str) -> Array:
@@ -28,6 +23,8 @@ def as_numbers(values: Any, name: str) -> Array:
         )
     if kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if kind == "O" and {np.datetime64, np.timedelta64} & set(map(type, array.flat)):
+        raise TypeError(f"{name} holds dates or durations. Convert them, or pass a data frame.")
     if kind in "mMV":
         raise TypeError(
             f"{name} has dtype {array.dtype}. Convert it to numbers, or pass a data frame."
@@ -101,55 +98,3 @@ def read_matrix(X: Any) -> Array:
             "data: X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one sample."
         )
     return array
-
-
-def read_target(y: Any, name: str = "y") -> Array:
-    """Return a vector, or a matrix with one column per target."""
-    array = as_numbers(y if type(y) is np.ndarray else without_stored_index(y), name)
-    if array.ndim != 1 and (array.ndim != 2 or not array.shape[1]):
-        raise ValueError(
-            f"{name} must be a vector, or have one column per target, but has shape {array.shape}."
-        )
-    return array
-
-
-def read_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) -> Floats:
-    """Return one non-negative weight per row. A single number weighs all rows alike."""
-    array = as_numbers(sample_weight, "sample_weight")
-    if array.ndim == 0:
-        array = np.full(n_rows, array)
-    if array.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {array.shape}, but there are {n_rows} rows. "
-            "Give one weight per row."
-        )
-    weights = np.ascontiguousarray(array, dtype=np.float64)
-    least, most = kernels.weight_range(weights)
-    if least == 0 and (_LEAST_WEIGHT <= most <= _MOST_WEIGHT or (most == 0 and may_be_zero)):
-        return weights
-    check_finite(weights, "sample_weight")
-    if least < 0:
-        raise ValueError(
-            f"sample_weight is negative at row {weights.argmin()}. Weights must be 0 or more."
-        )
-    if most == 0:
-        raise ValueError("sample_weight is zero for every row. Give some row a positive weight.")
-    raise ValueError(
-        f"The largest sample_weight is {most:g}. Rescale the weights so that it lies between "
-        f"{_LEAST_WEIGHT:g} and {_MOST_WEIGHT:g}."
-    )
-
-
-def check_aligned(first: Any, first_name: str, second: Any, second_name: str) -> None:
-    """Refuse two pandas objects whose rows carry the same labels in different orders."""
-    if not (hasattr(type(first), "iloc") and hasattr(type(second), "iloc")):
-        return
-    ours, theirs = first.index, second.index
-    if len(ours) != len(theirs) or ours.equals(theirs):
-        return
-    if ours.isin(theirs).all() and theirs.isin(ours).all():
-        raise ValueError(
-            f"{first_name} and {second_name} have the same index labels in a different order, so "
-            f"their rows do not pair up. Align them with {second_name}.loc[{first_name}.index], or "
-            f"pass {second_name}.to_numpy() to pair them by position."
-        )

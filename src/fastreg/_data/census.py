@@ -1,16 +1,19 @@
 """What an encoding is learnt from: counts and means that merge across batches."""
 
-import re
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg._data.arrays import missing_values, unusable_values
-from fastreg._data.frames import TEXT, Column, Frame, Level, common_zoning
+from fastreg._data.columns import Column, by_level
+from fastreg._data.frames import Frame
+from fastreg._data.text import check_categories, warn_of_spellings, worst_cells
+from fastreg._data.values import TEXT, Level, common_zoning
 from fastreg._typing import Floats
 
-_NUMBER_LIKE = re.compile(r"[-+(\s$€£¥₹]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[)\s%$€£¥₹]*")
+_UNNAMED = {"Unnamed: 0", ""}  # what pandas and Polars call a first column with no header
 _ID_SHARE = 0.8  # text with more distinct values than this per row identifies rows
 
 
@@ -25,6 +28,26 @@ class Tally(NamedTuple):
     weight: float = 0.0  # of the rows with a value, counted only where missing ones are filled
     mean: float = 0.0
     zoned: bool | None = None
+    order: tuple[Level, ...] | None = ()  # as declared; None if batches disagree about it
+    weights: Counter[Level | None] | None = None  # by level, if weighted; None's for missing
+
+    def level_weights(self) -> Counter[Any]:
+        """Return the weight of each level's rows and, under None, of the missing ones."""
+        return self.weights or self.levels + Counter({None: self.n_missing})
+
+    def ordered_levels(self) -> tuple[Level, ...]:
+        """Return the levels in their declared order, and then any others sorted."""
+        declared = [level for level in self.order or () if level in self.levels]
+        return (*declared, *_sorted(self.levels.keys() - declared))
+
+
+def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+def declared_order(levels: tuple[Level, ...]) -> tuple[Level, ...]:
+    """Return an order of levels, or nothing for the sorted one that any batch has by default."""
+    return () if levels == _sorted(levels) else levels
 
 
 Census = dict[str, Tally]
@@ -51,14 +74,9 @@ def take_census(frame: Frame, weights: Floats | None, missing: str) -> Census:
     census = {}
     for column in frame.columns:
         if column.kind == TEXT:
-            counts = np.bincount(column.values[counted] + 1, minlength=len(column.levels) + 1)
             if missing == "error" and column.missing().any():
                 raise missing_values(f"column {column.name!r} of X", column.missing())
-            levels: Counter[Level] = Counter()
-            for level, count in zip(column.levels, counts[1:].tolist(), strict=True):
-                levels[level] += count
-            gaps = int(counts[0])
-            census[column.name] = Tally(TEXT, n_rows - gaps, gaps, +levels, column.declared)
+            census[column.name] = _tally_text(column, weights, counted, n_rows)
         elif missing == "impute":
             census[column.name] = _tally_numbers(column, weights, n_rows)
         else:
@@ -68,6 +86,15 @@ def take_census(frame: Frame, weights: Floats | None, missing: str) -> Census:
         if column.zoned is not None:
             census[column.name] = census[column.name]._replace(zoned=column.zoned)
     return census
+
+
+def _tally_text(column: Column, weights: Floats | None, counted: Any, n_rows: int) -> Tally:
+    levels = column._replace(values=column.values[counted]).counts()
+    tally = Tally(TEXT, levels.total(), n_rows - levels.total(), levels, column.declared)
+    if weights is not None:
+        totals = np.bincount(column.values + 1, weights, minlength=len(column.levels) + 1)
+        tally = tally._replace(weights=by_level((None, *column.levels), totals))
+    return tally._replace(order=declared_order(column.order))
 
 
 def _tally_numbers(column: Column, weights: Floats | None, n_rows: int) -> Tally:
@@ -93,8 +120,9 @@ def merge_censuses(first: Census, second: Census) -> Census:
 
 def _merge(name: str, a: Tally, b: Tally) -> Tally:
     if a.kind != b.kind and a.n_held and b.n_held:
+        cells = f", with text such as {worst_cells(text)}" if (text := a.levels or b.levels) else ""
         raise ValueError(
-            f"Column {name!r} held {a.kind} values before but now holds {b.kind} values. "
+            f"Column {name!r} held {a.kind} values before but now holds {b.kind} values{cells}. "
             "Give it one type in every batch."
         )
     weight = a.weight + b.weight
@@ -107,25 +135,41 @@ def _merge(name: str, a: Tally, b: Tally) -> Tally:
         weight,
         a.mean + (b.mean - a.mean) * (b.weight / weight) if weight else 0.0,
         common_zoning(name, a.zoned, b.zoned),
+        _common_order(a.order, b.order),
+        a.level_weights() + b.level_weights() if a.weights or b.weights else None,
     )
+
+
+def _common_order(
+    a: tuple[Level, ...] | None, b: tuple[Level, ...] | None
+) -> tuple[Level, ...] | None:
+    """Return the longer of two orders of levels if the shorter is part of it, and else None."""
+    if a is None or b is None:
+        return None
+    shorter, longer = sorted([a, b], key=len)
+    remaining = iter(longer)
+    return longer if all(level in remaining for level in shorter) else None
 
 
 def check_text(census: Census, min_count: int, check: TextCheck) -> None:
     """Refuse text columns that do not hold categories."""
-    _check_numbers(census, check.least_rows)
+    for name, tally in census.items():
+        if tally.kind == TEXT and not tally.declared and tally.n_held >= check.least_rows:
+            check_categories(name, tally.levels)
     _check_ids(census, min_count, check.least_ids)
 
 
-def _check_numbers(census: Census, least_rows: int) -> None:
-    """Refuse text that is really numbers."""
+def check_columns(census: Census, min_count: int, check: TextCheck) -> None:
+    """Refuse columns that should not be features, and warn of levels that look misspelt."""
+    if unnamed := census.keys() & _UNNAMED:
+        raise ValueError(
+            f"Column {unnamed.pop()!r} of X had no header, so it most likely holds the row labels "
+            "that a CSV writer added. Drop it or, if it is a feature, give it a name."
+        )
+    check_text(census, min_count, check)
     for name, tally in census.items():
-        if tally.kind == TEXT and not tally.declared and tally.n_held >= least_rows:
-            numbers = [level for level in tally.levels if _NUMBER_LIKE.fullmatch(str(level))]
-            if 2 * sum(tally.levels[level] for level in numbers) > tally.n_held:
-                raise ValueError(
-                    f"Column {name!r} of X holds numbers as text, such as {numbers[0]!r}. Convert "
-                    "it to numbers or, if they are labels, to a categorical type."
-                )
+        if tally.levels and not tally.declared:
+            warn_of_spellings(f"column {name!r}", tally.levels)
 
 
 def _check_ids(census: Census, min_count: int, least_ids: int) -> None:

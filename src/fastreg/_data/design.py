@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastreg._checks import check_memory
 from fastreg._data.arrays import check_finite, unusable_values
 from fastreg._data.sparse import Compressed
 from fastreg._parallel import TASK_VALUES, row_spans, run, spans
-from fastreg._typing import Array, Floats, Indices
+from fastreg._typing import Array, Floats, Indices, Mask
 
 # Sums of squares must lie between these, which leaves room for double-double arithmetic.
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-250, 1e290
@@ -19,6 +19,17 @@ SMALLEST_SQUARES, LARGEST_SQUARES = 1e-250, 1e290
 _EPS, _EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
 _TERM_RESOLUTION = 64 * _EPS
 _ROWS_PER_TASK = 96  # of a product with several fits
+
+
+class Unseen(NamedTuple):
+    """Rows whose level of one text column training never saw.
+
+    Their indicators stand at the training means, so that they get the mean effect of the levels.
+    """
+
+    rows: Mask  # of the stored rows
+    features: slice
+    shares: Floats  # of the training weight, for each of those features
 
 
 @dataclass(slots=True)
@@ -36,6 +47,7 @@ class Design:
     names: Sequence[str] | None = None  # of the features
     n_jobs: int | None = None
     first_resolution: float | Floats | None = None  # of features since copied to another dtype
+    unseen: tuple[Unseen, ...] = ()  # not yet part of `sparse`; see `filled`
 
     @classmethod
     def of(cls, matrix: Array | Compressed, n_jobs: int | None = None) -> "Design":
@@ -65,7 +77,8 @@ class Design:
     @property
     def is_in_one_matrix(self) -> bool:
         """Whether the features are some or all of the rows of one dense or sparse matrix."""
-        return self.expansion is None and len(self.parts) + (self.sparse is not None) == 1
+        n_matrices = len(self.parts) + (self.sparse is not None) + len(self.unseen)
+        return self.expansion is None and n_matrices == 1
 
     @property
     def row_values(self) -> float:
@@ -95,6 +108,8 @@ class Design:
 
     def table(self) -> "kernels.Table":
         """Return the kernels' view."""
+        if self.unseen:
+            return self.filled().table()
         sparse = self.sparse and self.sparse.oriented(by_rows=True).arrays
         return kernels.Table(
             self.n_rows,
@@ -107,6 +122,23 @@ class Design:
             self.expansion,
         )
 
+    def filled(self) -> "Design":
+        """Return the design with the indicators of unseen levels written out."""
+        if not self.unseen:
+            return self
+        from scipy.sparse import csr_array
+
+        assert self.sparse is not None
+        n_entries = sum(int(rows.sum()) * len(shares) for rows, _, shares in self.unseen)
+        check_memory(4 * n_entries, "The rows with unseen levels", "Pass fewer rows at once.")
+        means = np.zeros((len(self.unseen), self.sparse.length))
+        for row, (_, features, shares) in zip(means, self.unseen, strict=True):
+            row[features] = shares
+        marks = csr_array(np.column_stack([rows for rows, _, _ in self.unseen]))
+        matrix = self.sparse.matrix() + marks @ csr_array(means)
+        matrix.sort_indices()
+        return replace(self, sparse=Compressed.of(matrix), unseen=())
+
     def by_rows(self) -> "Design":
         """Return the design that is quickest to read row by row, again and again."""
         if self.sparse is None:
@@ -116,6 +148,7 @@ class Design:
     def take(self, rows: slice | Indices) -> "Design":
         """Return some rows, without copying features."""
         parts, sparse, y, weights, chosen = self.parts, self.sparse, self.y, self.weights, None
+        unseen = self.unseen
         if not isinstance(rows, slice) or self.rows is not None:
             chosen = np.ascontiguousarray(rows if self.rows is None else self.rows[rows], np.intp)
             n_rows = len(chosen)
@@ -126,7 +159,8 @@ class Design:
             if sparse is not None:
                 sparse = sparse.oriented(by_rows=True)
                 sparse = sparse._replace(indptr=sparse.indptr[start : stop + 1])
-        rest = self.expansion, self.names, self.n_jobs, self.first_resolution
+                unseen = tuple(one._replace(rows=one.rows[rows]) for one in unseen)
+        rest = self.expansion, self.names, self.n_jobs, self.first_resolution, unseen
         return Design(n_rows, self.n_features, parts, sparse, y, weights, chosen, *rest)
 
     def select(self, columns: Indices) -> "Design":
@@ -175,6 +209,8 @@ class Design:
 
     def consolidated(self) -> "Design":
         """Return the rows as one dense matrix or one set of compressed columns."""
+        if self.unseen:
+            return self.filled().consolidated()
         if self.sparse is not None and self.expansion is None:
             matrix: Array | Compressed = self._sparse_columns(self.sparse)
         elif self.is_one_matrix:
@@ -209,9 +245,14 @@ class Design:
 
     def predict(self, coef: Floats, intercept: Any, shape: tuple[int, ...] = ()) -> Floats:
         """Return X @ coef.T + intercept, with rows of the given shape."""
+        if self.unseen:
+            out: Floats = replace(self, unseen=()).predict(coef, intercept, shape)
+            for rows, features, shares in self.unseen:
+                out[self.chosen(rows)] += np.einsum("...j,j->...", coef[..., features], shares)
+            return out
         if self.sparse and not self.sparse.by_rows and self.is_one_matrix:
             product = self.sparse.matrix() @ np.asarray(coef).T + intercept  # beats converting
-            out: Floats = product.reshape(self.n_rows, *shape)
+            out = product.reshape(self.n_rows, *shape)
             finite = bool(np.isfinite(out).all())
         else:
             table, out = self.table(), np.empty((self.n_rows, *shape))

@@ -1,9 +1,13 @@
 """How a frame's columns become features."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,12 +15,15 @@ import numpy as np
 from fastreg._checks import check_choice, check_integer
 from fastreg._data.arrays import missing_values
 from fastreg._data.census import Census, Tally
-from fastreg._data.design import Design
-from fastreg._data.frames import (
+from fastreg._data.columns import Column
+from fastreg._data.design import Design, Unseen
+from fastreg._data.frames import Frame
+from fastreg._data.names import distinct
+from fastreg._data.sparse import Compressed
+from fastreg._data.text import warn_of_spellings, worst_cells
+from fastreg._data.values import (
     NUMBER,
     TEXT,
-    Column,
-    Frame,
     Level,
     as_days,
     as_level,
@@ -25,9 +32,8 @@ from fastreg._data.frames import (
     is_zoned,
     kind_of,
 )
-from fastreg._data.sparse import Compressed
-from fastreg._parameters import Parameters
-from fastreg._typing import Array
+from fastreg._parameters import Parameters, parameters
+from fastreg._typing import Array, Floats
 
 # A feature's identity across encodings: its column, and one of these or a level's tag.
 Key: TypeAlias = tuple[str, str]
@@ -38,10 +44,23 @@ _Entry: TypeAlias = tuple[Key, str, int | None]  # a feature's key, label and ro
 References: TypeAlias = Literal["all", "later", "no"]
 
 ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing text is a level
-_NOWHERE, _UNSEEN = -1, -2  # in place of a feature's position
+# In place of a feature's position: none, the mean of the column's features, or an error.
+_NOWHERE, _AVERAGE, _UNSEEN = -1, -2, -3
+
+_tolerating = ContextVar("tolerating", default=False)
 
 
-@dataclass(repr=False)
+@contextmanager
+def tolerating_unseen() -> Iterator[None]:
+    """Make every model accept unseen levels, as one fitted to only some of the rows must."""
+    token = _tolerating.set(True)
+    try:
+        yield
+    finally:
+        _tolerating.reset(token)
+
+
+@parameters
 class Encoder(Parameters):
     """What to do with missing values, rare levels and levels that training never saw.
 
@@ -53,14 +72,18 @@ class Encoder(Parameters):
     min_count : int, default=1
         Levels of a text column that have fewer training rows share one feature.
     unseen : {"error", "ignore"}, default="error"
-        ``"ignore"`` treats a new level as a rare one if any were pooled, and otherwise adds no
-        level's coefficient. Where there is a reference level, that is its prediction.
+        ``"ignore"`` treats a new level as a rare one if any were pooled, and otherwise
+        gives it the mean effect of the levels over the training rows. So does ``missing="impute"``
+        for a missing level, where training had none.
     """
 
     _: KW_ONLY
     missing: str = "error"
     min_count: int = 1
     unseen: str = "error"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Encoder) and vars(self) == vars(other)
 
 
 def check_encoder(encoder: Any) -> Encoder:
@@ -86,18 +109,19 @@ class Code(NamedTuple):
 
     name: str
     kind: str
-    levels: tuple[Level, ...] = ()  # sorted
+    levels: tuple[Level, ...] = ()  # in their declared order, or else sorted
     counts: tuple[int, ...] = ()
     min_count: int = 1
     n_missing: int = 0  # if any, they have an indicator
     fill: float | None = None  # for a missing number; None makes any missing value an error
     drops_first: bool = False  # whether the first indicator is the reference, and so no feature
     zoned: bool | None = None  # whether its timestamps had a time zone; None accepts either
+    weights: tuple[float, ...] = ()  # of each level's rows and the missing ones, if weighted
 
     @classmethod
     def learn(cls, name: str, tally: Tally, encoder: Encoder) -> "Code":
         """Return the code that a column's tally calls for."""
-        levels = tuple(sorted(tally.levels, key=lambda level: (isinstance(level, str), level)))
+        levels, weights = tally.ordered_levels(), tally.weights
         counts = tuple(tally.levels[level] for level in levels)
         fill = {"impute": tally.mean, ROUTE: math.nan}.get(encoder.missing)
         return cls(
@@ -109,6 +133,7 @@ class Code(NamedTuple):
             tally.n_missing,
             fill,
             zoned=tally.zoned,
+            weights=tuple(float(weights[level]) for level in (*levels, None)) if weights else (),
         )
 
     @property
@@ -135,6 +160,14 @@ class Code(NamedTuple):
     def features(self) -> list[_Entry]:
         """Return the entries without the reference."""
         return self.entries()[1:] if self.drops_first else self.entries()
+
+    def shares(self) -> Floats:
+        """Return the share of the training weight that each feature of a text column had."""
+        weights = np.array(self.weights or (*self.counts, self.n_missing), dtype=np.float64)
+        rare = np.less(self.counts, self.min_count)
+        pooled = [weights[:-1][rare].sum()] if rare.any() else []
+        shares = np.concatenate([weights[:-1][~rare], pooled, weights[-1:][: self.n_missing]])
+        return shares[self.drops_first :] / weights.sum()  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -164,18 +197,36 @@ class Encoding:
         return {code.name: code.kind for code in self.codes}
 
     @cached_property
-    def _features(self) -> list[_Entry]:
-        return [entry for code in self.codes for entry in code.features()]
-
-    @cached_property
     def positions(self) -> dict[Key, int]:
         """Each feature's position, by key."""
-        return {key: j for j, (key, _, _) in enumerate(self._features)}
+        keys = (key for code in self.codes for key, _, _ in code.features())
+        return {key: j for j, key in enumerate(keys)}
+
+    @cached_property
+    def entries(self) -> list[_Entry]:
+        """An entry for each feature and each reference level, no two with the same label."""
+        entries = [entry for code in self.codes for entry in code.entries()]
+        columns = (j for j, ((_, tag), _, _) in enumerate(entries) if tag == VALUE)
+        labels = distinct([label for _, label, _ in entries], columns)
+        return [(key, label, n) for (key, _, n), label in zip(entries, labels, strict=True)]
 
     @cached_property
     def labels(self) -> list[str]:
         """Each feature's name."""
-        return [label for _, label, _ in self._features]
+        return [label for key, label, _ in self.entries if key in self.positions]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Each column's features, by name."""
+        sizes = Counter(name for name, _ in self.positions)
+        edges = pairwise(accumulate((sizes[name] for name in self.kinds), initial=0))
+        return {name: slice(*pair) for name, pair in zip(self.kinds, edges, strict=True)}
+
+    @cached_property
+    def shares(self) -> dict[str, tuple[slice, Floats]]:
+        """Each text column's features and their `Code.shares`, by name."""
+        text = (code for code in self.codes if code.kind == TEXT)
+        return {code.name: (self.slices[code.name], code.shares()) for code in text}
 
     @cached_property
     def is_plain(self) -> bool:
@@ -195,19 +246,22 @@ class Encoding:
         """For each column, the position of its value, levels, missing values and new levels."""
         plan, find = [], self.positions.get
         for code in self.codes:
-            rare = find((code.name, RARE), _NOWHERE)
+            has_rare = any(n < code.min_count for n in code.counts)
+            rare = find((code.name, RARE), _NOWHERE) if has_rare else _AVERAGE
             levels = {
                 level: find(level_key(code.name, level), _NOWHERE) if n >= code.min_count else rare
                 for level, n in zip(code.levels, code.counts, strict=True)
             }
             value, missing = (find((code.name, tag), _NOWHERE) for tag in (VALUE, MISSING))
+            if code.kind == TEXT and not code.n_missing:
+                missing = _AVERAGE
             plan.append((code, value, levels, missing, rare))
         return plan
 
     def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
         """Return the features of a frame whose columns are this encoding's, in order."""
-        tolerant = tolerant or self.tolerant
-        parts, indicators = [], []
+        tolerant = tolerant or self.tolerant or _tolerating.get()
+        parts, indicators, unseen = [], [], []
         for column, (code, at, levels, missing, rare) in zip(
             frame.columns, self._plan, strict=True
         ):
@@ -216,10 +270,15 @@ class Encoding:
             if code.kind == TEXT:
                 new = rare if tolerant else _UNSEEN
                 lookup = [levels.get(level, new) for level in column.levels]
+                if self.tolerant and not column.declared and not levels.keys() >= {*column.levels}:
+                    strangers = [level for level in column.levels if level not in levels]
+                    warn_of_spellings(f"column {code.name!r}", strangers, levels)
                 lookup.append(_UNSEEN if code.fill is None else missing)
                 indicators.append(np.array(lookup, dtype=np.int32)[column.values])
-                if (refused := indicators[-1] == _UNSEEN).any():
-                    raise _refusal(column, refused)
+                if (least := indicators[-1].min(initial=0)) == _UNSEEN:
+                    raise _refusal(column, indicators[-1] == _UNSEEN)
+                if least == _AVERAGE:
+                    unseen.append(Unseen(indicators[-1] == _AVERAGE, *self.shares[code.name]))
                 continue
             if column.zoned is not None:
                 common_zoning(code.name, code.zoned, column.zoned)
@@ -233,19 +292,24 @@ class Encoding:
         if frame.matrix is not None and not indicators:
             parts = [(0, frame.matrix)]
         sparse = _one_hot(indicators, len(self.labels)) if indicators else None
-        return Design(
-            frame.n_rows, len(self.labels), tuple(parts), sparse, names=self.labels, n_jobs=n_jobs
-        )
+        design = Design(frame.n_rows, len(self.labels), tuple(parts), sparse, names=self.labels)
+        design.n_jobs, design.unseen = n_jobs, tuple(unseen)
+        return design
 
-    def encode_row(self, row: Mapping[str, Any]) -> list[tuple[int, float]]:
-        """Return the position and value of one row's features, leaving out zeros."""
+    def encode_row(
+        self, row: Mapping[str, Any], unseen: list[Unseen] | None = None
+    ) -> list[tuple[int, float]]:
+        """Return the position and value of one row's features, leaving out zeros.
+
+        An unseen level is added to `unseen` if that is given, and else written out.
+        """
         entries = []
         for code, at, levels, missing, rare in self._plan:
             try:
                 value = row[code.name]
             except KeyError:
                 if code.name in (renamed := {str(key): row[key] for key in row.keys()}):  # noqa: SIM118
-                    return self.encode_row(renamed)
+                    return self.encode_row(renamed, unseen)
                 raise ValueError(f"The row lacks the column {code.name!r}.") from None
             if value is None or ((value != value) is not False and is_missing(value)):
                 if code.fill is None:
@@ -261,6 +325,11 @@ class Encoding:
                 entries.append((at, value))
             if indicator >= 0:
                 entries.append((indicator, 1.0))
+            elif indicator == _AVERAGE and unseen is not None:
+                unseen.append(Unseen(np.ones(1, dtype=bool), *self.shares[code.name]))
+            elif indicator == _AVERAGE:
+                features, shares = self.shares[code.name]
+                entries += enumerate(shares.tolist(), features.start)
         return entries
 
 
@@ -277,9 +346,10 @@ def _as_number(value: Any, code: Code) -> float:
 def _as_kind(column: Column, code: Code) -> Column:
     """Give a column with no values the expected kind; any other mismatch is an error."""
     if not column.missing().all():
+        cells = f", such as {worst_cells(column.counts())}" if column.kind == TEXT else ""
         raise TypeError(
             f"Column {code.name!r} held {code.kind} values in training but now holds {column.kind} "
-            "values. Convert it."
+            f"values{cells}. Convert it."
         )
     gaps = np.full(len(column.values), -1 if code.kind == TEXT else np.nan)
     return Column(code.name, code.kind, gaps)

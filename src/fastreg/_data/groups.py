@@ -1,30 +1,46 @@
 """Group labels as sorted names and codes."""
 
+import re
 from typing import Any
 
 import numpy as np
 
-from fastreg._data.frames import TEXT, as_level, is_missing, read_column
-from fastreg._typing import Array, Indices
+from fastreg._data.columns import Column, read_column
+from fastreg._data.containers import as_series, check_aligned, is_frame
+from fastreg._data.frames import split_columns
+from fastreg._data.names import column_names
+from fastreg._data.text import check_sortable, warn_of_spellings
+from fastreg._data.values import TEXT, as_level, is_missing
+from fastreg._typing import Array, Floats, Indices
 
-_POLARS_TEXT = ("String", "Categorical", "Enum")
 _RANGE_PER_ROW = 4  # integer labels in a range this narrow are quicker to count than to sort
 
 
-def _factorise(labels: Any, n_rows: int, name: str) -> tuple[Array, Indices]:
-    """Return the distinct labels in any order, and each row's position among them."""
-    is_pandas = hasattr(labels, "factorize")
-    if is_pandas and getattr(labels.dtype, "str", "<O")[1] not in "iuf":  # all but NumPy's numbers
-        codes, levels = labels.factorize()
-        _check_labelled(codes < 0, n_rows, name)
-        return _as_levels(levels), np.asarray(codes, dtype=np.intp)
-    if hasattr(labels, "to_physical") and labels.dtype.base_type().__name__ in _POLARS_TEXT:
-        import narwhals as nw
+def _as_vector(labels: Any, name: str) -> Array | Column:
+    """Return labels as an array or, from a series of anything but numbers, as levels."""
+    if is_frame(labels) and len(names := column_names(labels)) == 1:
+        _, (labels,) = split_columns(labels, names)
+    if (series := as_series(labels)) is None:
+        values = np.ma.filled(labels.astype(object), np.nan) if np.ma.is_masked(labels) else labels
+        values = np.asarray(values)
+        return values[:, 0] if values.shape[1:] == (1,) else values
+    # Numbers with a gap come as floats, and the gap is then named; others keep every digit.
+    is_number = re.match(r"(u?int(8|16|32|64)|float|double)", str(_dtype(series)), re.IGNORECASE)
+    column = read_column(series, name, None if is_number else TEXT)
+    return column if column.kind == TEXT else column.values
 
-        column = read_column(nw.from_native(labels, series_only=True), name, TEXT)
-        _check_labelled(column.missing(), n_rows, name)
-        return _as_levels(column.levels), column.values
-    values = np.asarray(labels.to_pylist() if hasattr(labels, "to_pylist") else labels)
+
+def _dtype(series: Any) -> Any:
+    return series.dtype if hasattr(series, "dtype") else series.type
+
+
+def _factorise(values: Array | Column, n_rows: int, name: str) -> tuple[Array, Indices]:
+    """Return the distinct labels in any order, and each row's position among them."""
+    if isinstance(values, Column):
+        _check_labelled(values.missing(), n_rows, name)
+        used = np.bincount(values.values, minlength=len(values.levels)) > 0
+        codes = values.values if used.all() else (np.cumsum(used) - 1)[values.values]
+        return np.array(values.levels, dtype=object)[used], codes
     if values.ndim != 1:
         raise ValueError(f"{name} must be a vector, but has shape {values.shape}.")
     if values.dtype.kind in "OUT":
@@ -62,9 +78,18 @@ def _check_labelled(missing: Array, n_rows: int, name: str) -> None:
         )
 
 
-def read_groups(labels: Any, n_rows: int, name: str = "groups") -> tuple[Array, Indices]:
+def read_groups(
+    labels: Any, n_rows: int, name: str = "groups", *, check_spelling: bool = False
+) -> tuple[Array, Indices]:
     """Return the sorted labels, and each row's position among them."""
-    names, codes = _factorise(labels, n_rows, name)
+    values = _as_vector(labels, name)
+    names, codes = _sorted(*_factorise(values, n_rows, name), name)
+    if check_spelling and names.dtype == object and not getattr(values, "declared", False):
+        warn_of_spellings(name, names)
+    return names, codes
+
+
+def _sorted(names: Array, codes: Indices, name: str) -> tuple[Array, Indices]:
     if names.dtype != object:
         return names, codes
     try:
@@ -72,6 +97,15 @@ def read_groups(labels: Any, n_rows: int, name: str = "groups") -> tuple[Array, 
     except TypeError:
         raise TypeError(f"{name} mixes numbers and text. Convert them all to one type.") from None
     return names, ranks[codes]
+
+
+def read_clusters(labels: Any, weights: Floats) -> tuple[Indices, Indices]:
+    """Return the rows of positive weight, and their clusters numbered from zero."""
+    counted, (_, codes) = (
+        np.flatnonzero(weights),
+        read_groups(labels, len(weights), check_spelling=True),
+    )
+    return counted, read_groups(codes[counted], len(counted))[1]
 
 
 def find_groups(known: Array, labels: Any, n_rows: int) -> Indices:
@@ -84,10 +118,20 @@ def find_groups(known: Array, labels: Any, n_rows: int) -> Indices:
 
 
 def sort_order(keys: Any, n_rows: int) -> Indices:
-    """Return the rows sorted by their keys; an ordered categorical sorts by its categories."""
-    names, ranks = read_groups(keys, n_rows, "order")
-    categories = getattr(getattr(keys, "dtype", None), "categories", None)
-    if categories is not None and getattr(keys.dtype, "ordered", hasattr(categories, "to_list")):
-        places = {as_level(level): k for k, level in enumerate(categories)}
+    """Return the rows sorted by their keys; a categorical sorts in its declared order."""
+    values = _as_vector(keys, "order")
+    names, ranks = _sorted(*_factorise(values, n_rows, "order"), "order")
+    if isinstance(values, Column) and values.order:
+        places = {level: k for k, level in enumerate(values.order)}
         ranks = np.array([places[name] for name in names])[ranks]
+    elif names.dtype == object and not getattr(values, "declared", False):
+        check_sortable(names.tolist())
     return np.argsort(ranks, kind="stable")
+
+
+def labels_for(X: Any, labels: Any, name: str) -> Any:
+    """Return an argument that has one label per row of X, or is the name of a column of X."""
+    if isinstance(labels, str):
+        _, (labels,) = split_columns(X, [labels])
+    check_aligned(X, "X", labels, name)
+    return labels

@@ -1,8 +1,11 @@
 """The names of a frame's columns, in any frame library."""
 
+import itertools
 import re
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from fastreg._data.containers import is_frame
 from fastreg._typing import Array
 
 TargetNames: TypeAlias = tuple[str, ...] | None
@@ -30,16 +33,9 @@ def select_columns(frame: Any, names: list[Any]) -> Any:
     return frame[names] if hasattr(frame, "iloc") else frame.select(names)
 
 
-def without_stored_index(values: Any) -> Any:
-    """Return a frame's columns of data, and anything else as it is."""
-    if hasattr(type(values), "columns") and any(map(is_stored_index, _all_names(values))):
-        return select_columns(values, column_names(values))
-    return values
-
-
 def target_names(y: Any) -> TargetNames:
     """Return the names of a frame of several targets, if they tell its columns apart."""
-    if not hasattr(type(y), "columns"):
+    if not is_frame(y):
         return None
     names = tuple(map(str, column_names(y)))
     return names if len(set(names)) == len(names) > 1 else None
@@ -56,3 +52,26 @@ def match_targets(values: Array, names: TargetNames, wanted: TargetNames) -> Arr
     """Return the columns in the wanted order if they have its names, and else as they are."""
     order = target_order(names, wanted)
     return values if order is None else values[:, order]
+
+
+def distinct(labels: list[str], first: Iterable[int] = ()) -> list[str]:
+    """Return labels with a number after each repeat. Those at the `first` positions keep theirs."""
+    taken = set(labels)
+    if len(taken) == len(labels):
+        return labels
+    labels, seen = labels.copy(), set()
+    for j in dict.fromkeys([*first, *range(len(labels))]):
+        if labels[j] in seen:
+            numbered = (f"{labels[j]} ({k})" for k in itertools.count(2))
+            labels[j] = next(label for label in numbered if label not in taken)
+            taken.add(labels[j])
+        seen.add(labels[j])
+    return labels
+
+
+def label_intercept(terms: list[str]) -> list[str]:
+    """Return the terms after a name for the intercept that none of them has."""
+    name = "intercept"
+    while name in terms:
+        name = f"({name})"
+    return [name, *terms]

@@ -12,6 +12,7 @@ from fastreg._backend import kernels
 from fastreg._checks import check_memory
 from fastreg._data.design import Design
 from fastreg._data.encoding import VALUE, Encoding
+from fastreg._data.names import distinct
 from fastreg._typing import Floats, Indices
 
 Term: TypeAlias = tuple[int, ...]  # the features multiplied together, in order
@@ -63,10 +64,12 @@ class Powers(NamedTuple):
 
     def labels(self, names: list[str]) -> list[str]:
         """Return names such as ``age^2*hours``."""
-        return [
-            "*".join(names[j] + f"^{k}" * (k > 1) for j, k in Counter(term).items())
-            for term in self.terms()
-        ]
+        return distinct(
+            [
+                "*".join(names[j] + f"^{k}" * (k > 1) for j, k in Counter(term).items())
+                for term in self.terms()
+            ]
+        )
 
     def shift(self, offsets: Floats) -> Steps:
         """Return the steps that turn terms of z into terms of z + offsets.
@@ -124,9 +127,8 @@ class Basis(NamedTuple):
     def expand(self, design: Design) -> Design:
         """Return the design whose features are the terms, computed block by block."""
         terms, runs = _layout(self.powers)
-        return replace(
-            design.by_rows(), n_features=len(terms), expansion=(self.centre, self.scale, runs)
-        )
+        rows = design.filled().by_rows()
+        return replace(rows, n_features=len(terms), expansion=(self.centre, self.scale, runs))
 
     def to_raw(self, high: Floats, low: Floats | None = None) -> Floats:
         """Turn columns of coefficients of these terms, and then an intercept, into raw ones."""

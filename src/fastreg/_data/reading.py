@@ -6,21 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._data.arrays import check_aligned, read_matrix, read_target, read_weights
-from fastreg._data.census import ALL_ROWS, Census, TextCheck, check_text, take_census
-from fastreg._data.design import Design
+from fastreg._data.arrays import read_matrix
+from fastreg._data.census import ALL_ROWS, Census, TextCheck, check_columns, take_census
+from fastreg._data.containers import check_aligned, check_in_memory, is_frame
+from fastreg._data.design import Design, Unseen
 from fastreg._data.encoding import Code, Encoder, Encoding, References
-from fastreg._data.frames import (
-    NUMBER,
-    TEXT,
-    Frame,
-    check_in_memory,
-    default_names,
-    is_frame,
-    read_frame,
-)
+from fastreg._data.frames import Frame, default_names, read_frame
 from fastreg._data.names import TargetNames, column_names, match_targets, target_names
 from fastreg._data.sparse import read_sparse
+from fastreg._data.targets import fill_unweighted, read_target, read_weights
+from fastreg._data.text import worst_cells
+from fastreg._data.values import NUMBER, TEXT
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
 
 
@@ -58,7 +54,8 @@ def _numeric_design(frame: Frame, n_jobs: int | None) -> Design:
     for column in frame.columns:
         if column.kind == TEXT:
             raise TypeError(
-                f"Column {column.name!r} holds text, but the model was fitted on numbers."
+                f"Column {column.name!r} holds text, such as {worst_cells(column.counts())}, but "
+                "the model was fitted on numbers."
             )
     census = take_census(frame, None, "error")
     return Encoding.learn(census, Encoder(), "no", frame.named).apply(frame, n_jobs)
@@ -84,14 +81,19 @@ def _by_position(frame: Frame, encoding: Encoding) -> Frame:
 
 
 def read_row(
-    row: Mapping[str, Any], encoding: Encoding | None, width: int, *, keep_missing: bool = False
+    row: Mapping[str, Any],
+    encoding: Encoding | None,
+    width: int,
+    unseen: list[Unseen] | None = None,
+    *,
+    keep_missing: bool = False,
 ) -> list[tuple[int, float]]:
-    """Return the positions and values of the features of one row, given by name."""
+    """Return the positions and values of one row's features; see `Encoding.encode_row`."""
     if type(row) is not dict and not hasattr(row, "keys"):
         raise TypeError(
             f"The row must be a dict of values by column name, not {type(row).__name__}."
         )
-    return (encoding or _array_encoding(width, keep_missing)).encode_row(row)
+    return (encoding or _array_encoding(width, keep_missing)).encode_row(row, unseen)
 
 
 @lru_cache(maxsize=16)
@@ -124,7 +126,8 @@ def read_outcome(
     if sample_weight is None:
         return targets, None
     check_aligned(X, "X", sample_weight, "sample_weight")
-    return targets, read_weights(sample_weight, n_rows, may_be_zero=may_be_empty)
+    weights = read_weights(sample_weight, n_rows, may_be_zero=may_be_empty)
+    return fill_unweighted(targets, weights), weights
 
 
 def check_has_features(n_features: int) -> None:
@@ -182,6 +185,16 @@ class Batch(NamedTuple):
         assert isinstance(self.source, Frame)
         return take_census(self.source, self.weights, encoder.missing)
 
+    def has_every_level(self, rows: Indices) -> bool:
+        """Whether some rows show every level, or gap, that the text columns have."""
+        rows = rows if self.weights is None else rows[self.weights[rows] > 0]
+        columns = self.source.columns if isinstance(self.source, Frame) else []
+        return all(
+            np.isin(column.values, np.unique(column.values[rows])).all()
+            for column in columns
+            if column.kind == TEXT
+        )
+
     def design(self, encoding: Encoding | None, n_jobs: int | None) -> Design:
         """Return the rows for a solver. A level that the encoding lacks counts as unseen."""
         design = self.source
@@ -206,5 +219,5 @@ def learn_encoding(
 ) -> Encoding:
     """Return the encoding for a census, after any check of its text."""
     if check is not None:
-        check_text(census, encoder.min_count, check)
+        check_columns(census, encoder.min_count, check)
     return Encoding.learn(census, encoder, references, named)

@@ -18,15 +18,20 @@ def sort_by_group(const Index[::1] codes, Index n_groups):
 
 def regress_groups(
     Table table, const Index[::1] starts, double ridge, resolution, bint centre,
-    double[:, :, ::1] out,
+    const double[:, ::1] pooled, Index pooled_rank, double[:, :, ::1] out,
 ):
     """Fill `out` with each group's coefficients and intercept, from double-double moments.
 
-    Group g is rows `starts[g]` to `starts[g + 1]`. One with dependent columns gets NaN.
+    Group g is rows `starts[g]` to `starts[g + 1]`. A column that is constant in it takes its
+    `pooled` coefficient. A group with dependent columns gets NaN, unless it has a ridge and the
+    rank of all the rows.
     """
-    cdef Index g, t, n = table.n_features, size = n + table.n_targets, work = 0
+    cdef Index g, j, t, n = table.n_features, size = n + table.n_targets, work = 0
     cdef Accumulator sums = Accumulator(table, 0, min(table.n_rows, 128), True)
     cdef Factor factor = Factor(sums.result[0], sums.result[1], n, ridge, resolution)
+    cdef Factor plain = factor
+    if ridge:
+        plain = Factor(sums.result[0], sums.result[1], n, 0.0, resolution)
     cdef Planes fit = scratch_planes(sums.memory, n + 2, True)
     with nogil:
         for g in range(starts.shape[0] - 1):
@@ -36,10 +41,16 @@ def regress_groups(
             if not centre:
                 move_to_origin(sums.mean, sums.scatter, size)
             factor.decompose()
+            if ridge:
+                plain.decompose()
             for t in range(table.n_targets):
                 clear_planes(fit, n + 2)
                 factor.regress_column(n + t, fit)
-                if factor.rank + factor.n_constant < n:
+                for j in range(n):
+                    if factor.scale[j] == 0:
+                        fit.high[j] = pooled[t, j]
+                        fit.high[n] -= pooled[t, j] * sums.mean.high[j]
+                if plain.rank + plain.n_constant < n and (not ridge or plain.rank < pooled_rank):
                     fit.high[n] = NAN
                 copy(fit.high, &out[g, t, 0], n + 1)
             spend(&work, (starts[g + 1] - starts[g] + size) * (size + 8) * (size + 8))

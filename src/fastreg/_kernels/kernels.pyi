@@ -159,6 +159,8 @@ def regress_groups(
     ridge: float,
     resolution: float | Floats,
     centre: bool,
+    pooled: Floats,
+    pooled_rank: int,
     out: Floats,
 ) -> None: ...
 def is_pair(truth: object, predicted: object) -> bool: ...
@@ -184,3 +186,6 @@ class TreeBuilder:
 def walk_trees(
     table: Table, nodes: Array, roots: Indices, out: Floats, start: int, stop: int
 ) -> bool: ...
+def average_trees(
+    table: Table, nodes: Array, roots: Indices, columns: Indices, shares: Floats, unknown: Floats
+) -> Floats: ...

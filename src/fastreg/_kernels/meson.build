@@ -4,8 +4,13 @@ numpy_include = run_command(
   py, '-c', 'import numpy; print(numpy.get_include())', check: true,
 ).stdout().strip()
 
-# Double-double arithmetic needs each rounding as written, so the compiler fuses nothing.
-c_args = cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno')
+# Double-double arithmetic needs each rounding as written, and the input checks need NaN, whatever
+# CFLAGS says. Linked with fast math, a module would also flush the whole process's subnormals.
+strict = cc.get_supported_arguments(
+  '-fno-fast-math', '-fno-unsafe-math-optimizations', '-fno-finite-math-only',
+)
+c_args = strict + cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno')
+link_args = strict + cc.get_supported_link_arguments('-O2')  # only a later level cancels -Ofast
 c_args += ['-I' + numpy_include, '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION']
 
 builds = {'baseline': []}
@@ -21,12 +26,15 @@ endif
 checked = get_option('b_sanitize') not in ['none', [], ['none']]
 
 py.install_sources('__init__.py', 'cpu.pyi', 'kernels.pyi', subdir: 'fastreg/_kernels')
-py.extension_module('cpu', 'cpu.pyx', install: true, subdir: 'fastreg/_kernels')
+py.extension_module(
+  'cpu', 'cpu.pyx', c_args: strict, link_args: link_args, install: true, subdir: 'fastreg/_kernels',
+)
 foreach name, flags : builds
   py.extension_module(
     name,
     'kernels.pyx',
     c_args: c_args + flags,
+    link_args: link_args,
     cython_args: [
       '--module-name', 'fastreg._kernels.' + name,
       '--directive', 'boundscheck=' + checked.to_string('True', 'False'),

@@ -70,3 +70,54 @@ cdef inline void walk(
             n = kept
         for k in range(min(<Index>WALKERS, count - first)):
             totals[first + k] += tree[leaves[k]].value
+
+
+def average_trees(
+    Table table, cnp.ndarray nodes, const Index[::1] roots, const Index[::1] columns,
+    const double[::1] shares, const double[:, ::1] unknown,
+):
+    """Return each row's prediction, averaged over the levels of its unknown text columns.
+
+    Feature j is a level of text column `columns[j]`, or -1, and had `shares[j]` of the training
+    weight. `unknown` is 1 for a row's unknown columns, whose features must all be zero.
+    """
+    cdef Index i, t, work = 0, n = table.n_features, n_columns = unknown.shape[1]
+    cdef double[::1] out = np.zeros(table.n_rows)
+    cdef list memory = []
+    cdef double* x = scratch(memory, n)
+    cdef double* stack = scratch(memory, (n_columns + 1) * n_columns)
+    cdef const Node* forest = <const Node*>cnp.PyArray_DATA(nodes)
+    with nogil:
+        for i in range(table.n_rows):
+            table.load_features(i, 1, NULL, planes(x, NULL), n)
+            for t in range(roots.shape[0]):
+                copy(&unknown[i, 0], stack, n_columns)
+                out[i] += mean_leaf(
+                    forest + roots[t], 0, x, &columns[0], &shares[0], stack, n_columns
+                ) / roots.shape[0]
+                spend(&work, 2000)
+    return out.base
+
+
+cdef double mean_leaf(
+    const Node* tree, Index at, const double* x, const Index* columns, const double* shares,
+    double* possible, Index n_columns,
+) noexcept nogil:
+    """Return the mean leaf under a node. `possible` is the share of each column not ruled out."""
+    cdef double value, chance, total = 0, reach = 1
+    cdef Index left, column
+    while tree[at].feature >= 0:
+        left, column = max(tree[at].left, -tree[at].left), columns[tree[at].feature]
+        if column >= 0 and possible[column] > 0:
+            chance = min(shares[tree[at].feature] / possible[column], 1.0)
+            copy(possible, possible + n_columns, n_columns)
+            possible[n_columns + column] = 0
+            total += reach * chance * mean_leaf(
+                tree, left + 1, x, columns, shares, possible + n_columns, n_columns
+            )
+            possible[column] -= shares[tree[at].feature]
+            at, reach = left, reach * (1 - chance)
+        else:
+            value = x[tree[at].feature]
+            at = left + (value > tree[at].value or (value != value and tree[at].left > 0))
+    return total + reach * tree[at].value

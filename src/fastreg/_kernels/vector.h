@@ -3,6 +3,10 @@
 #include <stddef.h>
 #include <string.h>
 
+#if defined(__FAST_MATH__) || defined(_M_FP_FAST)
+#error "fastreg needs IEEE arithmetic: build it without fast math."
+#endif
+
 #if defined(__AVX512F__)
 #define LANES 8
 #elif defined(__AVX2__)

@@ -27,7 +27,7 @@ from fastreg._reference.products import (
 )
 from fastreg._reference.quadratics import DenseColumns, Evaluated, Gram, SparseColumns
 from fastreg._reference.table import Table
-from fastreg._reference.trees import TreeBuilder, walk_trees
+from fastreg._reference.trees import TreeBuilder, average_trees, walk_trees
 
 __all__ = [
     "Accumulator",
@@ -42,6 +42,7 @@ __all__ = [
     "Table",
     "TreeBuilder",
     "add_rows",
+    "average_trees",
     "column_moments",
     "correlate_residuals",
     "count_weights",

@@ -22,6 +22,8 @@ def regress_groups(
     ridge: float,
     resolution: float | Floats,
     centre: bool,
+    pooled: Floats,
+    pooled_rank: int,
     out: Floats,
 ) -> None:
     """Fill `out` with each group's coefficients and intercept; NaN if columns are dependent."""
@@ -29,9 +31,13 @@ def regress_groups(
     for g, (start, stop) in enumerate(pairwise(starts)):
         sums = Accumulator(table, start, stop, True)
         sums.add()
-        factor = Factor(
-            *(sums.moments() if centre else uncentre(*sums.moments())), n, ridge, resolution
-        )
+        mean, scatter = sums.moments() if centre else uncentre(*sums.moments())
+        factor, plain = (Factor(mean, scatter, n, alpha, resolution) for alpha in (ridge, 0.0))
         out[g] = factor.regress(n, n + table.n_targets)[0, :, :-1]
-        if factor.rank + factor.n_constant < n:
+        spread = scatter[0].diagonal()[:n]
+        raw = spread + mean[0, -1] * mean[0, :n] ** 2
+        constant = np.flatnonzero(spread <= resolution**2 * raw)
+        out[g][:, constant] = pooled[:, constant]
+        out[g, :, n] -= pooled[:, constant] @ mean[0, constant]
+        if plain.rank + plain.n_constant < n and (not ridge or plain.rank < pooled_rank):
             out[g, :, n] = np.nan

@@ -127,3 +127,20 @@ def walk_trees(
             out[rows] += nodes["value"][at]
         out[rows] /= len(roots)
     return True
+
+
+def average_trees(
+    table: Table, nodes: Array, roots: Indices, columns: Indices, shares: Floats, unknown: Floats
+) -> Floats:
+    """Return each row's prediction, averaged over the levels of its unknown text columns."""
+    out = np.empty(table.n_rows)
+    for i, x in enumerate(table.read(0, table.n_rows)):
+        X, weights = x[None], np.ones(1)
+        for column in np.flatnonzero(unknown[i]):  # one copy of the row for each of its levels
+            levels = np.flatnonzero(columns == column)
+            X = (X[:, None] + np.eye(len(x))[levels]).reshape(-1, len(x))
+            weights = np.outer(weights, shares[levels]).ravel()
+        leaves = np.empty(len(X))
+        walk_trees(Table(len(X), len(x), ((0, X),)), nodes, roots, leaves, 0, len(X))
+        out[i] = weights @ leaves
+    return out

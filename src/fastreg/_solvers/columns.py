@@ -47,6 +47,11 @@ class ColumnMoments:
         self.means, self.target_means = means[:p], means[p:]
         self.squares, self.target_squares = squares[:p], squares[p:]
 
+    @property
+    def deviations(self) -> Floats:
+        """The standard deviation of each feature."""
+        return np.sqrt(self._spreads / self.weight)  # type: ignore[no-any-return]
+
     def penalty_table(self, penalty: Penalty) -> Floats:
         """Return the penalty's weights and bounds for these features."""
         resolution = self.design.resolution

@@ -146,7 +146,8 @@ class DualProblem:
             coef[:, self.unpenalised] = solve_on_moments(
                 rest, lambda sums: solve_normal_equations(sums, centre=columns.centre)
             ).coef
-        return Solution(coef, columns.intercepts(coef), rank=rank, row_products=self.row_products)
+        fit = Solution(coef, columns.intercepts(coef), rank=rank, row_products=self.row_products)
+        return fit._replace(deviations=columns.deviations)
 
 
 def _fit_rows(features: Floats, targets: Floats, alpha: float) -> Solution:

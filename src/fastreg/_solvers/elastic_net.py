@@ -220,6 +220,7 @@ def solve_path(
         gap=gaps / solver.weight,
         converged=bool((gaps <= tol).all()),
         columns=columns,
+        deviations=data.deviations if sums is None else None,
     )
 
 

@@ -1,9 +1,8 @@
 """Cross-validation folds, as merged moments where that saves reading the rows again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,58 +13,11 @@ from fastreg._parallel import run
 from fastreg._recoding import Layout
 from fastreg._solvers.elastic_net import lacks_precision
 from fastreg._solvers.solution import Solution
+from fastreg._solvers.splits import Split, partition
 from fastreg._sums import Sums, merge
-from fastreg._typing import Floats, Indices, Mask
+from fastreg._typing import Floats, Mask
 
-Rows: TypeAlias = slice | Indices
 _FEW_FOLDS = 20  # more folds keep their own moments only if those are smaller than their rows
-
-
-class Split(NamedTuple):
-    """Rows to train on, where None means all but the test rows, and rows to test on."""
-
-    train: Indices | None
-    test: Rows
-
-    def train_rows(self, n_rows: int) -> Indices:
-        """Return the training rows."""
-        return np.delete(np.arange(n_rows), self.test) if self.train is None else self.train
-
-    def test_rows(self, n_rows: int) -> Indices:
-        """Return the test rows."""
-        return np.arange(*self.test.indices(n_rows)) if isinstance(self.test, slice) else self.test
-
-
-def read_splits(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> list[Split]:
-    """Return the splits of a fold count (5 for None), a splitter or a list of index pairs."""
-    if cv is None or (isinstance(cv, Integral) and not isinstance(cv, bool)):
-        if groups is not None:
-            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold().")
-        n_folds = 5 if cv is None else int(cv)
-        if not 2 <= n_folds <= n_rows:
-            raise ValueError(f"cv must be from 2 to n_samples={n_rows} folds, not {n_folds}.")
-        size, longer = divmod(n_rows, n_folds)
-        edges = [k * size + min(k, longer) for k in range(n_folds + 1)]
-        return [Split(None, slice(edges[k], edges[k + 1])) for k in range(n_folds)]
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
-    if not isinstance(cv, Iterable) or isinstance(cv, str):
-        raise TypeError(f"cv must be a number, a splitter or a list of splits, not {cv!r}.")
-    splits = [Split(_read_rows(train, n_rows), _read_rows(test, n_rows)) for train, test in cv]
-    if not splits:
-        raise ValueError("cv gave no splits. A generator can be used only once; pass a list.")
-    return splits
-
-
-def _read_rows(rows: Any, n_rows: int) -> Indices:
-    index = np.asarray(rows)
-    if index.dtype == bool and index.shape == (n_rows,):
-        index = np.flatnonzero(index)
-    if index.ndim != 1 or not len(index) or index.dtype.kind not in "iu":
-        raise ValueError("Each split in cv needs a non-empty list of training and of test rows.")
-    if index.min() < 0 or index.max() >= n_rows:
-        raise ValueError(f"A split in cv names rows outside 0 to {n_rows - 1}.")
-    return np.ascontiguousarray(index, dtype=np.intp)
 
 
 class Fold(NamedTuple):
@@ -75,6 +27,25 @@ class Fold(NamedTuple):
     test: Design | Sums
     layout: Layout
     test_rows: Design | None = None  # unless it came from a stream
+
+    def with_mean_effects(self, fits: Solution) -> Solution:
+        """Give each level that the training rows lack the mean effect of those that they have."""
+        (encoding, basis), train = self.layout, self.train
+        if encoding is None or basis is not None or not encoding.shares:
+            return fits
+        if isinstance(train, Sums):
+            means = train.means
+        else:
+            weights = train.row_weights()
+            means = train.sparse.matrix().T @ weights / weights.sum()  # type: ignore[union-attr]
+        lacking = [levels for levels, _ in encoding.shares.values() if not means[levels].all()]
+        if not lacking:
+            return fits
+        coef = fits.full_coef(train.n_features).copy()
+        for levels in lacking:
+            effects = coef[:, levels]
+            effects[:, means[levels] == 0] = np.einsum("kj,j->k", effects, means[levels])[:, None]
+        return fits._replace(coef=coef, columns=None)
 
 
 class Folds(NamedTuple):
@@ -147,29 +118,6 @@ def make_folds(design: Design, splits: list[Split], layout: Layout, precise: boo
         return _checked(Fold(train, parts[k], layout, design.take(pieces[k])), k)
 
     return Folds(merge(parts), len(splits), get)
-
-
-def partition(splits: list[Split], n: int) -> tuple[list[Rows], list[list[int] | None]] | None:
-    """Return the test sets and the other rows, and which of those each training set is made of."""
-    count, pieces = len(splits), [split.test for split in splits]
-    if all(split.train is None and isinstance(split.test, slice) for split in splits):
-        return pieces, [[i for i in range(count) if i != k] for k in range(count)]
-    labels = np.full(n, count, dtype=np.min_scalar_type(count))
-    for k, split in enumerate(splits):
-        labels[split.test] = k
-    sizes = np.bincount(labels, minlength=count + 1)
-    if any(len(split.test_rows(n)) != size for split, size in zip(splits, sizes, strict=False)):
-        return None
-    if sizes[count]:
-        pieces.append(np.flatnonzero(labels == count))
-    members: list[list[int] | None] = []
-    for split in splits:
-        rows, held = split.train_rows(n), np.zeros(n, dtype=bool)
-        held[rows] = True
-        counts = np.bincount(labels[held], minlength=count + 1)
-        whole = counts.sum() == len(rows) and ((counts == 0) | (counts == sizes)).all()
-        members.append(np.flatnonzero(counts).tolist() if whole else None)
-    return pieces, members
 
 
 def held_out_errors(test: Design | Sums, fits: Solution) -> tuple[Floats, bool]:

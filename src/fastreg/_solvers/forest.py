@@ -1,5 +1,6 @@
 """Growing trees in parallel, and predicting with them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Forest(NamedTuple):
 
     def predict(self, design: Design) -> Floats:
         """Return the trees' mean prediction."""
-        table, out = design.table(), np.empty(design.n_rows)
+        table, out = replace(design, unseen=()).table(), np.empty(design.n_rows)
         least = max(_TASK_WALKS / len(self.roots), min(design.n_rows / _TASKS, _TASK_ROWS))
         tasks = spans(design.n_rows, least)
         finite = run(
@@ -49,7 +50,24 @@ class Forest(NamedTuple):
         )
         if not all(finite):
             raise infinite_values(design)
+        if design.unseen:
+            self._average_unseen(design, out)
         return out
+
+    def _average_unseen(self, design: Design, out: Floats) -> None:
+        """Give the rows that have unseen levels the mean prediction over the training levels."""
+        columns, shares = np.full(design.n_features, -1), np.zeros(design.n_features)
+        for k, unseen in enumerate(design.unseen):
+            columns[unseen.features], shares[unseen.features] = k, unseen.shares
+        unknown = np.column_stack([design.chosen(unseen.rows) for unseen in design.unseen])
+        rows, plain = np.flatnonzero(unknown.any(axis=1)), replace(design, unseen=())
+
+        def average(span: tuple[int, int]) -> None:
+            some = rows[span[0] : span[1]]
+            table, marks = plain.take(some).table(), unknown[some].astype(np.float64)
+            out[some] = kernels.average_trees(table, self.nodes, self.roots, columns, shares, marks)
+
+        run(average, spans(len(rows), _TASK_WALKS / len(self.roots)), design.n_jobs)
 
     def trees(self) -> list[Array]:
         """Return each tree's nodes."""

@@ -29,7 +29,7 @@ class GramProblem:
         self.sums, self.moments, self.centre, self.weight = sums, moments, centre, sums.weight
         self.means, self.target_means = np.split(moments.means, [p])
         self.squares, self.target_squares = np.split(moments.spreads, [p])
-        self.quadratic = kernels.Gram(moments.scatter, p, p)
+        self.quadratic, self.deviations = kernels.Gram(moments.scatter, p, p), sums.deviations
         self.evaluate, self.curvature = self.quadratic.evaluate, self.quadratic.curvature
 
     def penalty_table(self, penalty: Penalty) -> Floats:

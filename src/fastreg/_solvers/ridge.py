@@ -63,7 +63,10 @@ def solve_ridge_per_target(
             solve_ridge(data.for_target(k), alpha, penalty, max_iter, centre=centre)
             for k, alpha in enumerate(alphas)
         ]
-        return stack(fits, data.n_features)._replace(sums=data if isinstance(data, Sums) else None)
+        solution = stack(fits, data.n_features)
+        if isinstance(data, Sums):
+            return solution._replace(sums=data)
+        return solution._replace(sums=None, deviations=fits[0].feature_deviations())
 
     if isinstance(data, Sums) or ridge_suits_moments(data):
         return solve_on_moments(data, solve)
@@ -84,7 +87,7 @@ def ridge_path(data: Design | Sums, alphas: Floats, penalty: Penalty, *, centre:
 
     if isinstance(data, Sums) or ridge_suits_moments(data):
         return solve_on_moments(data, solve, sample_first=False)
-    if penalty.bounds is not None or _suits_passes(data, 1.0):
+    if penalty.bounds is not None or _suits_passes(data, 1.0) or not alphas.all():
         return solve(data)
     problem = DualProblem(data, penalty, centre=centre)
     return stack([solve_dual(problem, alpha) for alpha in alphas], data.n_features)
@@ -107,4 +110,10 @@ def _solve_by_passes(
     for step in minimise(problem, alpha * weights, lower < upper, coef, _PASS_TOL, budget):
         (coef, _, converged), n_iter = step, n_iter + 1
     fit = coef[None] if redundancy is None else redundancy.least_norm(None, coef[None])[1]
-    return Solution(fit, problem.intercepts(fit), n_iter=np.array([n_iter]), converged=converged)
+    return Solution(
+        fit,
+        problem.intercepts(fit),
+        n_iter=np.array([n_iter]),
+        converged=converged,
+        deviations=problem.deviations,
+    )

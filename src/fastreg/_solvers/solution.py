@@ -43,6 +43,12 @@ class Solution(NamedTuple):
     columns: Indices | None = None  # the features that `coef` covers, if not all
     row_products: Floats | None = None  # of the centred rows, if the dual form was used
     low_parts: Floats | None = None  # of the coefficients and then the intercept
+    deviations: Floats | None = None  # of the features, if there are no `sums` to say
+    redundant: Indices | None = None  # polynomial terms that were held at zero
+
+    def feature_deviations(self) -> Floats | None:
+        """Return the standard deviation of each feature."""
+        return self.deviations if self.sums is None else self.sums.deviations
 
     def full_coef(self, n_features: int) -> Floats:
         """Return `coef` with a column for every feature."""

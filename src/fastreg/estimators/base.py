@@ -3,7 +3,8 @@
 import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
+from importlib.util import find_spec
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,14 +12,15 @@ import numpy as np
 
 from fastreg._checks import check_jobs
 from fastreg._data.census import ALL_ROWS, TextCheck
-from fastreg._data.design import Design
+from fastreg._data.containers import is_dask
+from fastreg._data.design import Design, Unseen
 from fastreg._data.encoding import ROUTE, Encoder, References, check_encoder
-from fastreg._data.frames import Frame, default_names, is_dask
+from fastreg._data.frames import Frame
 from fastreg._data.names import TargetNames
 from fastreg._data.reading import Batch, read_features, read_outcome, read_row
 from fastreg._docs import documented
 from fastreg._exceptions import shared
-from fastreg._parameters import Parameters
+from fastreg._parameters import Parameters, parameters
 from fastreg._recoding import Layout, Shape, learn_layout
 from fastreg._sums import Sums
 from fastreg._typing import Features, Floats, Target, Weights
@@ -61,13 +63,14 @@ class Estimator(Parameters):
     n_features_in_: int
     _layout: Layout
     _target_shape: tuple[int, ...]
+    _estimator_type = "regressor"  # what scikit-learn reads before version 1.6
     _fitted_names: tuple[str, ...] = ()
     _requests: Mapping[tuple[str, str], bool | str | None] = MappingProxyType({})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a JSON file that `fastreg.load` reads.
 
-        The file holds no training rows, and replaces an existing one only once it is complete.
+        The file holds no training rows, and replaces a regular file only once it is complete.
 
         Parameters
         ----------
@@ -95,11 +98,11 @@ class Estimator(Parameters):
 
     def _become(self, fitted: dict[str, Any]) -> Self:
         """Replace all that an earlier fit left. Nothing before this step changes the model."""
-        state = self.__dict__
-        for name in self._fitted_names:
-            state.pop(name, None)
-        state.update(fitted)
-        self._fitted_names = tuple(fitted)
+        state, earlier = self.__dict__, self._fitted_names
+        state.update(fitted, _fitted_names=tuple(fitted))  # at once, for any thread that predicts
+        for name in earlier:
+            if name not in fitted:
+                state.pop(name, None)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -112,8 +115,23 @@ class Estimator(Parameters):
             estimator_type="regressor",
             target_tags=TargetTags(required=True, multi_output=True),
             regressor_tags=RegressorTags(),
-            input_tags=InputTags(sparse=True),
+            input_tags=InputTags(sparse=True, allow_nan=self._allows_nan()),
         )
+
+    def _more_tags(self) -> dict[str, bool]:
+        """Return the tags for scikit-learn before version 1.6."""
+        return {"requires_y": True, "multioutput": True, "allow_nan": self._allows_nan()}
+
+    def _allows_nan(self) -> bool:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str | None:
+        """Draw scikit-learn's diagram in a notebook, which without it shows the plain text."""
+        if not find_spec("sklearn"):
+            return None
+        from sklearn import get_config, utils
+
+        return utils.estimator_html_repr(self) if get_config()["display"] == "diagram" else None
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
@@ -166,12 +184,13 @@ class Estimator(Parameters):
         return self._request("score", aliases)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class Regressor(Estimator):
     """An estimator that predicts from the features of each row alone."""
 
     _routes_missing: ClassVar[bool] = False
 
+    _: KW_ONLY
     encoder: Encoder | None = None
     n_jobs: int | None = None
 
@@ -208,13 +227,15 @@ class Regressor(Estimator):
         float, or ndarray with one value per target
         """
         self._check_fitted()
-        encoding = self._layout.encoding
-        entries = read_row(row, encoding, self.n_features_in_, keep_missing=self._routes_missing)
+        encoding, unseen = self._layout.encoding, list[Unseen]() if self._routes_missing else None
+        entries = read_row(
+            row, encoding, self.n_features_in_, unseen, keep_missing=self._routes_missing
+        )
         features = np.zeros((1, self._n_encoded()))
         for j, value in entries:
             features[0, j] = value
         design = Design.of(features)
-        design.names = encoding.labels if encoding else None
+        design.names, design.unseen = encoding.labels if encoding else None, tuple(unseen or ())
         prediction = self._predict(design)[0]
         return prediction if self._target_shape else float(prediction)
 
@@ -239,6 +260,9 @@ class Regressor(Estimator):
 
     def _predict(self, design: Design) -> Floats:
         raise NotImplementedError
+
+    def _allows_nan(self) -> bool:
+        return self._routes_missing or getattr(self.encoder, "missing", None) == "impute"
 
     def _stand_in(self) -> Self:
         """Return a model that predicts for this unfitted one, if attributes set by hand allow."""
@@ -311,11 +335,15 @@ class Regressor(Estimator):
             fitted["_target_names"] = training.target_names
         return fitted
 
+    def _by_column(self, amounts: Floats) -> Floats:
+        """Return the sum over each input column's features; a polynomial term counts for each."""
+        sources = self._layout.sources(self.n_features_in_)
+        each = np.repeat(amounts, list(map(len, sources)))
+        return np.bincount(np.concatenate(sources), each, self.n_features_in_).astype(np.float64)
+
     def _feature_labels(self) -> list[str]:
         """Return the name of each feature that the solver saw."""
-        encoding, basis = self._layout
-        labels = encoding.labels if encoding else default_names(self.n_features_in_)
-        return basis.powers.labels(labels) if basis else labels
+        return self._layout.labels(self.n_features_in_)
 
     def _check_loaded(self) -> None:
         encoding, basis = self._layout

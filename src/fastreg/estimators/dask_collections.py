@@ -2,24 +2,36 @@
 
 import copy
 import operator
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from fastreg._data.frames import is_dask, is_frame
+from fastreg._data.containers import check_aligned, is_dask, is_frame
+from fastreg._data.targets import read_target
 
 _FAN_IN = 8  # parts to a merge: more make fewer tasks, but are all in memory at once
+
+
+class _UnequalBlocks(ValueError):
+    """Blocks of unknown sizes turned out not to pair up."""
 
 
 def _summarise(X: Any, y: Any, weights: Any = None, *, empty: Any) -> Any:
     return copy.copy(empty).update(X, y, weights)
 
 
+def _summarise_block(*blocks: Any, empty: Any) -> Any:
+    if len({block.shape[0] for block in blocks if np.ndim(block)}) > 1:
+        raise _UnequalBlocks("X, y and any weights have different numbers of rows.")
+    return _summarise(*blocks, empty=empty)
+
+
 def _summarise_partition(*partitions: Any, empty: Any) -> Any:
     import pandas
 
-    if not all(part.index.equals(partitions[0].index) for part in partitions):
+    if not all(part.index.equals(partitions[0].index) for part in partitions if np.ndim(part)):
         raise ValueError(
             "X, y and any weights have different index labels in a partition, or the same in a "
             "different order, so their rows do not pair up. Take them from one Dask frame."
@@ -27,46 +39,83 @@ def _summarise_partition(*partitions: Any, empty: Any) -> Any:
     return pandas.Series([_summarise(*partitions, empty=empty)], dtype=object)
 
 
-def _blocks(X: Any, values: Any, name: str) -> list[Any]:
-    """Return y or the weights in blocks that line up with those of X."""
+def _lazy(values: Any) -> Any:
+    """Return the Dask array inside an xarray object, and anything else as it is."""
+    return values.data if is_dask(values) and hasattr(type(values), "coords") else values
+
+
+def _blocks(values: Any) -> list[Any]:
+    """Return a collection's blocks. Dask may fuse partitions here, so only this counts them."""
+    return list(np.ravel(values.to_delayed(optimize_graph=False)))
+
+
+def _cut(values: Any, name: str, chunks: tuple[int, ...]) -> list[Any]:
+    """Return y or the weights in blocks of the given lengths."""
     import dask.array
 
-    if not is_frame(X) and not np.isnan(X.chunks[0]).any():
-        values = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
-        values = dask.array.asarray(values)
-        if values.shape[0] != X.shape[0] and not np.isnan(values.shape[0]):
-            raise ValueError(f"X has {X.shape[0]} rows but {name} has {values.shape[0]}.")
-        values = values.rechunk((X.chunks[0], *values.shape[1:]))
-    if not is_dask(values) or values.npartitions != X.npartitions:
-        raise ValueError(f"{name} must be a Dask collection with the same partitions as X.")
-    return list(np.ravel(values.to_delayed(optimize_graph=False)))
+    if not np.ndim(values):
+        return [values] * len(chunks)
+    if hasattr(values, "divisions"):  # so that its types are read as in memory
+        values = values.map_partitions(read_target, name, meta=read_target(values._meta, name))
+    array = dask.array.asarray(values if is_dask(values) else read_target(values, name))
+    array = array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
+    if len(array) != sum(chunks):
+        raise ValueError(f"X has {sum(chunks)} rows but {name} has {len(array)}.")
+    return _blocks(array.rechunk((chunks, *array.shape[1:])))
 
 
 def _whole_rows(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError("X must be 2-D, with one row per sample. Reshape your data.")
-    return X if is_frame(X) else X.rechunk({1: -1})
+    return X if is_frame(X) else _lazy(X).rechunk({1: -1})
 
 
 def summarise(empty: Any, X: Any, y: Any, sample_weight: Any) -> Any:
-    """Return the sum of a copy of `empty` updated with each block, reading each block once."""
-    from dask.delayed import delayed
+    """Return the sum of a copy of `empty` updated with each block.
+
+    Each block is read once, unless blocks of unknown sizes have to be measured to pair them up.
+    """
+    import dask
 
     X = _whole_rows(X)
-    others = {"y": y} if sample_weight is None else {"y": y, "sample_weight": sample_weight}
-    if all(hasattr(values, "divisions") for values in (X, *others.values())):
-        for name, values in others.items():
+    others: dict[str, Any] = {"y": read_target(y) if y is None else _lazy(y)}
+    if sample_weight is not None:
+        others["sample_weight"] = _lazy(sample_weight)
+    by_row = {name: values for name, values in others.items() if np.ndim(values)}
+    if all(hasattr(values, "divisions") for values in (X, *by_row.values())):
+        for name, values in by_row.items():
             if values.npartitions != X.npartitions:
                 raise ValueError(f"{name} must have the same partitions as X.")
         # One expression, so that Dask reads the source once and only the columns in use.
         series = X.map_partitions(
             _summarise_partition, *others.values(), empty=empty, meta=(None, object)
         )
-        parts = [part.iloc[0] for part in series.to_delayed()]
+        return _add_up([part.iloc[0] for part in series.to_delayed()])
+    for name, values in by_row.items():
+        check_aligned(X, "X", values, name)
+    blocks = _blocks(X)
+    if is_frame(X) or np.isnan(X.shape[0]):
+        lazy = {name: _blocks(values) for name, values in by_row.items() if is_dask(values)}
+        if len(lazy) == len(by_row) and all(len(some) == len(blocks) for some in lazy.values()):
+            with suppress(_UnequalBlocks):
+                paired = (lazy.get(name) or [value] * len(blocks) for name, value in others.items())
+                return _summarise_blocks(empty, blocks, *paired)
+        chunks = dask.compute(*(block.shape[0] for block in blocks))
     else:
-        blocks = [list(np.ravel(X.to_delayed(optimize_graph=False)))]
-        blocks += [_blocks(X, values, name) for name, values in others.items()]
-        parts = [delayed(_summarise)(*block, empty=empty) for block in zip(*blocks, strict=True)]
+        chunks = X.chunks[0]
+    return _summarise_blocks(empty, blocks, *(_cut(v, name, chunks) for name, v in others.items()))
+
+
+def _summarise_blocks(empty: Any, *blocks: list[Any]) -> Any:
+    from dask.delayed import delayed
+
+    summarise_block = delayed(_summarise_block)
+    return _add_up([summarise_block(*block, empty=empty) for block in zip(*blocks, strict=True)])
+
+
+def _add_up(parts: list[Any]) -> Any:
+    from dask.delayed import delayed
+
     while len(parts) > 1:
         parts = [
             delayed(reduce)(operator.add, parts[k : k + _FAN_IN])

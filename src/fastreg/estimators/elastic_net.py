@@ -1,6 +1,6 @@
 """The lasso and the elastic net, at one strength."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from fastreg._checks import check_flag, check_integer, check_number
 from fastreg._data.encoding import Encoding
 from fastreg._docs import documented
 from fastreg._exceptions import warn_unconverged
+from fastreg._parameters import parameters
 from fastreg._progress import progress
 from fastreg._solvers.elastic_net import Settings, solve_elastic_net
 from fastreg._solvers.penalty import NO_PENALTY
@@ -20,10 +21,11 @@ from fastreg.estimators.linear import IncrementalModel
 from fastreg.estimators.penalties import PenaltyOptions, settle_levels
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class DescentOptions(PenaltyOptions):
     """Parameters of everything that runs coordinate descent."""
 
+    _: KW_ONLY
     tol: float = 1e-10
     max_iter: int = 1000
     verbose: bool | int = False
@@ -74,11 +76,11 @@ def iteration_facts(solution: Solution) -> dict[str, Any]:
     n_iter = np.ones(n, dtype=np.intp) if solution.n_iter is None else solution.n_iter
     gap = np.zeros(n) if solution.gap is None else solution.gap
     if n == 1:
-        return {"n_iter_": int(n_iter[0]), "dual_gap_": float(gap[0])}
+        return {"n_iter_": int(n_iter[0]), "dual_gap_": gap[0]}
     return {"n_iter_": n_iter.tolist(), "dual_gap_": gap}
 
 
-@dataclass(eq=False, repr=False)
+@parameters
 class _OneStrength(DescentOptions, IncrementalModel):
     alpha: float = 1.0
     _: KW_ONLY
@@ -137,7 +139,7 @@ class _OneStrength(DescentOptions, IncrementalModel):
 
 
 @documented
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class ElasticNet(_OneStrength):
     """The elastic net, solved to a certified duality gap.
 
@@ -168,11 +170,12 @@ class ElasticNet(_OneStrength):
         Sweeps of coordinate descent.
     """
 
+    _: KW_ONLY
     l1_ratio: float = 0.5
 
 
 @documented
-@dataclass(eq=False, repr=False)
+@parameters
 class Lasso(_OneStrength):
     """The lasso, solved to a certified duality gap.
 

@@ -1,10 +1,10 @@
 """The lasso and the elastic net, with the strength chosen by cross-validation."""
 
+import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from functools import partial
-from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,31 +12,40 @@ import numpy as np
 from fastreg._checks import check_non_negative
 from fastreg._data.design import Design
 from fastreg._docs import documented
-from fastreg._exceptions import warn
 from fastreg._parallel import run
-from fastreg._progress import Advance, progress
+from fastreg._parameters import parameters
+from fastreg._progress import progress
+from fastreg._solvers.columns import Columns
 from fastreg._solvers.elastic_net import (
+    Grid,
+    Settings,
     largest_l1,
     one_target,
     solve_path,
     suits_moments,
 )
-from fastreg._solvers.folds import Folds, held_out_errors, one_standard_error
+from fastreg._solvers.folds import Fold, Folds, one_standard_error
 from fastreg._solvers.solution import Solution
+from fastreg._sums import Sums
 from fastreg._typing import Floats
 from fastreg.estimators.base import Training
 from fastreg.estimators.elastic_net import DescentOptions, check_gap, iteration_facts
+from fastreg.estimators.grid_edges import MATTERS, TRIFLE, warn_at_edge
+from fastreg.estimators.path_folds import Beyond, PathErrors, PathFolds
 from fastreg.estimators.paths import lasso_path, read_alphas
-from fastreg.estimators.validated import Search, ValidatedModel, warn_at_edge
+from fastreg.estimators.validated import Search, ValidatedModel
 
-_THREADED_FEATURES = 24  # with fewer, a whole path takes less time than waking a thread
+_DEFAULT_GRID = Grid(100, 1e-3)
+_PAST_THE_BEST = 10**0.5  # how far a longer grid goes past the best alpha that was probed
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class _PathCV(DescentOptions, ValidatedModel):
+    _: KW_ONLY
     eps: float = 1e-3
     alphas: Any = 100
     cv: Any = None
+    shuffle: bool = False
     rule: str = "min"
     precompute: Any = "auto"
 
@@ -55,103 +64,96 @@ class _PathCV(DescentOptions, ValidatedModel):
         )
 
     def _search_one(self, folds: Folds, training: Training) -> Search:
-        ratios = self._l1_ratios()
-        p, encoding = folds.whole.n_features, training.layout.encoding
-        settings = [self._settings(ratio, p, encoding) for ratio in ratios]
-        grid = read_alphas(self.alphas, self.eps, p)
+        ratios, p = self._l1_ratios(), folds.whole.n_features
+
+        def settings_for(fold: Fold) -> list[Settings]:
+            return [self._settings(r, fold.train.n_features, fold.layout.encoding) for r in ratios]
+
+        settings = settings_for(Fold(folds.whole, folds.whole, training.layout))
         whole = one_target(folds.whole, 0, centre=self.fit_intercept)
-        top = largest_l1(whole, settings[0])
-        grids = [grid.strengths(top, ratio) for ratio in ratios]
-        with progress(
-            self.verbose, (folds.n_folds * len(ratios) + 1) * grid.size, "fit"
-        ) as advance:
-            paths = [
-                partial(solve_path, whole, *pair, advance=advance)
-                for pair in zip(grids, settings, strict=True)
+        grid, top = read_alphas(self.alphas, self.eps, p), largest_l1(whole, settings[0])
+        validator = PathFolds(folds, settings_for, self.n_jobs)
+        alphas = np.array([grid.strengths(top, ratio) for ratio in ratios])
+        errors, r, path = self._run(validator, whole, settings, alphas)
+        is_default, least = grid.given is None and grid == _DEFAULT_GRID, errors.curves.min()
+        beyond, warnings = [], list[Callable[[], object]]()
+        if top > 0 and validator.variance and grid.size > 1:
+            tops = np.array([top / ratio if ratio else np.inf for ratio in ratios])
+            floor = max(self.tol, 1e-14) if is_default else TRIFLE
+            found = validator.look_above(errors, tops), validator.look_below(errors, floor)
+            beyond = [one for one in found if one and one.error < (1 - MATTERS / 2) * least]
+        if beyond and is_default:
+            longer = self._run(validator, whole, settings, _extended(alphas, beyond))
+            if longer[0].curves.min() < (1 - MATTERS) * least:
+                errors, r, path = longer
+        chosen = best = int(errors.curves[r].argmin())
+        if self.rule == "1se":
+            chosen = int(one_standard_error(errors.errors[r], best).argmax())
+        if beyond and not is_default and chosen == best:
+            error, factor, edge = min(beyond)
+            warnings += [
+                partial(warn_at_edge, edge * factor, edge, least, error, validator.variance)
             ]
-            tasks: list[Callable[[], Any]] = [
-                partial(self._validate_fold, folds, k, ratios, grids, advance)
-                for k in range(folds.n_folds)
-            ]
-            # With one ratio, the path of all the rows need not wait for the folds.
-            tasks += paths if len(ratios) == 1 else []
-            results = run(operator.call, tasks, self.n_jobs if p > _THREADED_FEATURES else 1)
-            fold_errors, fold_fits = zip(*results[: folds.n_folds], strict=True)
-            errors = np.stack(fold_errors, axis=-1)
-            r, best = map(int, np.unravel_index(errors.mean(axis=2).argmin(), errors.shape[:2]))
-            path = results[-1] if len(ratios) == 1 else paths[r]()
-        chosen = int(one_standard_error(errors[r], best).argmax()) if self.rule == "1se" else best
-        coefs = path.full_coef(p)
-        final = solve_path(whole, grids[r][[chosen]], settings[r], coefs[chosen], refine=True)
+        alphas, coefs = errors.alphas, path.full_coef(p)
+        final = solve_path(whole, alphas[r, [chosen]], settings[r], coefs[chosen], refine=True)
         fitted = self._fitted(final, training) | iteration_facts(final)
         fitted |= {
-            "alpha_": float(grids[r][chosen]),
-            "alphas_": np.array(grids) if grid.given is None and len(ratios) > 1 else grids[0],
-            "mse_path_": errors[0] if len(ratios) == 1 else errors,
+            "alpha_": alphas[r, chosen],
+            "alphas_": alphas if grid.given is None and len(ratios) > 1 else alphas[0],
+            "mse_path_": errors.errors[0] if len(ratios) == 1 else errors.errors,
             "coef_path_": coefs.T,
             "intercept_path_": path.intercept,
         }
         if isinstance(self, ElasticNetCV):
             fitted["l1_ratio_"] = ratios[r]
-        fits = [final, path, *chain.from_iterable(fold_fits)]
-        worst = next((fit for fit in fits if not fit.converged), final)
-        search = Search(
-            fitted,
-            any(fit.needs_precision for fit in fits),
-            [partial(check_gap, worst, settings[r])],
-        )
-        if chosen == best:
-            curve, variance = errors[r].mean(axis=1), folds.whole.target_variance()
-            top_alpha = top / ratios[r] if ratios[r] else np.inf
-            search.warnings.append(partial(_check_edge, grids[r], curve, best, top_alpha, variance))
-        return search
+        worst = next((fit for fit in (final, path, *errors.fits) if not fit.converged), final)
+        coarse = validator.needs_precision or final.needs_precision or path.needs_precision
+        return Search(fitted, coarse, [partial(check_gap, worst, settings[r]), *warnings])
+
+    def _run(
+        self, validator: PathFolds, whole: Sums | Columns, settings: list[Settings], alphas: Floats
+    ) -> tuple[PathErrors, int, Solution]:
+        """Return the folds' errors, the best l1_ratio, and its path on all the rows."""
+        n_folds = validator.folds.n_folds
+        with progress(self.verbose, n_folds * alphas.size + alphas.shape[1], "fit") as advance:
+            pairs = zip(alphas, settings, strict=True)
+            paths = [partial(solve_path, whole, *pair, advance=advance) for pair in pairs]
+            # With one ratio, the path of all the rows need not wait for the folds.
+            tasks = validator.tasks(alphas, advance) + (paths if len(paths) == 1 else [])
+            results = run(operator.call, tasks, validator.n_jobs)
+            errors = validator.join(alphas, results[:n_folds])
+            r = int(errors.curves.min(axis=1).argmin())
+            return errors, r, results[-1] if len(paths) == 1 else paths[r]()
 
     def _l1_ratios(self) -> list[float]:
         return [1.0]
 
-    def _validate_fold(
-        self, folds: Folds, k: int, ratios: list[float], grids: list[Floats], advance: Advance
-    ) -> tuple[Floats, list[Solution]]:
-        fold = folds.get(k)
-        train = one_target(fold.train, 0, centre=self.fit_intercept)
-        errors, facts = [], []
-        for ratio, alphas in zip(ratios, grids, strict=True):
-            settings = self._settings(ratio, fold.train.n_features, fold.layout.encoding)
-            path = solve_path(train, alphas, settings, advance=advance)
-            mse, coarse = held_out_errors(fold.test, path)
-            errors.append(mse)
-            coarse |= path.needs_precision
-            facts.append(path._replace(coef=np.empty(0), sums=None, needs_precision=coarse))
-        return np.array(errors), facts
 
-
-def _check_edge(alphas: Floats, errors: Floats, best: int, top: float, variance: float) -> None:
-    if len(alphas) < 2 or not alphas[-2] > alphas[-1] > 0:
-        return
-    error = errors[best]
-    if best == len(alphas) - 1:  # the excess error of a small penalty falls as its square
-        gain = (errors[-2] - error) / ((alphas[-2] / alphas[-1]) ** 2 - 1)
-        warn_at_edge(
-            alphas[best], "smallest", gain, error, variance, "Lower eps, or add smaller alphas."
-        )
-    elif alphas[-1] >= top > 0:  # every fit was empty, which says nothing of smaller alphas
-        warn(f"Every alpha of the grid zeroes all coefficients. Go past its edge, under {top:.3g}.")
-    elif best == 0 and top > alphas[0] > alphas[1]:
-        gain = (errors[1] - error) / np.log(alphas[0] / alphas[1]) * min(np.log(top / alphas[0]), 5)
-        warn_at_edge(alphas[best], "largest", gain, error, variance, "Add larger alphas.")
+def _extended(alphas: Floats, beyond: list[Beyond]) -> Floats:
+    """Return geometric grids, one in each row, that go on in the same steps."""
+    step = alphas[0, 1] / alphas[0, 0]
+    for _, factor, _ in beyond:
+        count = math.ceil((abs(math.log(factor)) + math.log(_PAST_THE_BEST)) / -math.log(step))
+        shares = step ** np.arange(1, count + 1)
+        above, below = alphas[:, :1] / shares[::-1], alphas[:, -1:] * shares
+        alphas = np.hstack([above, alphas] if factor > 1 else [alphas, below])
+    return alphas
 
 
 @documented
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class LassoCV(_PathCV):
     """`Lasso` with alpha chosen by cross-validation, on tall data in one pass.
 
     Each of several targets gets its own alpha, and the attributes gain a first axis for them.
+    Where their grids differ in length, the paths are lists.
 
     Parameters
     ----------
     {grid}
     {cv}
+    {shuffle}
+    {seed}
     {rule}
     {fit_intercept}
     {positive}
@@ -159,7 +161,7 @@ class LassoCV(_PathCV):
     {stopping}
     {verbose}
     {common}
-    precompute, copy_X, selection, random_state
+    precompute, copy_X, selection
         Accepted for scikit-learn's sake. They cannot change an exact answer.
 
     Attributes
@@ -173,17 +175,20 @@ class LassoCV(_PathCV):
 
 
 @documented
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class ElasticNetCV(_PathCV):
     """`ElasticNet` with alpha and l1_ratio chosen by cross-validation.
 
     Each of several targets gets its own, and the attributes gain a first axis for them.
+    Where their grids differ in length, the paths are lists.
 
     Parameters
     ----------
     l1_ratio : float or list of float, default=0.5
     {grid}
     {cv}
+    {shuffle}
+    {seed}
     {rule}
     {fit_intercept}
     {positive}
@@ -191,7 +196,7 @@ class ElasticNetCV(_PathCV):
     {stopping}
     {verbose}
     {common}
-    precompute, copy_X, selection, random_state
+    precompute, copy_X, selection
         Accepted for scikit-learn's sake. They cannot change an exact answer.
 
     Attributes
@@ -202,6 +207,7 @@ class ElasticNetCV(_PathCV):
     {path}
     """
 
+    _: KW_ONLY
     l1_ratio: Any = 0.5
 
     def _l1_ratios(self) -> list[float]:

@@ -5,23 +5,23 @@ import hashlib
 import json
 import math
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastreg._data.encoding import Code, Encoding
-from fastreg._data.frames import DATE, DURATION, NUMBER, TEXT
 from fastreg._data.powers import Basis, Powers
+from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
 from fastreg._exceptions import warn
 from fastreg._parameters import Parameters
 from fastreg._recoding import Layout
 from fastreg._sums import Sums
 from fastreg._typing import Array
+from fastreg._writing import write_atomically
 from fastreg.estimators.penalties import Labelled, keep_labels
 
-FORMAT, VERSION = "fastreg-model", 2
+FORMAT, VERSION = "fastreg-model", 3
 
 _RECORDS: dict[str, Any] = {
     record.__name__: record for record in (Basis, Code, Encoding, Layout, Powers, Sums)
@@ -143,6 +143,10 @@ def _check_code(code: Code) -> None:
     require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")
     require(code.fill is None or not math.isinf(code.fill), "a column's fill")
     require(code.zoned is None or isinstance(code.zoned, bool), "a column's time zone")
+    require(len(code.weights) in (0, len(code.levels) + 1), "a column's weights")
+    for amounts in (*code.counts, code.n_missing), code.weights:
+        require(all(0 <= amount < math.inf for amount in amounts), "a column's counts")
+        require(code.kind != TEXT or not amounts or sum(amounts) > 0, "a column's counts")
 
 
 def _read_object(entry: dict[str, Any]) -> Any:
@@ -151,7 +155,8 @@ def _read_object(entry: dict[str, Any]) -> Any:
         for name in entry["fitted"]:
             public_or_private = name.endswith("_") != name.startswith("_")  # and so no dunder
             require(public_or_private and not hasattr(type(model), name), name)
-        model._become({name: _read(value) for name, value in entry["fitted"].items()})
+        fitted = {name: _read(value) for name, value in entry["fitted"].items()}
+        model._become({k: np.float64(v) if type(v) is float else v for k, v in fitted.items()})
         model._check_loaded()
     return model
 
@@ -162,22 +167,10 @@ def _checksum(model: Any) -> str:
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model beside `path`, then move it into place."""
-    entry, target = _write(model), Path(path).resolve()
+    """Write a model."""
+    entry = _write(model)
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(entry), "model": entry}
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            file.write(json.dumps(document) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(path, (json.dumps(document) + "\n").encode())
 
 
 def load(path: str | os.PathLike[str]) -> Any:

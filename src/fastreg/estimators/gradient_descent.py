@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -20,12 +20,14 @@ from fastreg._data.names import target_names
 from fastreg._data.reading import Batch, read_outcome
 from fastreg._docs import documented
 from fastreg._exceptions import warn_unconverged
+from fastreg._parallel import lock_of
+from fastreg._parameters import parameters
 from fastreg._progress import progress
 from fastreg._solvers.descent import Plan, Stretch, descend, make_problem
 from fastreg._solvers.early_stopping import EarlyStopping, hold_out
 from fastreg._solvers.solution import Solution
 from fastreg._solvers.stochastic import Sampling, Walk, epochs
-from fastreg._typing import Features, Target, Weights
+from fastreg._typing import Features, Floats, Target, Weights
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import LinearModel
 
@@ -36,7 +38,7 @@ _LIKELY_EPOCHS = 8  # judging each takes a pass over the rows, which moments may
 
 
 @documented
-@dataclass(eq=False, repr=False)
+@parameters
 class GradientDescentRegressor(LinearModel):
     """Linear regression by gradient descent on the cost ``sum(residual**2) / (2 * n)``.
 
@@ -151,9 +153,9 @@ class GradientDescentRegressor(LinearModel):
             design, test = hold_out(design, share, walk.random)
             stopping = EarlyStopping(test, check_integer("n_iter_no_change", self.n_iter_no_change))
         start = walk.state[0].copy()
-        stretches = self._descend(design, plan, walk, self.batch_size)
+        stretches, deviations = self._descend(design, plan, walk, self.batch_size)
         taken = self._take(stopping.watch(stretches) if stopping else stretches, plan)
-        fitted = self._record(taken, training, stopping)
+        fitted = self._record(taken, deviations, training, stopping)
         return fitted | {"_start": start} if plan.keep_all else fitted
 
     def _take(self, stretches: Iterator[Stretch], plan: Plan) -> list[Stretch]:
@@ -189,6 +191,10 @@ class GradientDescentRegressor(LinearModel):
         -------
         self
         """
+        with lock_of(self):
+            return self._run_epoch(X, y, sample_weight)
+
+    def _run_epoch(self, X: Features, y: Target, sample_weight: Weights) -> Self:
         plan = self._plan()._replace(max_iter=1)
         read = self._read_more if self.__sklearn_is_fitted__() else self._read
         training = read(X, y, sample_weight)
@@ -199,8 +205,9 @@ class GradientDescentRegressor(LinearModel):
         fits = []
         for k, (one, walk) in enumerate(zip(training.each_target(), walks, strict=True)):
             assert isinstance(one.data, Design)
-            stretches = self._descend(one.data, plan, walk, self.batch_size or one.data.n_rows)
-            fitted = self._record(list(stretches), one)
+            size = self.batch_size or one.data.n_rows
+            stretches, deviations = self._descend(one.data, plan, walk, size)
+            fitted = self._record(list(stretches), deviations, one)
             for name in _HISTORIES.intersection(fitted, self._fitted_names):
                 earlier = getattr(self, name)[k] if len(walks) > 1 else getattr(self, name)
                 fitted[name] = np.concatenate([earlier, fitted[name]])
@@ -209,7 +216,7 @@ class GradientDescentRegressor(LinearModel):
 
     def _read_more(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
         """Read rows under the layout of the last fit."""
-        design, n_targets = self._read_features(X), np.size(self.intercept_)
+        design, n_targets = self._read_features(X).filled(), np.size(self.intercept_)
         names = self._named_targets()
         design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows, names)
         if design.n_targets != n_targets:
@@ -266,27 +273,34 @@ class GradientDescentRegressor(LinearModel):
 
     def _descend(
         self, design: Design, plan: Plan, walk: Walk, batch_size: int | None
-    ) -> Iterator[Stretch]:
+    ) -> tuple[Iterator[Stretch], Floats]:
+        """Return the steps, and the features' standard deviations."""
         if plan.keep_all and self.max_iter:
             check_memory(2 * plan.max_iter * design.n_features, "The history", "Lower max_iter.")
         n_passes = plan.max_iter if batch_size is None else min(plan.max_iter, _LIKELY_EPOCHS)
         problem, exact = make_problem(design, plan, n_passes, centre=self.fit_intercept)
         if batch_size is None:
-            return descend(problem, plan, walk.state[0], exact, singly=self.early_stopping)
+            steps = descend(problem, plan, walk.state[0], exact, singly=self.early_stopping)
+            return steps, problem.deviations
         average = (
             plan.rate is None if self.average == "auto" else check_flag("average", self.average)
         )
         sampling = Sampling(batch_size, check_flag("shuffle", self.shuffle), average)
-        return epochs(design, problem, plan, sampling, walk)
+        return epochs(design, problem, plan, sampling, walk), problem.deviations
 
     def _record(
-        self, taken: list[Stretch], training: Training, stopping: EarlyStopping | None = None
+        self,
+        taken: list[Stretch],
+        deviations: Floats,
+        training: Training,
+        stopping: EarlyStopping | None = None,
     ) -> dict[str, Any]:
         costs = np.concatenate([stretch.costs for stretch in taken])
         parameters = stopping.best if stopping else taken[-1].parameters[-1]
         if not (np.isfinite(costs[-1]) and np.isfinite(parameters).all()):
             raise ValueError(f"Gradient descent diverged. Lower learning_rate{_OR_AUTO}.")
-        fitted = self._fitted(Solution(parameters[None, :-1].copy(), parameters[-1:]), training)
+        solution = Solution(parameters[None, :-1].copy(), parameters[-1:], deviations=deviations)
+        fitted = self._fitted(solution, training)
         fitted |= {"cost_history_": costs, "n_iter_": len(costs)}
         if stopping:
             fitted["validation_history_"] = np.array(stopping.costs)

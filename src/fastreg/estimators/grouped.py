@@ -1,32 +1,29 @@
 """One linear model for each group of rows."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 
-from fastreg._backend import kernels
 from fastreg._checks import check_integer, check_memory
-from fastreg._data.arrays import check_aligned
+from fastreg._data.containers import check_aligned
 from fastreg._data.design import Design
-from fastreg._data.frames import is_missing, split_columns
+from fastreg._data.frames import split_columns
 from fastreg._data.groups import find_groups, read_groups
 from fastreg._data.names import column_names
 from fastreg._data.reading import read_outcome, read_row
+from fastreg._data.values import is_missing
 from fastreg._docs import documented
-from fastreg._parallel import run, spans
-from fastreg._parameters import clone
-from fastreg._solvers.penalty import NO_PENALTY
+from fastreg._parallel import spans
+from fastreg._parameters import clone, parameters
 from fastreg._typing import Array, Features, Floats, Indices, Mask, Target, Weights
 from fastreg.estimators import files
-from fastreg.estimators.base import Estimator, Training
+from fastreg.estimators.base import Estimator
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
+from fastreg.estimators.group_fits import fit_groups
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.metrics import r2_score
-
-_TASK_ROWS = 2**15
-_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
 
 
 class _FittedGroups(Estimator):
@@ -51,9 +48,12 @@ class _FittedGroups(Estimator):
         files.require(self.__sklearn_is_fitted__(), "n_features_in_")
 
 
-@dataclass(eq=False, repr=False)
+@parameters
 class GroupedRegressor(_FittedGroups):
     """Fits a linear model to each group of rows, and a pooled one to all of them.
+
+    What a group's rows leave open, such as the effect of a level that they lack or of a column
+    that is constant in them, comes from the pooled fit.
 
     Parameters
     ----------
@@ -108,7 +108,7 @@ class GroupedRegressor(_FittedGroups):
         training = pooled._read(features, y, sample_weight)
         design = training.data
         assert isinstance(design, Design)
-        names, codes = read_groups(labels, design.n_rows)
+        names, codes = read_groups(labels, design.n_rows, check_spelling=True)
         p, shape = design.n_features, training.target_shape
         check_memory(
             2 * len(names) * design.n_targets * (p + 1), "The coefficients", "Use fewer groups."
@@ -117,9 +117,7 @@ class GroupedRegressor(_FittedGroups):
         n_rows = np.bincount(counted, minlength=len(names))
         least = p + 1 + pooled.fit_intercept if self.min_rows is None else self.min_rows
         small = n_rows < check_integer("min_rows", least)
-        fitted = pooled._solve(training)
-        fits = _fit_groups(pooled, training, codes, small)
-        pooled._become(fitted)
+        fits = fit_groups(pooled._become(pooled._solve(training)), training, codes, small)
         fits[small, :, :p], fits[small, :, p] = pooled.coef_, pooled.intercept_
         fitted = {
             "groups_": names,
@@ -153,7 +151,7 @@ class GroupedRegressor(_FittedGroups):
         """
         self._check_fitted()
         features, labels = self._separate(X, groups)
-        design = self.pooled_._read_features(features)
+        design = self.pooled_._read_features(features).filled()
         out = self.pooled_._predict(design)
         at = find_groups(self.groups_, labels, design.n_rows)
         own = np.flatnonzero(at >= 0)
@@ -212,6 +210,9 @@ class GroupedRegressor(_FittedGroups):
         targets, weights = read_outcome(X, y, sample_weight, len(predictions), names)
         return float(r2_score(targets, predictions, sample_weight=weights))
 
+    def _allows_nan(self) -> bool:
+        return isinstance(self.estimator, Estimator) and self.estimator._allows_nan()
+
     def _separate(self, X: Features, groups: Any) -> tuple[Features, Any]:
         if (self.by is None) == (groups is None):
             raise ValueError("Give the groups one way: as by='a column of X', or as groups=labels.")
@@ -220,40 +221,3 @@ class GroupedRegressor(_FittedGroups):
             return X, groups
         features, (labels,) = split_columns(X, [self.by])
         return features, labels
-
-
-def _plain_ridge(model: Any, training: Training) -> float | None:
-    """Return the alpha of a model that the group kernel can fit."""
-    if isinstance(model, LinearRegression):
-        return None if model.positive else 0.0
-    if isinstance(model, Ridge) and np.ndim(model.alpha) == 0:
-        plain = model._penalty(training.data.n_features, training.layout.encoding) is NO_PENALTY
-        return float(model.alpha) if plain else None
-    return None
-
-
-def _fit_groups(model: Any, training: Training, codes: Indices, skipped: Array) -> Floats:
-    """Return coefficients and then the intercept, by group and target."""
-    design, alpha = training.data, _plain_ridge(model, training)
-    assert isinstance(design, Design)
-    order, starts = kernels.sort_by_group(codes, len(skipped))
-    rows, p = design.by_rows().take(order), design.n_features
-    fits = np.full((len(skipped), design.n_targets, p + 1), np.nan)
-    if alpha is not None and (len(order) // len(skipped) + 8 * p) * p**2 < _KERNEL_WORK:
-        table = rows.table()
-        run(
-            lambda span: kernels.regress_groups(
-                table,
-                starts[span[0] : span[1] + 1],
-                alpha,
-                design.resolution,
-                model.fit_intercept,
-                fits[span[0] : span[1]],
-            ),
-            spans(len(skipped), _TASK_ROWS * len(skipped) / len(order)),
-            design.n_jobs,
-        )
-    for g in (np.isnan(fits[:, 0, p]) & ~skipped).nonzero()[0]:
-        own = model._solve(training._replace(data=rows.take(slice(starts[g], starts[g + 1]))))
-        fits[g, :, :p], fits[g, :, p] = own["coef_"], own["intercept_"]
-    return fits

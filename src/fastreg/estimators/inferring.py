@@ -5,20 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._backend import kernels
 from fastreg._checks import check_choice, check_integer, check_number
-from fastreg._data.arrays import check_aligned, read_weights
+from fastreg._data.containers import is_dask, is_frame
 from fastreg._data.design import Design
-from fastreg._data.frames import split_columns
-from fastreg._data.groups import read_groups
+from fastreg._data.groups import labels_for, read_clusters, sort_order
 from fastreg._data.reading import read_outcome
+from fastreg._data.targets import read_weights
 from fastreg._docs import documented
+from fastreg._solvers.folds import held_out_errors
+from fastreg._solvers.solution import Solution
 from fastreg._sums import Sums
 from fastreg._typing import Features, Floats, Target, Weights
-from fastreg.estimators import files
+from fastreg.estimators import dask_collections, files
 from fastreg.estimators.linear import LinearModel
 from fastreg.inference import sandwich
 from fastreg.inference.geometry import Geometry
-from fastreg.inference.summary import Covariance, Summary, interval_margins, summarise
+from fastreg.inference.sandwich import Covariance
+from fastreg.inference.summary import Summary, interval_margins, summarise
+from fastreg.moments import Moments
 
 _SAME_ROWS = 1e-6  # how nearly X and y must reproduce the fit's own sums
 
@@ -39,6 +44,7 @@ class Inferring(LinearModel):
         cov: str = "classical",
         groups: Any = None,
         lags: int | None = None,
+        order: Any = None,
         level: float = 0.95,
         target: int | None = None,
     ) -> Summary:
@@ -51,6 +57,7 @@ class Inferring(LinearModel):
         ----------
         X, y, sample_weight : optional
             The training data again. Only a `cov` other than the classical one needs it.
+            If given, it is read once, and refused unless it is what the model was fitted to.
         cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="classical"
             The HC kinds allow unequal variances, ``"cluster"`` also any correlation within
             `groups`, and ``"HAC"`` correlation between nearby rows.
@@ -58,6 +65,8 @@ class Inferring(LinearModel):
             The clusters, or the column of X that holds them.
         lags : int, optional
             How far ``"HAC"`` looks; by default ``4 * (n / 100) ** (2 / 9)``.
+        order : array-like of shape (n,) or str, optional
+            For ``"HAC"``: the times, or the column of X, to sort the rows by.
         level : float, default=0.95
         target : int, optional
             Which column of y, if it had several.
@@ -69,9 +78,9 @@ class Inferring(LinearModel):
         check_choice("cov", cov, ("classical", *sandwich.HETEROSKEDASTIC, "cluster", "HAC"))
         level = check_number("level", level, 0, 1, strict=True)
         sums = self._least_squares_sums()
-        if (groups is None) == (cov == "cluster") or (lags is not None and cov != "HAC"):
+        if (groups is None) == (cov == "cluster") or (cov != "HAC" and not (lags is order is None)):
             raise ValueError(
-                'groups goes with cov="cluster", which needs it, and lags with cov="HAC".'
+                'groups goes with cov="cluster", which needs it; lags and order with cov="HAC".'
             )
         k = 0 if target is None and sums.n_targets == 1 else target
         if k is None or k not in range(sums.n_targets):
@@ -79,14 +88,27 @@ class Inferring(LinearModel):
                 f"target must be a column of y, from 0 to {sums.n_targets - 1}, not {k!r}."
             )
         k = check_integer("target", k, 0)
-        geometry, robust = Geometry(sums.for_target(k), centre=self._centred), None
+        omitted, robust = vars(self).get("_redundant"), None
+        geometry = Geometry(sums.for_target(k), centre=self._centred, omitted=omitted)
         geometry.require_freedom()
         if cov != "classical":
             design, residuals = self._training_rows(X, y, sample_weight, k, geometry)
-            if isinstance(groups, str):
-                _, (groups,) = split_columns(X, [groups])
-            check_aligned(X, "X", groups, "groups")
-            robust = _robust(geometry, design, residuals, cov, groups, lags)
+            if cov in sandwich.HETEROSKEDASTIC:
+                whitened = sandwich.heteroskedastic(geometry, design, residuals, cov)
+                robust = Covariance(cov, whitened, geometry.degrees_of_freedom)
+            elif cov == "HAC":
+                order = labels_for(X, order, "order")
+                robust = _autocorrelated(geometry, design, residuals, order, lags)
+            else:
+                counted, codes = read_clusters(
+                    labels_for(X, groups, "groups"), design.row_weights()
+                )
+                encoding = self._layout.encoding
+                factors = [levels for levels, _ in encoding.shares.values()] if encoding else []
+                rows = design.take(counted)
+                robust = sandwich.clustered(geometry, rows, residuals[counted], codes, factors)
+        elif not (X is y is sample_weight is None):
+            self._check_rows(X, y, sample_weight, k, geometry)
         parameters = np.append(np.atleast_2d(self.coef_)[k], np.ravel(self.intercept_)[k])
         return summarise(
             geometry, self._layout.basis, self._feature_labels(), parameters, level, robust
@@ -110,6 +132,7 @@ class Inferring(LinearModel):
             For a new observation, or for the mean of such observations.
         sample_weight : array-like of shape (n,), optional
             The inverse variance of each new observation, on the scale of the fit's weights.
+            By default, their mean.
 
         Returns
         -------
@@ -126,7 +149,7 @@ class Inferring(LinearModel):
         if kind == "confidence":
             noise = 0.0
         elif sample_weight is None:
-            noise = 1.0
+            noise = geometry.sums.n_rows / geometry.sums.weight
         else:
             with np.errstate(divide="ignore"):
                 noise = 1 / read_weights(sample_weight, design.n_rows)
@@ -148,31 +171,48 @@ class Inferring(LinearModel):
             )
         return self._sums
 
+    def _read_rows(self, X: Features, y: Target | None, sample_weight: Weights, k: int) -> Design:
+        if X is None or y is None:
+            raise ValueError(
+                "This needs the training rows: call summary(X, y, sample_weight, ...)."
+            )
+        design = self._read_features(X)
+        targets, weights = read_outcome(X, y, sample_weight, design.n_rows, self._named_targets())
+        design = replace(self._layout.expand(design), y=targets, weights=weights)
+        return design.for_target(min(k, design.n_targets - 1)).filled().by_rows()
+
+    def _target_fit(self, k: int) -> Solution:
+        coef, intercept = self._fitted_terms()
+        return Solution(np.atleast_2d(coef)[k : k + 1], np.ravel(intercept)[k : k + 1])
+
     def _training_rows(
         self, X: Features, y: Target | None, sample_weight: Weights, k: int, geometry: Geometry
     ) -> tuple[Design, Floats]:
-        if X is None or y is None:
-            raise ValueError(
-                "This covariance needs the training rows: call summary(X, y, cov=...)."
-            )
-        design = self._read_features(X)
-        predictions = self._predict(design).reshape(design.n_rows, -1)[:, k]
-        targets, weights = read_outcome(X, y, sample_weight, design.n_rows, self._named_targets())
-        design = replace(self._layout.expand(design), y=targets, weights=weights)
-        design = design.for_target(min(k, design.n_targets - 1)).by_rows()
-        residuals, weights = design.targets()[:, 0] - predictions, design.row_weights()
-        squares, sums = np.einsum("i,i,i", weights, residuals, residuals), geometry.sums
-        slack = _SAME_ROWS * (sums.spreads[-1] + _SAME_ROWS * sums.weight * sums.means[-1] ** 2)
-        if not (
-            np.count_nonzero(weights) == sums.n_rows
-            and abs(weights.sum() / sums.weight - 1) <= _SAME_ROWS
-            and abs(squares - geometry.residual_squares[0]) <= slack
-        ):
-            design.check_finite()
-            raise ValueError(
-                "X, y and sample_weight are not the data that the model was fitted to."
-            )
+        """Return the rows that the model was fitted to, and their residuals."""
+        design, fit = self._read_rows(X, y, sample_weight, k), self._target_fit(k)
+        residuals = design.predict(fit.coef[0], fit.intercept[0])
+        np.subtract(design.targets()[:, 0], residuals, out=residuals)
+        weighted = residuals if design.weights is None else residuals * design.weights
+        _check_same(design, kernels.inner(weighted, residuals), geometry)
         return design, residuals
+
+    def _check_rows(
+        self, X: Features, y: Target | None, sample_weight: Weights, k: int, geometry: Geometry
+    ) -> None:
+        """Refuse rows other than those of the fit, reading a Dask collection block by block."""
+        if not is_dask(X):
+            self._training_rows(X, y, sample_weight, k, geometry)
+            return
+        empty = Moments(self.encoder, 1)
+        empty._shape, encoding = (
+            self._fitted_shape if self._layout.basis else None,
+            self._layout.encoding,
+        )
+        X = X[list(encoding.kinds)] if encoding and encoding.named and is_frame(X) else X
+        moments = dask_collections.summarise(empty, X, y, sample_weight)
+        sums = moments._matched(self._named_targets())._under(self._layout)
+        sums = sums.for_target(min(k, sums.n_targets - 1))
+        _check_same(sums, held_out_errors(sums, self._target_fit(k))[0][0] * sums.weight, geometry)
 
     def _stored(self) -> dict[str, Any]:
         return super()._stored() | {"_sums": self._sums if self._is_least_squares else None}
@@ -196,22 +236,35 @@ def _check_sums(sums: Sums, n_features: int, n_targets: int) -> None:
     files.require(sums.n_features == n_features and sums.n_rows > 0 and sums.weight > 0, "sums")
 
 
-def _robust(
-    geometry: Geometry, design: Design, residuals: Floats, cov: str, groups: Any, lags: int | None
+def _check_same(rows: Design | Sums, squares: float, geometry: Geometry) -> None:
+    """Raise unless some rows have the fit's count, weights and residual sum of squares."""
+    sums, n_rows = geometry.sums, rows.n_rows
+    if isinstance(rows, Sums):
+        weight, log_weights = rows.weight, rows.log_weights
+    elif rows.weights is None:
+        weight, log_weights = n_rows, 0.0
+    else:
+        weight, (n_rows, log_weights) = rows.weights.sum(), kernels.count_weights(rows.table())
+    slack = _SAME_ROWS * (sums.spreads[-1] + _SAME_ROWS * sums.weight * sums.means[-1] ** 2)
+    if not (
+        n_rows == sums.n_rows
+        and abs(weight / sums.weight - 1) <= _SAME_ROWS
+        and abs(log_weights - sums.log_weights) <= _SAME_ROWS * n_rows
+        and abs(squares - geometry.residual_squares[0]) <= slack
+    ):
+        if isinstance(rows, Design):
+            rows.check_finite()
+        raise ValueError("X, y and sample_weight are not the data that the model was fitted to.")
+
+
+def _autocorrelated(
+    geometry: Geometry, design: Design, residuals: Floats, order: Any, lags: int | None
 ) -> Covariance:
-    df = geometry.degrees_of_freedom
-    if cov in sandwich.HETEROSKEDASTIC:
-        return Covariance(cov, sandwich.heteroskedastic(geometry, design, residuals, cov), df)
-    counted = np.flatnonzero(design.row_weights())
-    rows, residuals = design.take(counted), residuals[counted]
-    if cov == "cluster":
-        _, codes = read_groups(groups, design.n_rows)
-        clusters, codes = read_groups(codes[counted], len(counted))  # without those of no weight
-        whitened = sandwich.clustered(geometry, rows, residuals, codes)
-        return Covariance(cov, whitened, len(clusters) - 1)
+    rows = np.arange(design.n_rows) if order is None else sort_order(order, design.n_rows)
+    rows = rows[design.row_weights()[rows] > 0]
     if lags is None:
-        lags = int(4 * (len(counted) / 100) ** (2 / 9))  # Newey and West's rule of thumb
-    lags = check_integer("lags", lags, 0)
-    if lags >= len(counted):
-        raise ValueError(f"lags must be under the {len(counted)} rows, not {lags}.")
-    return Covariance(cov, sandwich.autocorrelated(geometry, rows, residuals, lags), df)
+        lags = int(4 * (len(rows) / 100) ** (2 / 9))  # Newey and West's rule of thumb
+    if (lags := check_integer("lags", lags, 0)) >= len(rows):
+        raise ValueError(f"lags must be under the {len(rows)} rows, not {lags}.")
+    whitened = sandwich.autocorrelated(geometry, design.take(rows), residuals[rows], lags)
+    return Covariance("HAC", whitened, geometry.degrees_of_freedom)

@@ -1,6 +1,6 @@
 """Least squares and ridge."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from fastreg._checks import check_flag, check_integer, check_non_negative, check_number
 from fastreg._docs import documented
 from fastreg._exceptions import warn_unconverged
+from fastreg._parameters import parameters
 from fastreg._solvers.penalty import NO_PENALTY
 from fastreg._solvers.ridge import solve_ridge, solve_ridge_per_target
 from fastreg._solvers.solution import Solution
@@ -30,7 +31,7 @@ def check_converged(solution: Solution) -> Solution:
 
 
 @documented
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class LinearRegression(Inferring, IncrementalModel):
     """Least squares: minimises ``sum(weight * residual**2)``.
 
@@ -61,6 +62,7 @@ class LinearRegression(Inferring, IncrementalModel):
 
     _keeps_target_axis: ClassVar[bool] = True
 
+    _: KW_ONLY
     fit_intercept: bool = True
     positive: bool = False
     copy_X: bool = True
@@ -99,7 +101,7 @@ class LinearRegression(Inferring, IncrementalModel):
 
 
 @documented
-@dataclass(eq=False, repr=False)
+@parameters
 class Ridge(PenaltyOptions, IncrementalModel):
     """Ridge: minimises ``sum(weight * residual**2) + alpha * sum(coef**2)``.
 

@@ -9,13 +9,16 @@ import numpy as np
 
 from fastreg._data.arrays import check_finite
 from fastreg._data.census import ALL_ROWS, ROWS_SO_FAR, TextCheck
+from fastreg._data.containers import is_dask
 from fastreg._data.design import Design
 from fastreg._data.encoding import Code, Encoding, References
-from fastreg._data.frames import NUMBER, is_dask, split_columns
-from fastreg._data.names import select_columns
-from fastreg._data.reading import check_has_features, read_row
+from fastreg._data.frames import split_columns
+from fastreg._data.names import label_intercept, select_columns
+from fastreg._data.reading import read_row
+from fastreg._data.values import NUMBER
 from fastreg._docs import documented
 from fastreg._measuring import measure
+from fastreg._parallel import lock_of
 from fastreg._recoding import Layout, Shape
 from fastreg._report import CoefTable
 from fastreg._solvers.solution import Solution
@@ -58,8 +61,10 @@ class LinearModel(Regressor):
         fitted, shape = self._describe(training), training.target_shape
         coef = solution.full_coef(training.data.n_features)
         fitted["coef_"] = coef[0] if self._coef_is_flat(shape) else np.ascontiguousarray(coef)
-        fitted["intercept_"] = solution.intercept.copy() if shape else float(solution.intercept[0])
+        fitted["intercept_"] = solution.intercept.copy() if shape else solution.intercept[0]
         fitted["_centred"], fitted["_sums"] = self._has_intercept(), solution.sums
+        if solution.sums is None:
+            fitted["_deviations"] = solution.deviations
         return fitted
 
     def _join_targets(self, fits: list[dict[str, Any]], training: Training) -> dict[str, Any]:
@@ -67,7 +72,7 @@ class LinearModel(Regressor):
         if len(fits) == 1:
             return fits[0]
         shared = self._describe(training)
-        joined = fits[0] | shared | {"_sums": None}
+        joined = fits[0] | shared | {"_sums": None, "_deviations": deviations_in(fits[0])}
         for name in fits[0].keys() - shared.keys():
             if not name.startswith("_"):
                 values = [fit[name] for fit in fits]
@@ -108,7 +113,7 @@ class LinearModel(Regressor):
     def predict_one(self, row: Mapping[str, Any]) -> Any:
         """See `Regressor`."""
         if "_layout" in self.__dict__ and not self._target_shape and self._layout.basis is None:
-            total, coef = self.intercept_, self.coef_.item
+            total, coef = float(self.intercept_), self.coef_.item
             for j, value in read_row(row, self._layout.encoding, self.n_features_in_):
                 total += coef(j) * value
             if math.isfinite(total):
@@ -131,30 +136,56 @@ class LinearModel(Regressor):
         terms, coef = self._feature_labels(), np.atleast_2d(self.coef_).T
         rows: list[int | None] = [None] * len(terms)
         if encoding is not None and basis is None:
-            entries = [entry for code in encoding.codes for entry in code.entries()]
+            entries = encoding.entries
             at = [encoding.positions.get(key, -1) for key, _, _ in entries]
             coef = np.vstack([coef, np.zeros(coef.shape[1])])[at]
             terms, rows = [label for _, label, _ in entries], [count for _, _, count in entries]
         if self._centred:
-            terms, rows = ["intercept", *terms], [None, *rows]
+            terms, rows = label_intercept(terms), [None, *rows]
             coef = np.vstack([self.intercept_, coef])
         if coef.shape[1] == 1:
             coef = coef[:, 0]
         return CoefTable(terms, coef, rows if any(rows) else None)
 
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each input column, the standard deviation of its part in the training predictions."""
+        deviations = deviations_in(vars(self))
+        if deviations is None:
+            raise AttributeError("feature_importances_ needs a fit by this version of fastreg.")
+        encoding, basis = self._layout
+        coef = np.atleast_2d(self._fitted_terms()[0])
+        # A text column's levels exclude each other, so their variances do not simply add.
+        variances = ((coef * deviations) ** 2).sum(axis=0)
+        for levels, shares in encoding.shares.values() if encoding and not basis else ():
+            effects = np.column_stack([coef[:, levels], np.zeros(len(coef))])
+            shares = np.append(shares, max(1 - shares.sum(), 0))  # that of any reference level
+            spread = ((effects - (effects @ shares)[:, None]) ** 2 @ shares).sum()
+            variances[levels] = spread / max(levels.stop - levels.start, 1)
+        return np.sqrt(self._by_column(variances))
+
     def _stored(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._stored().items() if name not in _NOT_STORED}
+        stored = super()._stored() | {"_deviations": deviations_in(vars(self))}
+        return {name: value for name, value in stored.items() if name not in _NOT_STORED}
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
         self._check_coefficients(self.coef_, self.intercept_, "coef_")
         files.require(isinstance(self._centred, bool), "centred")
+        if (deviations := vars(self).get("_deviations")) is not None:
+            files.require_floats(deviations, self.coef_.shape[-1:], "deviations")
 
     def _check_coefficients(self, coef: Any, intercept: Any, name: str) -> None:
         basis, shape = self._layout.basis, self._target_shape
         width = basis.powers.counts()[-1] if basis else self._n_encoded()
         files.require_floats(coef, (width,) if self._coef_is_flat(shape) else (*shape, width), name)
         files.require_floats(np.asarray(intercept), shape, "intercept_")
+
+
+def deviations_in(fitted: dict[str, Any]) -> Floats | None:
+    """Return the features' standard deviations, which released model files lack."""
+    sums = fitted.get("_sums")
+    return fitted.get("_deviations") if sums is None else sums.deviations
 
 
 class MomentModel(LinearModel):
@@ -236,7 +267,6 @@ class MomentModel(LinearModel):
     def _stream_training(self, moments: Moments, check: TextCheck | None) -> Training:
         layout = moments._resolve(self.encoder, self._references(), check)
         sums = moments._under(layout)
-        check_has_features(sums.n_features)
         return Training(sums, layout, moments._filled().target_shape, moments)
 
     def _fit_stream(self, stream: Any, check: TextCheck = ALL_ROWS) -> Self:
@@ -260,13 +290,14 @@ class IncrementalModel(MomentModel):
         -------
         self
         """
-        stream = self._stream_so_far().update(X, y, sample_weight)
-        if not stream.n_rows:
-            return self
-        is_encoded = stream._filled().census is not None
-        if is_encoded and not stream._resolve(self.encoder, self._references(), None).terms():
-            return self._become({"_stream": stream})  # only reference levels so far: nothing to fit
-        return self._fit_stream(stream, ROWS_SO_FAR)
+        with lock_of(self):
+            stream = self._stream_so_far().update(X, y, sample_weight)
+            if not stream.n_rows:
+                return self
+            encoding = stream._encoding(self.encoder, self._references(), None)
+            if encoding is not None and not encoding.labels:  # only reference levels so far
+                return self._become({"_stream": stream})
+            return self._fit_stream(stream, ROWS_SO_FAR)
 
     def _fit_rows(self, training: Training) -> Self:
         fitted, design = self._solve(training), training.data

@@ -1,14 +1,16 @@
 """The parameters that shape a penalty, as users give them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastreg._checks import check_flag, check_non_negative
 from fastreg._data.encoding import Encoding
-from fastreg._data.frames import TEXT, default_names
+from fastreg._data.frames import default_names
+from fastreg._data.values import TEXT
+from fastreg._parameters import parameters
 from fastreg._solvers.penalty import NO_PENALTY, Penalty
 from fastreg._solvers.solution import Solution
 from fastreg._typing import Floats
@@ -37,10 +39,11 @@ def _labelled(values: Any) -> Any:
     return Labelled({str(label): value for label, value in values.items()})
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class PenaltyOptions:
     """Parameters of ridge, the lasso, the elastic net and their CV forms."""
 
+    _: KW_ONLY
     fit_intercept: bool = True
     positive: bool = False
     standardize: bool = False

@@ -1,15 +1,17 @@
 """Polynomial regression, without the matrix of terms."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fastreg._checks import check_flag, check_integer, check_number
 from fastreg._data.design import Design
+from fastreg._data.encoding import MISSING
 from fastreg._data.powers import Basis, Powers
 from fastreg._docs import documented
+from fastreg._parameters import parameters
 from fastreg._recoding import (
     Layout,
     Shape,
@@ -23,8 +25,9 @@ from fastreg._solvers.folds import Folds, held_out_errors, standard_error
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.ridge import solve_ridge
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums
-from fastreg._typing import Floats
+from fastreg._solvers.unpenalised import moments_of
+from fastreg._sums import Sums, factorise
+from fastreg._typing import Floats, Indices
 from fastreg.estimators import files
 from fastreg.estimators.base import Training
 from fastreg.estimators.elastic_net import check_gap
@@ -51,7 +54,7 @@ class _Polynomial(Inferring, MomentModel):
         alpha = check_number("alpha", self.alpha)
         ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
         if not alpha:
-            return solve_ridge(data, 0.0, centre=True)
+            return _least_squares(data, layout)
         assert layout.basis is not None
         powers, centre, _ = layout.basis
         deviations = describe_features(_up_to(1, data, layout)[0])[1]
@@ -69,6 +72,8 @@ class _Polynomial(Inferring, MomentModel):
         raw = super()._fitted(in_raw_powers(solution, basis), training)
         terms = {"_term_coef": fitted["coef_"], "_term_intercept": fitted["intercept_"]}
         terms["_is_least_squares"] = not self.alpha
+        if solution.redundant is not None:
+            terms["_redundant"] = solution.redundant
         return raw | terms | {"_fitted_shape": (basis.powers.degree, self.interaction_only)}
 
     def _fitted_terms(self) -> tuple[Floats, Any]:
@@ -99,7 +104,47 @@ class _Polynomial(Inferring, MomentModel):
         )
         files.require(basis.powers == expected, "powers")
         self._check_coefficients(self._term_coef, self._term_intercept, "term_coef")
+        redundant = vars(self).get("_redundant", np.zeros(0, dtype=np.intp))
+        files.require(redundant.dtype == np.intp and redundant.ndim == 1, "redundant")
+        files.require(not self._term_coef[..., redundant].any(), "redundant")
         super()._check_loaded()
+
+
+def _least_squares(data: Design | Sums, layout: Layout) -> Solution:
+    """Fit the terms, leaving at zero the powers that a column has too few values to tell apart."""
+    solution = solve_ridge(data, 0.0, centre=True)
+    if solution.needs_precision or solution.rank == data.n_features:
+        return solution
+    data = solution.sums or (data if isinstance(data, Sums) else data.consolidated())
+    if not len(redundant := _redundant_terms(data, layout)):
+        return solution
+    kept = np.delete(np.arange(data.n_features), redundant)
+    fit, low_parts = solve_ridge(data.select(kept), 0.0, centre=True), None
+    if fit.low_parts is not None:
+        low_parts = np.zeros((len(fit.coef), data.n_features + 1))
+        low_parts[:, np.append(kept, -1)] = fit.low_parts
+    coef = fit._replace(columns=kept).full_coef(data.n_features)
+    return solution._replace(
+        coef=coef, intercept=fit.intercept, low_parts=low_parts, redundant=redundant
+    )
+
+
+def _redundant_terms(data: Design | Sums, layout: Layout) -> Indices:
+    """Return the terms with a power of a column that its lower powers, and gaps, determine."""
+    assert layout.basis is not None
+    terms, keys = layout.basis.powers.terms(), layout.encoding.positions if layout.encoding else {}
+    places, names = {term: t for t, term in enumerate(terms)}, [name for name, _ in keys]
+    highest = {}
+    for j in range(len(layout.basis.centre)):
+        gaps = [keys[names[j], MISSING]] if keys and (names[j], MISSING) in keys else []
+        powers = [
+            places[term] for k in range(1, len(terms[-1]) + 1) if (term := (j,) * k) in places
+        ]
+        if len(powers) > 1:
+            rank = factorise(moments_of(data, np.array(gaps + powers), centre=True)).rank
+            highest[j] = max(rank - len(gaps), 1)
+    repeats = [any(term.count(j) > highest.get(j, 1) for j in term) for term in terms]
+    return np.flatnonzero(repeats)
 
 
 def in_raw_powers(solution: Solution, basis: Basis) -> Solution:
@@ -112,7 +157,7 @@ def in_raw_powers(solution: Solution, basis: Basis) -> Solution:
 
 
 @documented
-@dataclass(eq=False, repr=False)
+@parameters
 class PolynomialRegression(_Polynomial, IncrementalModel):
     """Least squares on all products of the columns up to a degree.
 
@@ -134,6 +179,7 @@ class PolynomialRegression(_Polynomial, IncrementalModel):
     ----------
     coef_ : ndarray of shape (n_terms,) or (n_targets, n_terms)
         For the raw powers, in the order of `PolynomialFeatures` without its constant.
+        Without a penalty, powers that add nothing, such as the square of a flag, stay at zero.
     intercept_ : float or ndarray of shape (n_targets,)
     rank_ : int or None
     n_features_in_ : int
@@ -155,15 +201,17 @@ class PolynomialRegression(_Polynomial, IncrementalModel):
 
 
 @documented
-@dataclass(eq=False, repr=False)
+@parameters
 class PolynomialRegressionCV(_Polynomial, ValidatedModel):
     """`PolynomialRegression` with the degree chosen by cross-validation, from one pass.
 
     Parameters
     ----------
     degrees : list of int, default=(1, 2, 3, 4, 5)
-    {cv}
-        If the rows are sorted by x, such folds test extrapolation; shuffle them first.
+    cv : int, splitter or list of (train, test) indices, default=5 folds
+        With a number, row i goes to fold ``i % cv``, so that sorted rows test no extrapolation.
+    {shuffle}
+    {seed}
     rule : {"min", "1se"}, default="min"
         Choose the least error, or the lowest degree whose excess over it, fold by fold, is
         within one standard error.
@@ -182,9 +230,13 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
         As for `PolynomialRegression`.
     """
 
+    _interleaves: ClassVar[bool] = True
+
     degrees: Any = (1, 2, 3, 4, 5)
     _: KW_ONLY
     cv: Any = None
+    shuffle: bool = False
+    random_state: Any = None
     rule: str = "min"
     interaction_only: bool = False
     alpha: float = 0.0

@@ -1,47 +1,63 @@
 """Ridge with the strength chosen by leave-one-out or K-fold validation."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg._checks import check_flag, check_non_negative
 from fastreg._data.design import Design
 from fastreg._docs import documented
+from fastreg._parameters import parameters
 from fastreg._progress import progress
 from fastreg._recoding import Layout
-from fastreg._solvers.folds import Folds, Split
+from fastreg._solvers.elastic_net import Settings
+from fastreg._solvers.folds import Folds
 from fastreg._solvers.leave_one_out import LeaveOneOut, leave_one_out
 from fastreg._solvers.ridge import ridge_path, ridge_suits_moments, solve_ridge_per_target
 from fastreg._solvers.solution import Solution
+from fastreg._solvers.splits import Split
 from fastreg._sums import Sums
 from fastreg._typing import Features, Floats
 from fastreg.estimators.base import Training
 from fastreg.estimators.least_squares import check_converged
 from fastreg.estimators.penalties import PenaltyOptions
-from fastreg.estimators.ridge_judges import FoldJudge, Reencoded, RowJudge
-from fastreg.estimators.scoring import MSE, R2
-from fastreg.estimators.validated import Search, ValidatedModel, warn_at_edge
+from fastreg.estimators.ridge_edges import ABOVE, BELOW, RidgeCurve
+from fastreg.estimators.ridge_judges import FoldJudge, Reencoded, RowJudge, target_variances
+from fastreg.estimators.validated import Search, ValidatedModel
 
-# How far past each edge of the grid to look, to see whether going on would matter.
-_ABOVE, _BELOW = np.array([10.0, 1e3, 1e6]), np.array([0.1, 1e-3])
+_DEFAULT_ALPHAS = 0.1, 1.0, 10.0
+_ROWS_TO_EXPLORE = 400  # per column; with more, the first errors tend to settle the matter
+
+
+class _Scored(NamedTuple):
+    """A grid's scores, and the ways to fit all the rows that scoring it prepared."""
+
+    judge: RowJudge | FoldJudge
+    whole: Design | Sums
+    path: Callable[[Floats], Solution]  # every target at each alpha
+    solve: Callable[[Floats], Solution]  # each target at its own
 
 
 @documented
-@dataclass(eq=False, repr=False)
+@parameters
 class RidgeCV(PenaltyOptions, ValidatedModel):
     """`Ridge` with alpha chosen by exact leave-one-out, or by K-fold validation.
 
     Parameters
     ----------
     alphas : array-like, default=(0.1, 1.0, 10.0)
+        The default goes on at either end until no alpha beyond it is more than 1% better.
     cv : int, splitter or list of (train, test) indices, optional
         By default, each row is left out in turn. Streams need a number.
+    {shuffle}
+    {seed}
     scoring : str or callable, optional
         A scikit-learn scorer or its name. By default, negative mean squared error for
-        leave-one-out and R2 for folds, as in scikit-learn.
+        leave-one-out and R2 for folds, as in scikit-learn. If a fold has one test row, every
+        fold's R2 uses the variance of all the rows.
     alpha_per_target : bool, default=False
     store_cv_results : bool, default=False
         Keep each row's weighted squared leave-one-out error, or with `scoring` its prediction.
@@ -66,9 +82,11 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
     cv_results_ : ndarray of shape (n, n_alphas) or (n, n_targets, n_alphas)
     """
 
-    alphas: Any = (0.1, 1.0, 10.0)
+    alphas: Any = _DEFAULT_ALPHAS
     _: KW_ONLY
     cv: Any = None
+    shuffle: bool = False
+    random_state: Any = None
     scoring: Any = None
     alpha_per_target: bool = False
     store_cv_results: bool = False
@@ -88,8 +106,6 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
 
     def _grid(self) -> Floats:
         alphas = check_non_negative("alphas", self.alphas)
-        if self.cv is None and not alphas.all():
-            raise ValueError("alphas must be above 0 for leave-one-out.")
         if check_flag("store_cv_results", self.store_cv_results) and self.cv is not None:
             raise ValueError("store_cv_results is for leave-one-out; it cannot be used with cv.")
         return alphas
@@ -97,19 +113,31 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
     def _validate(self, training: Training, X: Features, y: Any, groups: Any) -> dict[str, Any]:
         if self.cv is not None or groups is not None:
             return super()._validate(training, X, y, groups)
-        alphas = self._grid()
-        with progress(self.verbose, len(alphas), "alpha") as advance:
-            method = self._leave_one_out(training, alphas)
-            method.expect(np.append(alphas.max() * _ABOVE, alphas.min() * _BELOW))
-            judge = RowJudge(method, self.scoring, alphas)
-            advance(len(alphas))
-        training = training._replace(data=method.whole)
-        search = self._choose(training, judge, method.path(alphas), method.solve)
+        design, parts = training.data, self._parts(training.data)
+
+        def validate(alphas: Floats) -> _Scored:
+            with progress(self.verbose, len(alphas), "alpha") as advance:
+                method = self._leave_one_out(training, alphas)
+                if design.n_rows < _ROWS_TO_EXPLORE * design.n_features:
+                    above = np.outer([1, ABOVE[-1]], ABOVE).ravel()
+                    method.expect(np.append(alphas.max() * above, alphas.min() * BELOW))
+                judge = RowJudge(method, self.scoring, alphas, parts)
+                advance(len(alphas))
+            return _Scored(judge, method.whole, method.path, method.solve)
+
+        search, judge = self._choose(training, validate)
+        assert isinstance(judge, RowJudge)
         search.fitted["mse_path_"] = judge.mse.mean(axis=1, keepdims=True)
         if self.store_cv_results:
             rows = judge.each_row()
             search.fitted["cv_results_"] = rows if training.target_shape else rows[:, 0]
         return search.announce()
+
+    def _parts(self, data: Design | Sums) -> list[slice]:
+        """Return the sets of targets that share an alpha."""
+        if check_flag("alpha_per_target", self.alpha_per_target):
+            return [slice(t, t + 1) for t in range(data.n_targets)]
+        return [slice(None)]
 
     def _leave_one_out(self, training: Training, alphas: Floats) -> LeaveOneOut:
         design, encoding = training.data, training.layout.encoding
@@ -122,64 +150,60 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         return Reencoded(folds, self._path, penalty, centre=self.fit_intercept)
 
     def _search(self, folds: Folds, training: Training) -> Search:
-        alphas, whole, centre = self._grid(), folds.whole, self.fit_intercept
-        with progress(self.verbose, folds.n_folds, "fold") as advance:
-            judge = FoldJudge(folds, self._path, self.scoring, alphas, advance)
-        path = self._path(whole, training.layout, alphas)
+        whole, centre = folds.whole, self.fit_intercept
         penalty = self._penalty(whole.n_features, training.layout.encoding)
         solve = partial(
             solve_ridge_per_target, whole, penalty=penalty, max_iter=None, centre=centre
         )
-        search = self._choose(training._replace(data=whole), judge, path, solve)
-        search.fitted["mse_path_"] = judge.mse.mean(axis=1)
-        return search._replace(needs_precision=judge.needs_precision or path.needs_precision)
+
+        def validate(alphas: Floats) -> _Scored:
+            with progress(self.verbose, folds.n_folds, "fold") as advance:
+                judge = FoldJudge(
+                    folds, self._path, self.scoring, alphas, self._parts(whole), advance
+                )
+            return _Scored(judge, whole, partial(self._path, whole, training.layout), solve)
+
+        search, judge = self._choose(training, validate)
+        assert isinstance(judge, FoldJudge)
+        search.fitted["mse_path_"] = judge.fold_mse.mean(axis=1)
+        return search._replace(needs_precision=judge.needs_precision or search.needs_precision)
 
     def _path(self, data: Design | Sums, layout: Layout, alphas: Floats) -> Solution:
         penalty = self._penalty(data.n_features, layout.encoding)
         return check_converged(ridge_path(data, alphas, penalty, centre=self.fit_intercept))
 
     def _choose(
-        self,
-        training: Training,
-        judge: RowJudge | FoldJudge,
-        path: Solution,
-        solve: Callable[[Floats], Solution],
-    ) -> Search:
-        """Pick alpha, for all targets or for each, and fit it."""
-        data, alphas, k = training.data, judge.alphas, training.data.n_targets
-        separate = check_flag("alpha_per_target", self.alpha_per_target) and k > 1
-        chosen, warnings = [], list[Callable[[], object]]()
-        for targets in [slice(t, t + 1) for t in range(k)] if separate else [slice(None)]:
-            curve = judge.scores[:, targets].mean(axis=1)
-            choice = best = int(np.nan_to_num(curve, nan=-np.inf).argmax())
+        self, training: Training, validate: Callable[[Floats], _Scored]
+    ) -> tuple[Search, RowJudge | FoldJudge]:
+        """Score the grid and what lies beyond it; pick alpha, for all targets or for each."""
+        judge, data, fit, solve = validate(self._grid())
+        path, curve, k = fit(judge.alphas), RidgeCurve(judge), data.n_targets
+        if np.ptp(judge.alphas):
+            penalty = self._penalty(data.n_features, training.layout.encoding)
+            curve.explore(data, path, Settings(0.0, penalty, self.fit_intercept, 0.0, 0), fit)
+        gains, warnings = curve.gains(), list[Callable[[], object]]()
+        if gains.any() and type(self.alphas) is tuple and self.alphas == _DEFAULT_ALPHAS:
+            judge, data, fit, solve = validate(curve.longer_grid())
+            path = fit(judge.alphas)
+        elif gains.any() and self.rule == "min":
+            warnings.append(partial(curve.warn, target_variances(data)))
+        alphas, chosen = judge.alphas, []
+        for targets, goes_on in zip(judge.parts, gains, strict=True):
+            scores = judge.scores[:, targets].mean(axis=1)
+            allowed = goes_on | ((curve.edges[0] <= alphas) & (alphas <= curve.edges[1]))
+            choice = int(np.where(allowed & ~np.isnan(scores), scores, -np.inf).argmax())
             if self.rule == "1se":
-                choice = int(np.where(judge.within_one_error(targets, best), alphas, -1).argmax())
-            chosen.append((alphas[choice], curve[choice]))
-            if choice == best:
-                own = data.for_target(targets.start) if separate else data
-                warnings.append(partial(self._check_edge, judge, targets, best, own))
-        alpha, best_score = np.array(chosen).T if separate else map(float, chosen[0])
+                close = judge.within_one_error(targets, choice) & allowed
+                choice = int(np.where(close, alphas, -1).argmax())
+            chosen.append((alphas[choice], scores[choice]))
+        alpha, best_score = np.array(chosen).T if len(chosen) > 1 else chosen[0]
         coefs = path.coef.reshape(len(alphas), k, -1).transpose(1, 2, 0)
-        fitted = self._fitted(check_converged(solve(np.resize(alpha, k))), training) | {
+        solution = check_converged(solve(np.resize(alpha, k)))
+        fitted = self._fitted(solution, training._replace(data=data)) | {
             "alpha_": alpha,
             "best_score_": best_score,
             "alphas_": alphas,
-            "scores_": judge.scores if separate else judge.scores.mean(axis=1),
+            "scores_": judge.scores if len(chosen) > 1 else judge.scores.mean(axis=1),
             "coef_path_": coefs if k > 1 else coefs[0],
         }
-        return Search(fitted, False, warnings)
-
-    def _check_edge(
-        self, judge: RowJudge | FoldJudge, targets: slice, best: int, data: Design | Sums
-    ) -> None:
-        alpha, least, most = judge.alphas[best], judge.alphas.min(), judge.alphas.max()
-        if not most > least > 0 or least < alpha < most:
-            return
-        end, further = ("largest", "larger") if alpha == most else ("smallest", "smaller")
-        beyond = judge.score(alpha * (_ABOVE if alpha == most else _BELOW))[:, targets].mean(axis=1)
-        best_score, scoring = judge.scores[best, targets].mean(), judge.scoring or MSE
-        gain = np.nan_to_num(beyond, nan=-np.inf).max() - best_score
-        loss, scale = best_score, data.target_variance() if scoring == MSE else 0.0
-        if scoring == R2:
-            loss, scale = 1 - best_score, 1.0
-        warn_at_edge(alpha, end, gain, loss, scale, f"Add {further} alphas.")
+        return Search(fitted, path.needs_precision, warnings), judge

@@ -1,6 +1,7 @@
 """The two ways in which `RidgeCV` scores its alphas: leaving rows out, and folds."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +21,6 @@ from fastreg.estimators.scoring import (
     FROM_SQUARES,
     MSE,
     R2,
-    check_scorable,
     score,
     score_from_squares,
 )
@@ -43,15 +43,20 @@ class Reencoded(LeaveOneOut):
 
 
 class RowJudge:
-    """Scores and mean squared errors by alpha and target, from leaving out each row in turn."""
+    """Scores and mean squared errors by alpha and target, from leaving out each row in turn.
 
-    def __init__(self, method: LeaveOneOut, scoring: Any, alphas: Floats) -> None:
-        self.method, self.scoring, self.alphas = method, scoring, alphas
+    A scorer is called once for each of the `parts`, which are the targets that share an alpha.
+    """
+
+    def __init__(
+        self, method: LeaveOneOut, scoring: Any, alphas: Floats, parts: list[slice]
+    ) -> None:
+        self.method, self.scoring, self.alphas, self.parts = method, scoring, alphas, parts
         self.scores, self.mse = self._judge(alphas)
 
-    def score(self, alphas: Floats) -> Floats:
-        """Return the scores of other alphas."""
-        return self._judge(alphas)[0]
+    def try_alphas(self, alphas: Floats) -> tuple[Floats, Floats]:
+        """Return the scores and mean squared errors of other alphas."""
+        return self._judge(alphas)
 
     def within_one_error(self, targets: slice, best: int) -> Mask:
         """Return which alphas score within one standard error of the best."""
@@ -79,69 +84,85 @@ class RowJudge:
         if self.scoring is None:
             return -squares / design.n_rows, mse
         if self.scoring in FROM_SQUARES:
-            variance = [design.for_target(t).target_variance() for t in range(design.n_targets)]
-            return score_from_squares(self.scoring, mse, np.array(variance)), mse
+            return score_from_squares(self.scoring, mse, target_variances(design)), mse
         # A scorer wants a model and features: give it the predictions, and the identity.
-        identity, scores, y = _as_model(np.ones(1), 0.0), np.empty_like(mse), design.targets()
+        scores, y = np.empty_like(mse), design.targets()
         for a in range(len(alphas)):
             fitted = y - method.residuals(alphas[[a]])[:, :, 0]
-            for t in range(design.n_targets):
-                scores[a, t] = score(
-                    self.scoring, identity, fitted[:, [t]], y[:, t], design.weights
+            for part in self.parts:
+                k = len(y[0, part])
+                identity = Solution(np.eye(k), np.zeros(k))
+                scores[a, part] = _score(
+                    self.scoring, identity, fitted[:, part], y[:, part], design
                 )
         return scores, mse
 
 
 class FoldJudge:
-    """As `RowJudge`, from folds. Its errors have a last axis for those."""
+    """As `RowJudge`, from folds. `fold_mse` has a last axis for those."""
 
     def __init__(
-        self, folds: Folds, path: Path, scoring: Any, alphas: Floats, advance: Advance
+        self,
+        folds: Folds,
+        path: Path,
+        scoring: Any,
+        alphas: Floats,
+        parts: list[slice],
+        advance: Advance = silent,
     ) -> None:
-        self.folds, self.path, self.scoring, self.alphas = folds, path, scoring or R2, alphas
-        self._fold_scores, self.mse, coarse = self._judge(alphas, advance)
-        self.scores, self.needs_precision = self._fold_scores.mean(axis=2), bool(coarse.any())
+        self.folds, self.path, self.scoring = folds, path, scoring or R2
+        self.alphas, self.parts, self.needs_precision = alphas, parts, False
+        self._fold_scores, self.fold_mse = self._judge(alphas, advance)
+        self.scores, self.mse = self._fold_scores.mean(axis=2), self.fold_mse.mean(axis=2)
 
-    def score(self, alphas: Floats) -> Floats:
+    def try_alphas(self, alphas: Floats) -> tuple[Floats, Floats]:
         """See `RowJudge`."""
-        scores: Floats = self._judge(alphas, silent)[0].mean(axis=2)
-        return scores
+        scores, mse = self._judge(alphas, silent)
+        return scores.mean(axis=2), mse.mean(axis=2)
 
     def within_one_error(self, targets: slice, best: int) -> Mask:
         """See `RowJudge`."""
         return one_standard_error(-self._fold_scores[:, targets].mean(axis=1), best)
 
-    def _judge(self, alphas: Floats, advance: Advance) -> list[Floats]:
+    def _judge(self, alphas: Floats, advance: Advance) -> tuple[Floats, Floats]:
         results = []
         for k in range(self.folds.n_folds):  # in turn, as wide folds may call BLAS
             results.append(self._judge_fold(self.folds.get(k), alphas))
             advance(1)
-        return [np.stack(values, axis=-1) for values in zip(*results, strict=True)]
+        scores, mse, n_rows = (np.stack(values, axis=-1) for values in zip(*results, strict=True))
+        if self.scoring == R2 and n_rows.min() < 2:  # one row has no variance, so use all the rows'
+            scores = score_from_squares(R2, mse, target_variances(self.folds.whole)[:, None])
+        return scores, mse
 
-    def _judge_fold(self, fold: Fold, alphas: Floats) -> tuple[Floats, Floats, bool]:
-        check_scorable([self.scoring], (fold.test_rows or fold.test).n_rows)
-        fits, k = self.path(fold.train, fold.layout, alphas), fold.test.n_targets
-        (scores, mse), coarse = np.empty((2, len(alphas), k)), fits.needs_precision
-        for t in range(k):
-            test, own = fold.test.for_target(t), Solution(fits.coef[t::k], fits.intercept[t::k])
-            mse[:, t], lacking = held_out_errors(test, own)
-            coarse |= lacking
-            if self.scoring in FROM_SQUARES:
-                scores[:, t] = score_from_squares(self.scoring, mse[:, t], test.target_variance())
-            elif fold.test_rows is None:
-                raise ValueError(f"A stream can be scored only by one of {list(FROM_SQUARES)}.")
-            else:
-                scores[:, t] = self._call_scorer(own, fold.test_rows.for_target(t).consolidated())
-        return scores, mse, coarse
-
-    def _call_scorer(self, fits: Solution, test: Design) -> list[float]:
-        X = test.parts[0][1] if test.sparse is None else test.sparse.matrix()
-        return [
-            score(self.scoring, _as_model(coef, intercept), X, test.targets()[:, 0], test.weights)
-            for coef, intercept in zip(fits.coef, fits.intercept, strict=True)
-        ]
+    def _judge_fold(self, fold: Fold, alphas: Floats) -> tuple[Floats, Floats, int]:
+        fits, test = fold.with_mean_effects(self.path(fold.train, fold.layout, alphas)), fold.test
+        mse, coarse = held_out_errors(test, fits)
+        mse = mse.reshape(len(alphas), -1)
+        self.needs_precision |= coarse or fits.needs_precision
+        if self.scoring in FROM_SQUARES:
+            n_rows = test.n_rows if isinstance(test, Sums) else np.count_nonzero(test.row_weights())
+            return score_from_squares(self.scoring, mse, target_variances(test)), mse, int(n_rows)
+        if fold.test_rows is None:
+            raise ValueError(f"A stream can be scored only by one of {list(FROM_SQUARES)}.")
+        rows, scores = fold.test_rows.consolidated(), np.empty_like(mse)
+        X, y = rows.parts[0][1] if rows.sparse is None else rows.sparse.matrix(), rows.targets()
+        coefs, intercepts = fits.coef.reshape(*mse.shape, -1), fits.intercept.reshape(mse.shape)
+        for a, part in product(range(len(alphas)), self.parts):
+            fit = Solution(coefs[a, part], intercepts[a, part])
+            scores[a, part] = _score(self.scoring, fit, X, y[:, part], rows)
+        return scores, mse, rows.n_rows
 
 
-def _as_model(coef: Floats, intercept: float) -> Ridge:
-    model, training = Ridge(), Training(Design.of(coef[None]), Layout(), ())
-    return model._become(model._fitted(Solution(coef[None], np.array([intercept])), training))
+def target_variances(data: Design | Sums) -> Floats:
+    """Return each target's variance."""
+    if isinstance(data, Sums):
+        return data.spreads[data.n_features :] / data.weight
+    return np.array([data.for_target(t).target_variance() for t in range(data.n_targets)])
+
+
+def _score(scoring: Any, fit: Solution, X: Any, y: Floats, rows: Design) -> float:
+    """Call a scorer on a model with those coefficients, and on y in the shape that it was given."""
+    shape = (len(fit.coef),) if len(fit.coef) == rows.n_targets and rows.target_shape else ()
+    model, training = Ridge(), Training(Design.of(fit.coef), Layout(), shape)
+    model._become(model._fitted(fit, training))
+    return score(scoring, model, X, y.reshape(-1, *shape), rows.weights)

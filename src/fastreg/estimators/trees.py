@@ -14,6 +14,7 @@ from fastreg._data.design import Design
 from fastreg._data.ranks import rank_columns
 from fastreg._docs import documented
 from fastreg._exceptions import warn
+from fastreg._parameters import parameters
 from fastreg._progress import progress
 from fastreg._solvers.forest import NODE, Forest, Grown, Growth, grow_forest
 from fastreg._typing import Array, Features, Floats, Indices, Mask, Target, Weights
@@ -45,11 +46,6 @@ class _FittedTrees(Regressor):
         predictions = [forest.predict(design) for forest in self._forests]
         return np.column_stack(predictions) if self._target_shape else predictions[0]
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
     def _stored(self) -> dict[str, Any]:
         stored = super()._stored()
         stored.pop("oob_prediction_", None)
@@ -79,10 +75,11 @@ def _from_arrays(arrays: Iterable[Array], n_features: int) -> Forest:
     return forest
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class _Trees(_FittedTrees):
     """The parameters that trees and forests share, and growing by them."""
 
+    _: KW_ONLY
     criterion: str = "squared_error"
     max_depth: int | None = None
     min_samples_split: float = 2
@@ -177,7 +174,7 @@ class Tree:
 
 
 @documented
-@dataclass(eq=False, repr=False, kw_only=True)
+@parameters
 class DecisionTreeRegressor(_Trees):
     """One regression tree, with exact splits on float64 values.
 
@@ -224,7 +221,7 @@ class DecisionTreeRegressor(_Trees):
 
 
 @documented
-@dataclass(eq=False, repr=False)
+@parameters
 class RandomForestRegressor(_Trees):
     """The mean of many trees, each grown on a resample of the rows.
 

@@ -2,26 +2,23 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from fastreg._checks import check_choice, check_integer
 from fastreg._data.census import ALL_ROWS, TextCheck
+from fastreg._data.containers import is_dask
 from fastreg._data.design import Design
-from fastreg._data.frames import is_dask
 from fastreg._data.reading import Batch
 from fastreg._docs import documented
-from fastreg._exceptions import warn
 from fastreg._measuring import is_small, measure
-from fastreg._solvers.folds import Fold, Folds, Split, make_folds, read_splits
+from fastreg._solvers.folds import Fold, Folds, make_folds
+from fastreg._solvers.splits import Split, read_splits, warn_of_drift
 from fastreg._typing import Features, Target, Weights
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import MomentModel
 from fastreg.moments import FoldMoments, Moments
 
 _RULES = ("min", "1se")
-# Going past the grid matters if it would cut the error by this share, and by more than a
-# trifle beside the variance of y.
-_MATTERS, _TRIFLE = 0.01, 1e-4
 
 
 class Search(NamedTuple):
@@ -41,7 +38,11 @@ class Search(NamedTuple):
 class ValidatedModel(MomentModel):
     """A linear model that chooses one of its settings by cross-validation."""
 
+    _interleaves: ClassVar[bool] = False  # whether a number as `cv` deals row i to fold i mod cv
+
     cv: Any
+    shuffle: bool
+    random_state: Any
     rule: str
 
     def _suits_moments(self, design: Design) -> bool:
@@ -90,20 +91,28 @@ class ValidatedModel(MomentModel):
     def _validate(self, training: Training, X: Features, y: Any, groups: Any) -> dict[str, Any]:
         design = training.data
         assert isinstance(design, Design)
-        splits = read_splits(self.cv, X, y, groups, design.n_rows)
+        order = {"shuffle": self.shuffle, "interleave": self._interleaves}
+        splits = read_splits(
+            self.cv, X, y, groups, design.n_rows, random_state=self.random_state, **order
+        )
         precise = is_small(design) if self._suits_moments(design) else None
         search = self._search(self._folds(training, splits, precise), training)
         if search.needs_precision and precise is False:
             search = self._search(self._folds(training, splits, True), training)
+        warn_of_drift(splits, training.source.y, design.weights)
         return search.announce()
 
     def _folds(self, training: Training, splits: list[Split], precise: bool | None) -> Folds:
         design, layout, _, batch = training
         assert isinstance(design, Design)
-        if layout.encoding is None or not layout.encoding.depends_on_rows:
+        relearns = layout.encoding is not None and layout.encoding.depends_on_rows
+        if layout.encoding is not None and layout.basis is not None and layout.encoding.shares:
+            trains = (split.train_rows(design.n_rows) for split in splits)
+            relearns = relearns or not all(map(batch.has_every_level, trains))
+        if not relearns:
             return make_folds(design, splits, layout, precise)
 
-        def get(k: int) -> Fold:  # fills and pooled levels come from the training rows alone
+        def get(k: int) -> Fold:  # fills and levels come from the training rows alone
             rows: Batch = batch.take(splits[k].train_rows(design.n_rows))
             train, learnt, *_ = self._prepare(rows, check=None)
             assert isinstance(train, Design)
@@ -142,14 +151,3 @@ class ValidatedModel(MomentModel):
 
         search = self._search(Folds(training.data, len(parts), get), training)
         return self._become(search.announce())
-
-
-def warn_at_edge(
-    alpha: float, end: str, gain: float, error: float, scale: float, remedy: str
-) -> None:
-    """Warn that the grid should go on, if the gain from doing so would matter."""
-    if gain > _MATTERS * abs(error) and gain > _TRIFLE * scale:
-        warn(
-            f"The chosen alpha, {alpha:.3g}, is at the edge of the grid: it is the {end} tried, "
-            f"and the held-out error is still falling. {remedy}"
-        )

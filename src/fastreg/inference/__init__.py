@@ -1,6 +1,7 @@
 """What a least-squares fit means: standard errors, intervals and checks of its assumptions."""
 
-from fastreg.inference.diagnosis import Check, Diagnosis, diagnose
+from fastreg.inference.checks import Check, Diagnosis
+from fastreg.inference.diagnosis import diagnose
 from fastreg.inference.summary import Summary
 
 __all__ = ["Check", "Diagnosis", "Summary", "diagnose"]

@@ -1,36 +1,49 @@
 """Checking a fitted model against the assumptions of linear regression."""
 
+import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastreg._checks import check_integer, check_number
-from fastreg._data.arrays import check_aligned
 from fastreg._data.design import Design
 from fastreg._data.encoding import Encoder
-from fastreg._data.frames import default_names, split_columns
-from fastreg._data.groups import sort_order
+from fastreg._data.frames import default_names
+from fastreg._data.groups import labels_for, read_clusters, sort_order
 from fastreg._data.reading import Batch, read_outcome
+from fastreg._data.targets import read_target
+from fastreg._data.values import TEXT
 from fastreg._docs import documented
 from fastreg._measuring import measure_for_any_fit
-from fastreg._report import Report
+from fastreg._recoding import Layout, numeric_features
+from fastreg._solvers.columns import ColumnMoments
 from fastreg._typing import Features, Floats, Indices, Target, Weights
-from fastreg.inference import assumptions
-from fastreg.inference.assumptions import NOTHING, Evidence
+from fastreg.inference import assumptions, linearity, sandwich
+from fastreg.inference.assumptions import ERROR_RATIO, NOTHING, Evidence
+from fastreg.inference.checks import Check, Diagnosis
+from fastreg.inference.collinearity import variance_inflation
+from fastreg.inference.error_ratios import error_ratio
 from fastreg.inference.geometry import Geometry
+from fastreg.inference.linearity import ColumnPowers
 from fastreg.inference.sandwich import FULL_LEVERAGE
 
 _ROUNDING = 1e-14  # residuals under this share of y are rounding, and have nothing to test
 
 # For each check: the assumption, the effect size from which it matters, and the remedy.
-_CORRELATED = 'Add a trend or lagged terms, or use summary(X, y, cov="HAC").'
+_CURVED = "Add curved terms, as PolynomialRegression does, or transform y."
+_CORRELATED = (
+    'Add a trend or lagged terms, or use summary(X, y, cov="HAC", order={order}). If the rows '
+    'come in groups, use cov="cluster".'
+)
 _UNEQUAL = 'Weight the rows or take the log of y, or use summary(X, y, cov="HC3").'
 _CHECKS = {
-    "RESET": ("linearity", 0.01, "Add curved terms, as PolynomialRegression does, or transform y."),
+    "RESET": ("linearity", 0.01, _CURVED),
+    "Curvature": ("linearity", 0.01, _CURVED),
     "Durbin-Watson": ("independence", 0.1, _CORRELATED),
     "Ljung-Box": ("independence", 0.1, _CORRELATED),
+    "Clusters": ("independence", ERROR_RATIO, 'Use summary(X, y, cov="cluster", groups={groups}).'),
     "Jarque-Bera": (
         "normality",
         0.5,
@@ -46,85 +59,9 @@ _CHECKS = {
     "Cook": (
         "no dominant row",
         1.0,
-        "Check the rows with a large cooks_distance, and refit without them.",
+        "Check the rows with a large cooks_distance or leverage, and refit without them.",
     ),
 }
-
-
-@dataclass(frozen=True)
-class Check:
-    """One test of one assumption.
-
-    Attributes
-    ----------
-    name, assumption : str
-    statistic, p : float
-        NaN where there is nothing to test, or the check has no p-value.
-    effect_size : float
-        How large the departure is, whatever the number of rows.
-    verdict : {"ok", "violated", "caution"}
-        ``"caution"`` is for collinearity and dominant rows, which break no assumption.
-    remedy : str
-        What to do if the verdict is not ``"ok"``.
-    """
-
-    name: str
-    assumption: str
-    statistic: float
-    p: float
-    effect_size: float
-    verdict: str
-    remedy: str
-
-    @property
-    def ok(self) -> bool:
-        """Whether the check found nothing that matters."""
-        return self.verdict == "ok"
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Diagnosis(Report):
-    """The result of `diagnose`. Index it by a check's name, as in ``report["White"]``.
-
-    Attributes
-    ----------
-    checks : dict of Check
-    skew, kurtosis : float
-        Of the residuals; 0 and 3 for a normal distribution.
-    terms : list of str
-    vif : ndarray of shape (n_terms,)
-        Variance inflation factors; infinite for a term that others determine.
-    fitted, residuals, leverage, studentized_residuals, cooks_distance : ndarray of shape (n,)
-        Each studentised residual is scaled by the fit without its row. The last two are NaN
-        for a row of weight zero, or one that the model must fit exactly.
-    """
-
-    checks: dict[str, Check]
-    skew: float
-    kurtosis: float
-    terms: list[str]
-    vif: Floats
-    fitted: Floats
-    residuals: Floats
-    leverage: Floats
-    studentized_residuals: Floats
-    cooks_distance: Floats
-
-    @property
-    def ok(self) -> bool:
-        """Whether none of the four assumptions is violated."""
-        return all(check.verdict != "violated" for check in self.checks.values())
-
-    def __getitem__(self, name: str) -> Check:
-        return self.checks[name]
-
-    def _columns(self) -> dict[str, Any]:
-        names = "assumption", "name", "statistic", "p", "effect_size", "verdict"
-        return {name: [getattr(check, name) for check in self.checks.values()] for name in names}
-
-    def _notes(self) -> list[str]:
-        failed = [check for check in self.checks.values() if not check.ok]
-        return list(dict.fromkeys(f"{c.assumption.capitalize()}: {c.remedy}" for c in failed))
 
 
 @documented
@@ -135,6 +72,7 @@ def diagnose(
     sample_weight: Weights = None,
     *,
     order: Any = None,
+    groups: Any = None,
     lags: int | None = None,
     significance: float = 0.001,
 ) -> Diagnosis:
@@ -153,10 +91,12 @@ def diagnose(
         Inverse variances, as in the fit. Rows of weight zero do not count.
     order : array-like of shape (n,) or str, optional
         Values, or the column of X, to sort the rows by for independence; times, for instance.
+    groups : array-like of shape (n,) or str, optional
+        Clusters, or the column of X that holds them, to check for correlation within each.
     lags : int, optional
         For Ljung-Box; by default 10, or a fifth of the rows if that is less.
     significance : float, default=0.001
-        Small, because six tests are made.
+        Small, because eight tests are made.
 
     Returns
     -------
@@ -164,61 +104,146 @@ def diagnose(
     """
     check_number("significance", significance, 0, 1, strict=True)
     lags = None if lags is None else check_integer("lags", lags)
-    design, terms = _read(model, X, y, sample_weight)
-    centre, weights = bool(getattr(model, "fit_intercept", True)), design.row_weights()
-    geometry = Geometry(measure_for_any_fit(design), centre=centre)
+    raw, layout, columns = _read(model, X, y, sample_weight)
+    design, weights = layout.expand(raw).filled().by_rows(), raw.row_weights()
+    centre, omitted = (
+        bool(getattr(model, "fit_intercept", True)),
+        getattr(model, "_redundant", None),
+    )
+    geometry = Geometry(measure_for_any_fit(design), centre=centre, omitted=omitted)
     geometry.require_freedom(3)
     fitted = np.asarray(model.predict(X), dtype=np.float64).reshape(design.n_rows)
     residuals = design.targets()[:, 0] - fitted
     leverage, errors = weights * geometry.leverages(design), np.sqrt(weights) * residuals
     studentized, cooks = _influence(geometry, errors, np.where(weights > 0, leverage, np.nan))
+    sequence = None if order is None else sort_order(labels_for(X, order, "order"), len(weights))
+    clusters = (
+        None if groups is None else read_clusters(labels_for(X, groups, "groups"), weights)[1]
+    )
+    evidence = {name: NOTHING for name in _CHECKS if groups is not None or name != "Clusters"}
     counted = slice(None) if weights.all() else np.flatnonzero(weights)
-    sequence = _sequence(order, X, design.n_rows)
-    evidence, shape = dict.fromkeys(_CHECKS, NOTHING), (math.nan, math.nan)
-    size = np.sqrt(weights @ fitted**2)
+    shape, size = (math.nan, math.nan), np.sqrt(weights @ fitted**2)
     if np.std(errors[counted]) * math.sqrt(geometry.sums.n_rows) > _ROUNDING * size:
+        residuals_only = replace(design, y=residuals / np.abs(errors).max())
         errors /= np.abs(errors).max()
         series = errors[counted] if sequence is None else errors[sequence[weights[sequence] > 0]]
         shape, worst = assumptions.shape_of(series), float(np.fmax.reduce(cooks))
-        rows = design.by_rows().take(counted)
+        rows, powers = residuals_only.take(counted), _numeric_powers(raw.take(counted), layout)
         rows = rows if isinstance(counted, slice) else rows.consolidated()
+        h, labels = leverage[counted], layout.labels(len(columns))
+        scaled = errors[counted] / np.sqrt(np.where(h < FULL_LEVERAGE, 1 - h, np.nan))
+        sizes = assumptions.variance_targets(errors[counted], scaled)
         evidence |= {
-            "RESET": assumptions.reset(rows, fitted[counted], residuals[counted], centre=centre),
+            "RESET": linearity.reset(geometry, rows, fitted[counted], h, significance),
+            "Curvature": linearity.curvature(geometry, rows, *powers, h, significance),
             "Durbin-Watson": assumptions.durbin_watson(series),
-            "Ljung-Box": assumptions.ljung_box(series, lags),
-            "Jarque-Bera": assumptions.jarque_bera(len(series), *shape),
-            "Breusch-Pagan": assumptions.breusch_pagan(rows, errors[counted]),
-            "White": assumptions.white(rows, fitted[counted], errors[counted]),
+            "Ljung-Box": assumptions.ljung_box(series, lags, significance),
+            "Jarque-Bera": assumptions.jarque_bera(series, scaled, significance),
+            "Breusch-Pagan": assumptions.breusch_pagan(rows, sizes),
+            "White": assumptions.white(rows, fitted[counted], sizes),
             "Cook": Evidence(worst, math.nan, worst),
         }
-    vif = _variance_inflation(geometry)
-    evidence["VIF"] = Evidence(float(vif.max()), math.nan, math.sqrt(vif.max()))
-    checks = {name: _judge(name, found, significance) for name, found in evidence.items()}
+        ratios = _error_ratios(geometry, rows, labels, h, shape[1], clusters)
+        evidence |= {"Clusters": ratios[1]} if clusters is not None else {}
+        if ratios[0].p < significance:
+            evidence["Breusch-Pagan"] = evidence["Breusch-Pagan"]._replace(
+                is_costly=True, subject=ratios[0].subject
+            )
+    if len(alone := np.flatnonzero(leverage >= FULL_LEVERAGE)):
+        subject = (
+            f"{len(alone)} row(s) of leverage 1 alone decide a coefficient: {alone[:5].tolist()}."
+        )
+        evidence["Cook"] = Evidence(math.inf, math.nan, math.inf, subject=subject)
+    terms, vif, evidence["VIF"] = _collinearity(geometry, layout, columns)
+    arguments = {"order": _shown(order), "groups": _shown(groups)}
+    checks = {name: _judge(name, one, significance, arguments) for name, one in evidence.items()}
+    if not weights.all():
+        residuals[np.isnan(read_target(y)).ravel()] = np.nan
     return Diagnosis(checks, *shape, terms, vif, fitted, residuals, leverage, studentized, cooks)
 
 
-def _read(model: Any, X: Features, y: Target, sample_weight: Weights) -> tuple[Design, list[str]]:
+def _shown(argument: Any) -> str:
+    return json.dumps(argument, ensure_ascii=False) if isinstance(argument, str) else "..."
+
+
+def _read(
+    model: Any, X: Features, y: Target, sample_weight: Weights
+) -> tuple[Design, Layout, list[str]]:
+    """Return the encoded rows, the model's layout, and the names of the input columns."""
     if hasattr(model, "coef_table"):
-        design, terms = model._read_features(X), model._feature_labels()
-        targets, weights = read_outcome(X, y, sample_weight, design.n_rows)
-        design = replace(model._layout.expand(design), y=targets, weights=weights)
+        design, layout = model._read_features(X), model._layout
+        design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
     else:
         encoder = Encoder(missing="impute")  # if gaps are wrong, the model's `predict` says so
         batch = Batch.read(X, y, sample_weight, encoder)
-        design = batch.design(batch.learn(encoder, "all"), None)
-        terms = list(design.names or default_names(design.n_features))
+        layout = Layout(batch.learn(encoder, "all", check=None))
+        design = batch.design(layout.encoding, None)
     if design.n_targets > 1:
         raise ValueError("diagnose takes a model of one target. Fit and check each in turn.")
-    return design, terms
+    columns = list(layout.encoding.kinds) if layout.encoding else default_names(design.n_features)
+    return design, layout, columns
 
 
-def _sequence(order: Any, X: Features, n_rows: int) -> Indices | None:
-    if order is None:
-        return None
-    if isinstance(order, str):
-        _, (order,) = split_columns(X, [order])
-    check_aligned(X, "X", order, "order")
-    return sort_order(order, n_rows)
+def _numeric_powers(rows: Design, layout: Layout) -> tuple[ColumnPowers, list[str]]:
+    """Return the next two powers of all columns but levels and flags, and their names."""
+    encoding, basis = layout
+    names = encoding.labels if encoding else default_names(rows.n_features)
+    numeric = np.flatnonzero(numeric_features(encoding, rows.n_features))
+    means = deviations = np.zeros(0)
+    if len(numeric):
+        rows = rows.select(numeric) if len(numeric) < rows.n_features else rows
+        moments = ColumnMoments(rows.consolidated(), centre=True)
+        means, deviations = moments.means, moments.deviations
+    is_flag = np.abs(means * (1 - means) - deviations**2) < 1e-12 * np.abs(means)
+    kept = np.flatnonzero((deviations > 0) & ~is_flag)
+    rows = rows.select(kept) if 0 < len(kept) < len(numeric) else rows
+    first = 2 if basis is None else max(map(len, basis.powers.terms())) + 1
+    if basis is not None and all(j < partner for j, partner in enumerate(basis.powers.partners)):
+        first = 2
+    powers = ColumnPowers(rows.by_rows(), means[kept], deviations[kept], first)
+    return powers, [names[j] for j in numeric[kept]]
+
+
+def _error_ratios(
+    geometry: Geometry,
+    rows: Design,
+    terms: list[str],
+    leverages: Floats,
+    kurtosis: float,
+    clusters: Indices | None,
+) -> list[Evidence]:
+    """Compare HC2 errors with classical ones, and then any clustered ones with HC2."""
+    residuals, k = rows.targets()[:, 0], geometry.n_parameters
+    variance = float(rows.row_weights() @ residuals**2) / geometry.degrees_of_freedom
+    robust = sandwich.heteroskedastic(geometry, rows, residuals, "HC2", leverages, variance)
+    found = [
+        error_ratio(geometry, rows, (robust, variance * np.eye(k)), terms, leverages, kurtosis)
+    ]
+    if clusters is not None:
+        pair = sandwich.cluster_products(geometry, rows, residuals, clusters), robust
+        found.append(error_ratio(geometry, rows, pair, terms, leverages, codes=clusters))
+    return found
+
+
+def _collinearity(
+    geometry: Geometry, layout: Layout, columns: list[str]
+) -> tuple[list[str], Floats, Evidence]:
+    """Return the sets of source columns, their inflation factors, and the worst of those."""
+    encoding, complete = layout.encoding, []
+    if encoding is not None:
+        codes = (code for code in encoding.codes if code.kind == TEXT and not code.drops_first)
+        complete = [encoding.slices[code.name] for code in codes]
+    found = variance_inflation(geometry, layout.sources(len(columns)), complete)
+    terms = ["*".join(columns[j] for j in source) for source in found]
+    vif, df = np.array(list(found.values())).T
+    inflation = vif ** (0.5 / df)
+    worst = int(inflation.argmax())
+    subject = f"The worst is {terms[worst]!r}."
+    return (
+        terms,
+        vif,
+        Evidence(float(vif[worst]), math.nan, float(inflation[worst]), subject=subject),
+    )
 
 
 def _influence(geometry: Geometry, errors: Floats, leverage: Floats) -> tuple[Floats, Floats]:
@@ -232,19 +257,15 @@ def _influence(geometry: Geometry, errors: Floats, leverage: Floats) -> tuple[Fl
         return studentized, squares * leverage / left / geometry.n_parameters
 
 
-def _variance_inflation(geometry: Geometry) -> Floats:
-    vif: Floats = (geometry.basis**2).sum(axis=1) * geometry.sums.spreads[:-1]
-    vif[geometry.null_vectors[:-1].any(axis=1)] = np.inf
-    return vif
-
-
-def _judge(name: str, evidence: Evidence, significance: float) -> Check:
+def _judge(name: str, evidence: Evidence, significance: float, arguments: dict[str, str]) -> Check:
     assumption, matters, remedy = _CHECKS[name]
-    is_large = abs(evidence.effect) > matters
+    is_large, remedy = abs(evidence.effect) > matters, remedy.format_map(arguments)
     if is_large and math.isnan(evidence.p):
         verdict = "caution"
-    elif is_large and evidence.p < significance:
+    elif evidence.is_costly or (is_large and max(evidence.p, evidence.confirmation) < significance):
         verdict = "violated"
     else:
         verdict = "ok"
-    return Check(name, assumption, *evidence, verdict, remedy)
+    if verdict != "ok" and evidence.subject:
+        remedy = f"{evidence.subject} {remedy}"
+    return Check(name, assumption, *evidence[:3], verdict, remedy)

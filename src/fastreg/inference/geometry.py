@@ -9,10 +9,11 @@ from fastreg._data.design import Design
 from fastreg._parallel import row_spans, run
 from fastreg._solvers.normal_equations import null_space
 from fastreg._sums import WIDE_NOISE, Sums, factorise
-from fastreg._typing import Floats, Mask
+from fastreg._typing import Floats, Indices, Mask
 
 _ALIASED = 1e-7  # a sum that keeps this share of its terms' sizes did not cancel
 _CONSTANT = 1e-13  # features that miss no more of a column of ones than this add up to one
+_FEW_ROUNDINGS, _EPS = 2, float(np.finfo(np.float64).eps)  # in a y computed from its features
 _ROUNDINGS = 64  # a sum may be off by this many times the resolution of its terms
 
 
@@ -20,9 +21,15 @@ class Geometry:
     """Whitened features z, with sum(weight z z') = I, and what follows from them.
 
     z is (x - mean) @ basis and then, if there is an intercept, one over the root of the weight.
+    The `omitted` features take no part.
     """
 
-    def __init__(self, sums: Sums, *, centre: bool) -> None:
+    def __init__(self, sums: Sums, *, centre: bool, omitted: Indices | None = None) -> None:
+        self.omitted = np.zeros(0, dtype=np.intp) if omitted is None else omitted
+        if len(self.omitted):
+            mean, scatter = sums.mean.copy(), sums.scatter.copy()
+            mean[:, omitted] = scatter[:, omitted] = scatter[:, :, omitted] = 0
+            sums = sums._replace(mean=mean, scatter=scatter)
         self.centred = sums
         self.sums, self.centre = sums.about(centre=centre), centre
         self.factor, self.n_features = factorise(self.sums), sums.n_features
@@ -53,18 +60,24 @@ class Geometry:
         return loadings
 
     @cached_property
-    def contrasts(self) -> Floats:
-        """Orthonormal directions of z (columns) that together span all but a constant.
+    def ones(self) -> Floats:
+        """The projection of a constant on the features: its coordinates in z, of norm at most 1."""
+        if self.centre:
+            return np.append(np.zeros(self.factor.rank), 1.0)
+        means = self.factor.whiten(self.centred.mean[:, None, : self.n_features].copy())[0, 0]
+        return means * np.sqrt(self.sums.weight)  # type: ignore[no-any-return]
 
-        Without an intercept, the features may still add up to one, as a full set of dummies does.
-        """
-        rank = self.factor.rank
-        if self.centre or not rank:
-            return np.eye(self.n_parameters, rank)
-        ones = self.factor.whiten(self.centred.mean[:, None, : self.n_features].copy())[0]
-        if abs(self.sums.weight * np.sum(ones**2) - 1) > _CONSTANT:
-            return np.eye(rank)
-        return np.linalg.svd(ones)[2][1:].T
+    @property
+    def has_constant(self) -> bool:
+        """Whether there is an intercept, or features that add up to one as all dummies do."""
+        return bool(abs(self.ones @ self.ones - 1) <= _CONSTANT)
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """Orthonormal directions of z (columns) that together span all but a constant."""
+        if self.centre or not self.has_constant:
+            return np.eye(self.n_parameters, self.factor.rank)
+        return np.linalg.svd(self.ones[None])[2][1:].T
 
     @property
     def _sizes(self) -> Floats:
@@ -78,7 +91,7 @@ class Geometry:
         p, means = self.n_features, self.sums.means[: self.n_features]
         vectors = null_space(self.sums, self.factor)
         dependent = self.factor.order[self.factor.rank :]
-        constant = dependent[~vectors[:, dependent].any(axis=0)]
+        constant = dependent[~vectors[:, dependent].any(axis=0) & ~np.isin(dependent, self.omitted)]
         vectors = np.vstack([vectors, np.eye(p)[constant]])
         offsets, sizes = vectors @ means, np.abs(vectors) * self._sizes
         noise = _ROUNDINGS * (sizes * np.maximum(self.sums.resolution, 1e-14)).sum(axis=1)
@@ -90,6 +103,20 @@ class Geometry:
         p = self.n_features
         left = self.factor.regress(p, p + self.sums.n_targets)[0, :, -1]
         return np.where(left > WIDE_NOISE * self.sums.spreads[p:], left, 0)
+
+    @property
+    def variance(self) -> float:
+        """The first target's residual variance, for a row of unit weight."""
+        return float(self.residual_squares[0] / self.degrees_of_freedom)
+
+    @property
+    def rounding_squares(self) -> float:
+        """The residual sum of squares that rounding alone could leave in the first target."""
+        p, sums = self.n_features, self.sums
+        terms = np.abs(self.factor.regress(p, p + 1)[0, 0, :p]) * self._sizes * sums.resolution
+        target = _EPS * np.hypot(sums.means[p], np.sqrt(sums.spreads[p] / sums.weight))
+        errors = sums.weight * _FEW_ROUNDINGS**2 * (terms @ terms + target**2)
+        return float(errors + WIDE_NOISE * sums.spreads[p])
 
     def leverages(self, design: Design) -> Floats:
         """Return z'z for each row, which times the row's weight is its leverage."""

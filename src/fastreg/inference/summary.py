@@ -1,27 +1,21 @@
 """The regression table, and intervals for predictions."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastreg._data.design import Design
+from fastreg._data.names import label_intercept
 from fastreg._data.powers import Basis
 from fastreg._report import Report, format_cell
 from fastreg._typing import Floats, Mask
 from fastreg.inference.geometry import Geometry
+from fastreg.inference.sandwich import Covariance
 
 _CANCELLED = 1e-10  # of the sizes of the terms of a sum
-_BLIND = 1e-14  # of the classical variance
+_BLIND = 1e-8  # the share of a term's classical variance that a sandwich may fail to see
 _SINGULAR = 1e-12  # of a covariance's largest eigenvalue
-
-
-class Covariance(NamedTuple):
-    """An estimate of the parameters' covariance, and the degrees of freedom of its tests."""
-
-    kind: str
-    whitened: Floats
-    df: int
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,7 +36,11 @@ class Summary(Report):
     level : float
     n_rows, df_model, df_residual : int
     r2, adjusted_r2 : float
-        Measured from zero if neither an intercept nor the features give a constant.
+    centred : bool
+        False if neither an intercept nor the features give a constant. R2 is then measured from
+        zero, and so is larger than `score`.
+    exact : bool
+        Whether the residuals are mere rounding. A coefficient that is too has no `t` or `p`.
     f, f_p : float
         The test that all slopes are zero, and its p-value.
     residual_stderr, log_likelihood, aic, bic : float
@@ -65,6 +63,8 @@ class Summary(Report):
     df_residual: int
     r2: float
     adjusted_r2: float
+    centred: bool
+    exact: bool
     f: float
     f_p: float
     residual_stderr: float
@@ -83,13 +83,17 @@ class Summary(Report):
         shown = {
             name: format_cell(value) for name, value in vars(self).items() if type(value) is float
         }
-        return [
+        shown["label"] = "R2" if self.centred else "No intercept: uncentred R2"
+        notes = [
             f"{self.n_rows:,} rows; {self.cov} standard errors; {self.level * 100:g}% intervals",
             f"Residual standard error {shown['residual_stderr']} on "
             f"{self.df_residual:,} degrees of freedom",
-            "R2 {r2}, adjusted {adjusted_r2}; F {f}, p {f_p}".format_map(shown),
+            "{label} {r2}, adjusted {adjusted_r2}; F {f}, p {f_p}".format_map(shown),
             "Log-likelihood {log_likelihood}, AIC {aic}, BIC {bic}".format_map(shown),
         ]
+        if self.exact:
+            notes.append("The fit is exact: its residuals are rounding, so the tests mean little.")
+        return notes
 
 
 def _estimable(geometry: Geometry, basis: Basis | None) -> Mask:
@@ -100,7 +104,7 @@ def _estimable(geometry: Geometry, basis: Basis | None) -> Mask:
     else:
         sizes = basis._replace(centre=-np.abs(basis.centre)).to_raw(np.abs(vectors))
         unmoved = np.abs(basis.to_raw(vectors)) <= _CANCELLED * sizes
-    return np.asarray(unmoved.all(axis=1))
+    return np.asarray(unmoved.all(axis=1) & ~np.isin(np.arange(len(unmoved)), geometry.omitted))
 
 
 def summarise(
@@ -116,24 +120,30 @@ def summarise(
 
     sums, contrasts, df = geometry.sums, geometry.contrasts, geometry.degrees_of_freedom
     n, rank, left = sums.n_rows, contrasts.shape[1], geometry.residual_squares[0]
-    total = (geometry.centred if rank < geometry.n_parameters else sums).spreads[-1]
+    total = (geometry.centred if geometry.has_constant else sums).spreads[-1]
     cov = robust or Covariance("classical", left / df * np.eye(geometry.n_parameters), df)
     order = np.arange(len(terms))
     if geometry.centre:
-        terms, order = ["intercept", *terms], np.append(len(terms), order)
+        terms, order = label_intercept(terms), np.append(len(terms), order)
     coef, estimable = parameters[order], _estimable(geometry, basis)[order]
     loadings = (geometry.loadings if basis is None else basis.to_raw(geometry.loadings))[order]
     loadings[~estimable] = np.nan
     covariance = loadings @ cov.whitened @ loadings.T
-    # A sandwich sees no error in a term that its clusters or rows fit exactly: it cannot say.
-    blind = covariance.diagonal() < _BLIND * left / df * (loadings**2).sum(axis=1)
-    covariance[blind], covariance[:, blind] = np.nan, np.nan
+    squares, floor = (loadings**2).sum(axis=1), geometry.rounding_squares
+    if cov.blind is not None:
+        blind = ((loadings @ cov.blind) ** 2).sum(axis=1) > _BLIND * squares
+        covariance[blind], covariance[:, blind] = np.nan, np.nan
+    # Errors of norm e in y move a coefficient by at most e times the norm of its loadings.
+    is_rounding = (coef**2 <= floor * squares) & (left <= floor)
     whitened_coef = geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
     slopes = whitened_coef @ contrasts[: geometry.factor.rank]
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         stderr = np.sqrt(covariance.diagonal().clip(0))
         t, margin = coef / stderr, stdtrit(cov.df, (1 + level) / 2) * stderr
-        if robust is None:
+        t[is_rounding] = np.nan
+        if left <= floor and slopes @ slopes <= floor:
+            f = np.nan
+        elif robust is None:
             f = slopes @ slopes / (left / df) / rank
         else:
             f = _wald(slopes, contrasts.T @ cov.whitened @ contrasts) / np.float64(rank)
@@ -156,6 +166,8 @@ def summarise(
         df_residual=df,
         r2=float(r2),
         adjusted_r2=float(1 - (1 - r2) * (df + rank) / df),
+        centred=geometry.has_constant,
+        exact=bool(left <= floor),
         f=float(f),
         f_p=float(fdtrc(rank, cov.df, f)),
         residual_stderr=float(np.sqrt(left / df)),

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastreg._checks import check_integer, random_generator
-from fastreg._data.arrays import check_finite, read_target
+from fastreg._data.arrays import check_finite
+from fastreg._data.encoding import tolerating_unseen
 from fastreg._data.names import TargetNames, match_targets, target_names
+from fastreg._data.targets import read_target
 from fastreg._docs import documented
 from fastreg._report import Report
 from fastreg._typing import Array, Features, Floats, Target
@@ -145,6 +147,7 @@ def _spread(
             model = fit(estimator, X, y, np.bincount(rows, minlength=n))
         else:
             model = fit(estimator, take_rows(X, rows), take_rows(y, rows), None)
-        step = _as_matrix(model.predict(X_test), "the prediction") - mean
+        with tolerating_unseen():  # a resample can lack a rare level
+            step = _as_matrix(model.predict(X_test), "the prediction") - mean
         mean, squares = mean + step / k, squares + np.mean(step**2) * (k - 1) / k
     return mean, float(squares / n_rounds)

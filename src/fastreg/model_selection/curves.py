@@ -11,6 +11,7 @@ from fastreg._docs import documented
 from fastreg._parameters import clone
 from fastreg._progress import progress
 from fastreg._report import Report
+from fastreg._solvers.splits import is_count
 from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
 from fastreg.estimators.scoring import own_score
 from fastreg.model_selection.splitting import read_size
@@ -105,6 +106,8 @@ def validation_curve(
     param_name: str,
     param_range: Sequence[Any],
     cv: Any = None,
+    shuffle: bool = False,
+    random_state: Any = None,
     scoring: Any = None,
     groups: Any = None,
     sample_weight: Weights = None,
@@ -120,7 +123,10 @@ def validation_curve(
     {y}
     param_name : str
     param_range : sequence
-    {folds}
+    {cv}
+    {shuffle}
+    {seed}
+    {scoring}
     {params}
     {verbose}
 
@@ -129,7 +135,7 @@ def validation_curve(
     Curve
     """
     scorers = read_one_scoring(scoring, estimator)
-    trials = Trials(X, y, sample_weight, cv, groups, params)
+    trials = Trials(X, y, sample_weight, cv, groups, params, shuffle, random_state)
     models, values = vary(estimator, param_name, param_range)
     whole = [None] * len(trials.splits)
     train, test, *_ = _run(trials, scorers, [(model, whole) for model in models], verbose)
@@ -162,11 +168,13 @@ def learning_curve(
     {y}
     train_sizes : sequence of float or int, default=five shares from 0.1 to 1
         Shares of the smallest training set, or counts.
-    {folds}
+    {cv}
+    {scoring}
     {params}
     shuffle : bool, default=False
-        Take each fold's training rows in random order instead of from the first.
-    random_state : int or numpy.random.Generator, optional
+        Take each fold's training rows in random order instead of from the first. With a number
+        as `cv`, also deal the rows to the folds at random.
+    {seed}
     return_times : bool, default=False
     {verbose}
 
@@ -175,7 +183,7 @@ def learning_curve(
     Curve
     """
     scorers = read_one_scoring(scoring, estimator)
-    trials = Trials(X, y, sample_weight, cv, groups, params)
+    trials = Trials(X, y, sample_weight, cv, groups, params, shuffle and is_count(cv), random_state)
     rows = [split.train_rows(trials.n_rows) for split in trials.splits]
     if shuffle:
         rows = list(map(random_generator(random_state).permutation, rows))

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_number, random_generator
-from fastreg._data.arrays import check_aligned
-from fastreg._data.frames import check_in_memory, is_frame
+from fastreg._checks import check_flag, check_number, permutation
+from fastreg._data.containers import check_aligned, check_in_memory, is_frame
 from fastreg._typing import Indices
 
 
@@ -48,7 +47,20 @@ def take_rows(data: Any, rows: Indices) -> Any:
     if isinstance(data, list | tuple | range):
         return [data[i] for i in rows]
     is_arrow = hasattr(data, "to_pylist") or (is_frame(data) and hasattr(data, "take"))
-    return data.take(rows) if is_arrow else data[rows]
+    return _take_arrow(data, rows) if is_arrow else data[rows]
+
+
+def _take_arrow(data: Any, rows: Indices) -> Any:
+    """Take rows from an Arrow object, which Arrow cannot do for text held as views."""
+    import pyarrow
+
+    def plain(dtype: Any) -> Any:
+        return pyarrow.large_string() if str(dtype) == "string_view" else dtype
+
+    if not is_frame(data):
+        return data.cast(plain(data.type)).take(rows).cast(data.type)
+    schema = pyarrow.schema([field.with_type(plain(field.type)) for field in data.schema])
+    return data.cast(schema).take(rows).cast(data.schema)
 
 
 def read_size(name: str, size: Any, n: int, rounding: Callable[[float], int] = math.floor) -> int:
@@ -56,17 +68,6 @@ def read_size(name: str, size: Any, n: int, rounding: Callable[[float], int] = m
     if isinstance(size, Integral):
         return int(size)
     return rounding(check_number(name, size, 0, 1) * n)
-
-
-def _permutation(n: int, random_state: Any) -> Indices:
-    """Return shuffled row numbers: scikit-learn's, for any `random_state` that it accepts."""
-    if random_state is None:
-        return np.random.permutation(n)  # noqa: NPY002
-    if isinstance(random_state, Integral):
-        random_state = np.random.RandomState(int(random_state))
-    if isinstance(random_state, np.random.RandomState):
-        return random_state.permutation(n)
-    return random_generator(random_state).permutation(n)
 
 
 def train_test_split(
@@ -107,5 +108,5 @@ def train_test_split(
         raise ValueError(f"{n} rows cannot give {n_train} to train on and {n_test} to test on.")
     train, test = np.arange(n_train), np.arange(n_train, n_train + n_test)
     if check_flag("shuffle", shuffle):
-        test, train, _ = np.split(_permutation(n, random_state), [n_test, n_test + n_train])
+        test, train, _ = np.split(permutation(n, random_state), [n_test, n_test + n_train])
     return [take_rows(array, rows) for array in arrays for rows in (train, test)]

@@ -3,20 +3,23 @@
 import copy
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._data.arrays import read_weights
+from fastreg._data.encoding import tolerating_unseen
 from fastreg._data.frames import Frame
 from fastreg._data.powers import Powers
 from fastreg._data.reading import Batch
+from fastreg._data.targets import read_target, read_weights
 from fastreg._parameters import clone
 from fastreg._recoding import Shape
-from fastreg._solvers.folds import Rows, held_out_errors, partition, read_splits
+from fastreg._solvers.folds import held_out_errors
 from fastreg._solvers.solution import Solution
+from fastreg._solvers.splits import Rows, partition, read_splits, warn_of_drift
 from fastreg._typing import Features, Indices, Target, Weights
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.linear import IncrementalModel
@@ -88,11 +91,17 @@ class Trials:
         cv: Any,
         groups: Any,
         params: Mapping[str, Any] | None = None,
+        shuffle: bool = False,
+        random_state: Any = None,
     ) -> None:
         self.X, self.y, self.params = X, y, params or {}
         self.n_rows = count_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         self.weights = None if sample_weight is None else read_weights(sample_weight, self.n_rows)
-        self.splits = read_splits(cv, X, y, groups, self.n_rows)
+        self.splits = read_splits(
+            cv, X, y, groups, self.n_rows, shuffle=shuffle, random_state=random_state
+        )
+        with suppress(TypeError, ValueError):  # another library's y need not be numbers
+            warn_of_drift(self.splits, read_target(y), self.weights)
         self.cuts = [0, self.n_rows]  # row numbers at which a shortened training set may end
         self._moments: dict[tuple[str, Shape | None], list[list[Moments]] | None] = {}
 
@@ -142,9 +151,10 @@ class Trials:
     ) -> dict[str, float]:
         """Score from the moments if they are enough, and only otherwise list the rows."""
         by_squares = all(scorer in FROM_SQUARES for scorer in scorers.values())
-        if moments is None or not (by_squares and moments.n_rows and _knows_levels(model, moments)):
+        if moments is None or not (by_squares and moments.n_rows):
             data = self._take(rows())
-            return {name: score(scorer, model, *data) for name, scorer in scorers.items()}
+            with tolerating_unseen():
+                return {name: score(scorer, model, *data) for name, scorer in scorers.items()}
         sums, (coef, intercept) = moments._under(model._layout), model._fitted_terms()
         mse, _ = held_out_errors(sums, Solution(np.atleast_2d(coef), np.ravel(intercept)))
         variance = sums.spreads[sums.n_features :] / sums.weight
@@ -211,11 +221,3 @@ def _between(rows: Rows, start: int, stop: int) -> Rows:
 
 def _count(rows: Rows) -> int:
     return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
-
-
-def _knows_levels(model: Any, moments: Moments) -> bool:
-    """Whether `predict` would accept these rows; if not, it is left to say why."""
-    encoding, census = model._layout.encoding, moments._filled().census
-    if encoding is None or census is None or encoding.tolerant:
-        return True
-    return all(census[code.name].levels.keys() <= set(code.levels) for code in encoding.codes)

@@ -21,6 +21,8 @@ def cross_validate(
     y: Target,
     *,
     cv: Any = None,
+    shuffle: bool = False,
+    random_state: Any = None,
     scoring: Any = None,
     groups: Any = None,
     sample_weight: Weights = None,
@@ -39,7 +41,10 @@ def cross_validate(
     estimator : any regressor
     {X}
     {y}
-    {folds}
+    {cv}
+    {shuffle}
+    {seed}
+    {scoring}
         A list or dict gives several scores.
     {params}
     return_train_score, return_estimator, return_indices : bool, default=False
@@ -53,7 +58,7 @@ def cross_validate(
         ``"estimator"`` and ``"indices"``.
     """
     scorers = read_scoring(scoring, estimator)
-    trials = Trials(X, y, sample_weight, cv, groups, params)
+    trials = Trials(X, y, sample_weight, cv, groups, params, shuffle, random_state)
     rows, models = [], []
     with progress(verbose, len(trials.splits), "fold") as advance:
         for k in range(len(trials.splits)):
@@ -113,6 +118,8 @@ def compare(
     y: Target,
     *,
     cv: Any = None,
+    shuffle: bool = False,
+    random_state: Any = None,
     scoring: Any = None,
     groups: Any = None,
     sample_weight: Weights = None,
@@ -124,7 +131,10 @@ def compare(
     estimators : dict from names to regressors, or list of regressors
     {X}
     {y}
-    {folds}
+    {cv}
+    {shuffle}
+    {seed}
+    {scoring}
         Here the default is R2 for every estimator, so that their scores compare.
 
     Returns
@@ -135,7 +145,8 @@ def compare(
         pairs = list(estimators.items())
     else:
         pairs = [(repr(estimator), estimator) for estimator in estimators]
-    scorers, trials = read_one_scoring(scoring), Trials(X, y, sample_weight, cv, groups)
+    scorers = read_one_scoring(scoring)
+    trials = Trials(X, y, sample_weight, cv, groups, None, shuffle, random_state)
     n_folds = len(trials.splits)
     if not pairs or n_folds < 2:
         raise ValueError("compare needs at least one estimator and two folds.")

@@ -8,12 +8,12 @@ from fastreg._report import format_cell
 from fastreg._typing import Floats, Indices
 
 try:
-    from matplotlib import colors, pyplot
+    from matplotlib import colors, dates, pyplot
     from matplotlib.axes import Axes
 except ImportError as error:
     raise ImportError("fastreg.plot needs matplotlib. Install fastreg's plot extra.") from error
 
-__all__ = ["GUIDE", "Axes", "cells", "labelled", "legend", "points", "pyplot"]
+__all__ = ["GUIDE", "Axes", "cells", "dates", "labelled", "legend", "points", "pyplot"]
 
 GUIDE: dict[str, Any] = {"color": "0.4", "linewidth": 1, "linestyle": "--"}
 _CROWDED = 500  # markers; from here they are smaller and fainter

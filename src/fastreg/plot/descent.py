@@ -8,7 +8,7 @@ import numpy as np
 from fastreg._docs import documented
 from fastreg._typing import Features, Floats, Target
 from fastreg.moments import Moments
-from fastreg.plot.canvas import Axes, labelled, legend, points, pyplot
+from fastreg.plot.canvas import Axes, labelled, legend, pyplot
 from fastreg.plot.fits import read_line
 
 
@@ -97,12 +97,11 @@ def descent_steps(
     {ax}
     """
     slopes, intercepts = _steps(model)
-    x, targets, *names = read_line(X, y)
-    ax, ends, entries = labelled(ax, *names), np.array([x.min(), x.max()]), []
-    points(ax, x, targets)
+    data = read_line(X, y)
+    ax, ends, entries = data.axes(ax), np.array([data.x.min(), data.x.max()]), []
     shown = np.unique(np.geomspace(1, len(slopes), n_lines).round().astype(int)) - 1
     colors = pyplot.get_cmap("Oranges")(np.linspace(0.3, 1, len(shown)))
     for step, color in zip(shown, colors, strict=True):
-        (line,) = ax.plot(ends, intercepts[step] + slopes[step] * ends, color=color)
+        (line,) = ax.plot(data.place(ends), intercepts[step] + slopes[step] * ends, color=color)
         entries.append((line, f"step {step}"))
     return legend(ax, entries)

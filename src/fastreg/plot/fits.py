@@ -1,36 +1,59 @@
 """The fitted curve, and the four classic views of the residuals."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg._data.design import Design
-from fastreg._data.frames import DATE, DURATION, TEXT
 from fastreg._data.reading import read_outcome, read_source
+from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
 from fastreg._docs import documented
 from fastreg._typing import Features, Floats, Target
 from fastreg.inference import Diagnosis
-from fastreg.plot.canvas import GUIDE, Axes, cells, labelled, legend, points, pyplot
+from fastreg.plot.canvas import GUIDE, Axes, cells, dates, labelled, legend, points, pyplot
 
 _TREND_CELLS, _TREND_ROWS = 30, 10  # the most cells of a running mean, and the least rows in one
 _QUANTILES = 2000  # the most that are drawn
 
 
-def read_line(X: Features, y: Target) -> tuple[Floats, Floats, str, str]:
-    """Return the one column of X, y, and their names."""
-    source, name = read_source(X, None, imputes=False), "x"
+class Line(NamedTuple):
+    """One column of X, with dates and durations as days, and one target."""
+
+    x: Floats
+    y: Floats
+    x_name: str
+    y_name: str
+    is_date: bool
+
+    def axes(self, ax: Axes | None) -> Axes:
+        """Return labelled axes that show the data."""
+        ax = labelled(ax, self.x_name, self.y_name)
+        if self.is_date:
+            ax.xaxis_date()
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        points(ax, self.place(self.x), self.y)
+        return ax
+
+    def place(self, x: Floats) -> Floats:
+        """Return where values go on the horizontal axis. Matplotlib's dates are days too."""
+        return x + float(dates.date2num(np.datetime64(0, "D"))) if self.is_date else x  # type: ignore[no-untyped-call]
+
+
+def read_line(X: Features, y: Target) -> Line:
+    """Return the one column of X, and y."""
+    source, name, kind = read_source(X, None, imputes=False), "x", NUMBER
     if isinstance(source, Design):
         x = source.table().read(0, source.n_rows) if source.n_features == 1 else None
     else:
         column = source.columns[0]
         x = column.values if len(source.columns) == 1 and column.kind != TEXT else None
-        name = column.name if source.named else name
-        name += {DATE: " (days since 1970)", DURATION: " (days)"}.get(column.kind, "")
+        name, kind = column.name if source.named else name, column.kind
     targets, _ = read_outcome(X, y, None, source.n_rows)
     if x is None or targets.size != source.n_rows:
         raise ValueError("This plot needs one numeric column and one target. Try plot.residuals.")
     y_name = str(getattr(y, "name", None) or "y")
-    return x.astype(np.float64).ravel(), targets.astype(np.float64).ravel(), name, y_name
+    x, targets, name = x.ravel(), targets.ravel(), name + " (days)" * (kind == DURATION)
+    return Line(x.astype(np.float64), targets.astype(np.float64), name, y_name, kind == DATE)
 
 
 @documented
@@ -54,13 +77,13 @@ def fit(
     kind : {"confidence", "prediction"}, default="confidence"
     {ax}
     """
-    x, targets, *names = read_line(X, y)
-    ax, grid = labelled(ax, *names), np.linspace(np.nanmin(x), np.nanmax(x), 400)
-    points(ax, x, targets)
-    entries: list[tuple[Any, str]] = [(ax.plot(grid, model.predict(grid[:, None]), "C1")[0], "fit")]
+    line = read_line(X, y)
+    ax, x, grid = line.axes(ax), line.x, np.linspace(np.nanmin(line.x), np.nanmax(line.x), 400)
+    (curve,) = ax.plot(line.place(grid), model.predict(grid[:, None]), "C1")
+    entries: list[tuple[Any, str]] = [(curve, "fit")]
     if getattr(model, "_is_least_squares", False) and model._sums and len(x) > model.coef_.size + 1:
         lower, upper = map(np.ravel, model.predict_interval(grid[:, None], level, kind))
-        band = ax.fill_between(grid, lower, upper, color="C1", alpha=0.25, linewidth=0)
+        band = ax.fill_between(line.place(grid), lower, upper, color="C1", alpha=0.25, linewidth=0)
         entries.append((band, f"{level * 100:g}% {kind} band"))
     return legend(ax, entries)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg._docs import documented
 from fastreg._typing import Array, Floats
+from fastreg.estimators.linear import deviations_in
 from fastreg.model_selection import BiasVariance, Curve
 from fastreg.model_selection.validation import mean_and_stderr
 from fastreg.plot.canvas import GUIDE, Axes, labelled, legend
@@ -46,6 +47,8 @@ def _chosen_ratio(model: Any) -> tuple[Floats, Floats]:
 def coefficient_path(path: Any, *, ax: Axes | None = None) -> Axes:
     """Draw each coefficient against the strength of the penalty, naming the largest.
 
+    For a model of a frame, each is multiplied by its feature's standard deviation.
+
     Parameters
     ----------
     path : fitted LassoCV, ElasticNetCV or RidgeCV, or the result of `lasso_path` or `enet_path`
@@ -59,6 +62,14 @@ def coefficient_path(path: Any, *, ax: Axes | None = None) -> Axes:
     else:
         path._check_fitted()
         alphas, coefs, names = _chosen_ratio(path)[0], path.coef_path_, path._feature_labels()
+        if (
+            hasattr(path, "feature_names_in_")
+            and (deviations := deviations_in(vars(path))) is not None
+        ):
+            ax, coefs = (
+                labelled(ax, "alpha", "standardised coefficient"),
+                coefs * deviations[:, None],
+            )
         entries.append((ax.axvline(path.alpha_, **GUIDE), "chosen"))
     order, sizes = np.argsort(alphas), np.abs(coefs).max(axis=1)
     alphas, ranked = _spread_out(ax, alphas[order]), np.argsort(-sizes)[: np.count_nonzero(sizes)]

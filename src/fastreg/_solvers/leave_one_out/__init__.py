@@ -23,6 +23,8 @@ def leave_one_out(design: Design, penalty: Penalty, alphas: Floats, *, centre: b
         return LeaveOneOut(design, penalty, centre=centre)
     if wide or (p >= _MANY_COLUMNS and n <= _NEARLY_SQUARE * p and not penalty.standardize):
         method = WideLeaveOneOut(design, penalty, alphas, centre=centre)
+        if wide and not alphas.all() and not (method.is_clear and penalty.factor is None):
+            return LeaveOneOut(design, penalty, centre=centre)  # the least norm of each refit
         if wide or method.is_clear:
             return method
     return TallLeaveOneOut(design, penalty, alphas.min(), centre=centre)

@@ -1,0 +1,54 @@
+"""Telling kinds of container apart, and pairing their rows, without importing their libraries."""
+
+from typing import Any
+
+
+def unwrap(X: Any) -> Any:
+    """Return the pandas object behind a proxy, such as formulaic's `ModelMatrix`."""
+    return X.iloc[:] if not hasattr(type(X), "iloc") and hasattr(X, "iloc") else X
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X has named columns."""
+    return hasattr(type(unwrap(X)), "columns")
+
+
+def is_dask(X: Any) -> bool:
+    """Whether X is a Dask collection. An xarray object is one only if it has chunks."""
+    return hasattr(type(X), "__dask_graph__") and getattr(X, "chunks", ()) is not None
+
+
+def check_in_memory(X: Any) -> None:
+    """Refuse a Dask collection."""
+    if is_dask(X):
+        raise TypeError("This needs the rows in memory, not a Dask collection. Pass X.compute().")
+
+
+def as_series(values: Any) -> Any:
+    """Return a frame library's vector as a series that `read_column` takes; else None."""
+    if hasattr(values, "factorize"):  # a pandas series, index or extension array
+        import pandas
+
+        return values if type(values) is pandas.Series else pandas.Series(unwrap(values))
+    if hasattr(type(values), "to_physical") or hasattr(type(values), "dictionary_encode"):
+        return values
+    return values.to_native() if hasattr(type(values), "__narwhals_series__") else None
+
+
+def _has_index(values: Any) -> bool:
+    return hasattr(values, "iloc") or hasattr(type(values), "divisions")
+
+
+def check_aligned(first: Any, first_name: str, second: Any, second_name: str) -> None:
+    """Refuse two pandas or Dask objects whose rows carry the same labels in different orders."""
+    if not (_has_index(first) and _has_index(second)):
+        return
+    ours, theirs = (x.index.compute() if is_dask(x) else x.index for x in (first, second))
+    if len(ours) != len(theirs) or ours.equals(theirs):
+        return
+    if ours.isin(theirs).all() and theirs.isin(ours).all():
+        raise ValueError(
+            f"{first_name} and {second_name} have the same index labels in a different order, so "
+            f"their rows do not pair up. Align them with {second_name}.loc[{first_name}.index], or "
+            f"pass {second_name}.to_numpy() to pair them by position."
+        )

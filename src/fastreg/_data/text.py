@@ -1,0 +1,117 @@
+"""Recognising text that does not hold categories: numbers, dates, and misspelt levels."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+from fastreg._data.values import Level
+from fastreg._exceptions import warn
+
+_SIGNS = r"\s$€£¥₹\-\u2212"
+_NUMBER = rf"[+({_SIGNS}]*[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?[)%{_SIGNS}]*"
+# What people, R, databases and spreadsheets write in place of a number or a date.
+_PLACEHOLDER = r"[-\u2013\u2014.?*_\s]*|n\.?/?a\.?|n/?d|na[nt]|null|none|missing|\\n|<na>|#.*"
+
+_DAY, _MONTH, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"([12]\d{3})"
+_MONTH_NAME = (
+    r"((jan|f[eé][bv]|m[aä]r|mrz|a[pbv]r|ma[yi]|jui?[nl]|aug|ago|ao[uû]|sep|o[ck]t|nov|d[eéi][cz]|ene)"
+    r"[^\W\d]*\.?)"
+)
+_DATES = (
+    rf"{_YEAR}[-/.年]\s?{_MONTH}[-/.月]\s?{_DAY}日?",
+    rf"({_DAY}[-/.]\s?{_MONTH}|{_MONTH}[-/.]{_DAY})[-/.]\s?({_YEAR}|\d\d)",
+    rf"\d\d[-/.]{_MONTH}[-/.]{_DAY}",
+    rf"{_YEAR}[-/](0[1-9]|1[0-2])|{_MONTH}[-/]{_YEAR}",
+    rf"({_DAY}(st|nd|rd|th|\.)?[-/ ]?)?{_MONTH_NAME}[-/, ]*({_YEAR}|(?<=[-/. ])\d\d)",
+    rf"{_DAY}[- ]?{_MONTH_NAME}(\d\d)?",
+    rf"{_MONTH_NAME}[-/ ]{_DAY}(st|nd|rd|th)?[-/, ]+({_YEAR}|\d\d)",
+    rf"{_YEAR}[-/ ]{_MONTH_NAME}([-/ ]{_DAY})?",
+    rf"{_YEAR}\d{{4}}T\d+z?",
+)
+_WEEKDAY, _TIME = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", r"([T_]|,?\s+(at )?)\d\d?:\d\d.*"
+_DATE = rf"\s*({_WEEKDAY})?({'|'.join(_DATES)})({_TIME}|z)?\s*"
+
+_MANY_NUMBERS = 4  # as many distinct numbers are measurements, however often the rest occurs
+_SHOWN = 3  # cells in a message
+
+
+def _matching(pattern: str, levels: Iterable[Level]) -> list[Level]:
+    matches = re.compile(pattern, re.IGNORECASE).fullmatch  # compiled on first use, then cached
+    return [level for level in levels if matches(str(level))]
+
+
+def _is_most(some: list[Level], counts: Counter[Level]) -> bool:
+    """Whether some levels make up most rows, placeholders apart, or most of many levels."""
+    if not some:
+        return False
+    if len(some) >= _MANY_NUMBERS and 2 * len(some) > len(counts):
+        return True
+    placeholders = sum(counts[level] for level in _matching(_PLACEHOLDER, counts))
+    return 2 * sum(counts[level] for level in some) > counts.total() - placeholders
+
+
+def _is_plain_number(level: Level) -> bool:
+    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", str(level)) is not None
+
+
+def worst_cells(counts: Counter[Level]) -> str:
+    """Show the cells that kept a reader from taking a column for numbers."""
+    numbers = set(_matching(_NUMBER, counts))
+    levels = [level for level, _ in counts.most_common()]
+    bad = [x for x in levels if x not in numbers] or [x for x in levels if not _is_plain_number(x)]
+    return ", ".join(map(repr, (bad or levels)[:_SHOWN]))
+
+
+def check_categories(name: str, counts: Counter[Level]) -> None:
+    """Refuse text that is really dates or numbers."""
+    candidates = _matching(r"(?s)\D*\d.*", counts)
+    if _is_most(dates := _matching(_DATE, candidates), counts):
+        raise ValueError(
+            f"Column {name!r} of X holds dates as text, such as {dates[0]!r}. Parse it as dates "
+            "for a trend, or make it categorical for an effect of each day. (Dask turns date "
+            "objects into text; convert them to datetime64 first.)"
+        )
+    if _is_most(_matching(_NUMBER, candidates), counts):
+        raise ValueError(
+            f"Column {name!r} of X holds numbers as text, with cells such as "
+            f"{worst_cells(counts)}. Convert it to numbers, reading any placeholder as missing, "
+            "or, if they are labels, to a categorical type."
+        )
+
+
+def check_sortable(levels: list[Level]) -> None:
+    """Refuse to order rows by dates or numbers whose spelling does not sort as they do."""
+    texts = [level for level in levels if isinstance(level, str)]
+    dates, numbers = _matching(_DATE, texts), _matching(_NUMBER, texts)
+    unsorted = set(dates) - set(_matching(r"\d{4}\W\d\d(\W\d\d([T ]\d\d:.*)?)?", dates))
+    if not dates and len({len(str(number)) for number in numbers}) > 1:
+        unsorted = set(numbers)
+    if 2 * len(unsorted) > len(levels):
+        raise ValueError(
+            f"order holds {'dates' if dates else 'numbers'} as text, such as {min(unsorted)!r}, "
+            "which would sort by spelling. Parse them first."
+        )
+
+
+def _spelling(text: str) -> str:
+    """Return text without its case, spacing, invisible characters and Unicode form."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+        text = "".join(c for c in text if unicodedata.category(c) != "Cf")
+    return " ".join(text.casefold().split())
+
+
+def warn_of_spellings(where: str, levels: Iterable[Level], known: Iterable[Level] = ()) -> None:
+    """Warn if a level differs only in spelling from another, or from a known one."""
+    first = {_spelling(level): level for level in known if isinstance(level, str)}
+    for level in levels:
+        if isinstance(level, str) and (twin := first.setdefault(_spelling(level), level)) != level:
+            pair = f"{twin!r} and {level!r}"
+            if unicodedata.normalize("NFC", twin) == unicodedata.normalize("NFC", level):
+                pair += f" ({twin!a} and {level!a})"
+            warn(
+                f"The levels {pair} of {where} differ only in case, spacing or Unicode form, but "
+                "count as separate. Make them equal or, to keep both, use a categorical type."
+            )
+            return

@@ -1,0 +1,69 @@
+"""Deciding whether an alpha beyond the edge of a grid could do better than those on it."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg._data.design import Design
+from fastreg._exceptions import warn
+from fastreg._solvers.elastic_net import Settings
+from fastreg._solvers.folds import held_out_errors
+from fastreg._solvers.solution import Solution
+from fastreg._sums import Sums, factorise
+from fastreg._typing import Floats
+
+MATTERS = 0.01  # the share of the held-out error that is worth a longer grid
+CLEARLY_WORSE = 1.05  # times the least error; a curve that has risen so far does not come back
+MOST_DECADES = 24  # beyond an edge: enough for nanosecond timestamps beside dummies
+TRIFLE = 1e-4  # of the variance of y; a smaller gain is worth no warning
+_NOISE = 4  # standard errors by which held-out rows can flatter a change in the fit
+
+
+def training_excess(
+    data: Design | Sums,
+    fits: Solution,
+    alphas: Floats,
+    settings: Settings,
+    *,
+    is_falling: bool = True,
+) -> Floats:
+    """Return how far each target's training error could still fall, under ever smaller alphas.
+
+    `fits` are at the two smallest `alphas`, which are per unit of weight. Moments give the limit,
+    which is least squares. Otherwise the excess falls as alpha squared, unless the penalty still
+    holds back a column in small units: by (l1^2 / variance) + error * (l2 / (l2 + variance))^2.
+    """
+    k, p, penalty = data.n_targets, data.n_features, settings.penalty
+    before, errors = held_out_errors(data, fits)[0].reshape(-1, k)[[0, -1]]
+    if isinstance(data, Sums) and penalty.bounds is None:
+        least = factorise(data.about(centre=settings.centre)).regress(p, p + k)[0, :, -1]
+        return (errors - least / data.weight).clip(0, errors.clip(0))  # type: ignore[no-any-return]
+    deviations = fits.feature_deviations()
+    assert deviations is not None
+    shares = [[settings.l1_ratio], [1 - settings.l1_ratio]]
+    l1, l2 = (penalty.weights(deviations)[:2] * alphas[-1] * shares)[:, deviations > 0]
+    variances = deviations[deviations > 0] ** 2
+    excess = (
+        np.max(l1**2 / variances, initial=0)
+        + errors * np.max(l2 / (l2 + variances), initial=0) ** 2
+    )
+    if is_falling and alphas[0] > alphas[-1]:
+        excess = np.maximum(excess, (before - errors) / ((alphas[0] / alphas[-1]) ** 2 - 1))
+    return np.minimum(excess, errors.clip(0))  # type: ignore[no-any-return]
+
+
+def might_gain(excess: Any, last: Any, least: Any, n_rows: int) -> Any:
+    """Whether losing that much training error could lead to a new least held-out error."""
+    return last - excess - _NOISE * np.sqrt(excess * np.abs(last) / n_rows) < (1 - MATTERS) * least
+
+
+def warn_at_edge(alpha: float, edge: float, least: float, beyond: float, variance: float) -> None:
+    """Warn that a grid should go on to `alpha`, where the error is `beyond`, if that matters."""
+    gain = least - beyond
+    if gain > MATTERS * abs(least) and gain > TRIFLE * variance:
+        end, further = ("smallest", "smaller") if alpha < edge else ("largest", "larger")
+        warn(
+            f"Past the edge of the grid, whose {end} alpha is {edge:.3g}, the held-out error is "
+            f"{gain / (abs(least) or gain):.0%} lower at {alpha:.3g}. Add {further} alphas, or use "
+            "the default grid."
+        )
