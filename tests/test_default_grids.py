@@ -1,5 +1,7 @@
 """Default grids of alphas go on while that helps, and a user's grid says when it should."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,7 +112,7 @@ def test_where_nothing_beyond_is_better_the_result_is_scikit_learns(name):
         (fr.LassoCV(alphas=[1e3, 1e2, 10]), hidden_by_units, "smallest"),
         (fr.LassoCV(eps=1e-5), hidden_by_units, "smallest"),
         (fr.LassoCV(alphas=[1e-9, 1e-8]), noise, "largest"),
-        (fr.RidgeCV([0.1, 1, 10]), small_units, "smallest"),
+        (fr.RidgeCV((0.1, 1.0, 10.0)), small_units, "smallest"),
         (fr.RidgeCV([1e-6, 1e-5], cv=5), noise, "largest"),
     ],
 )
@@ -199,3 +201,19 @@ def test_powers_that_add_nothing_stay_at_zero(values, way, rng, tmp_path):
         errors = model.summary(frame, y, cov=cov).stderr[1:]
         assert_allclose(errors[kept], expected.summary(terms, y, cov=cov).stderr[1:])
         assert np.isnan(errors[~kept]).all()
+
+
+def test_the_default_grid_stays_the_default_in_a_pickle_or_a_file(tmp_path):
+    fr.RidgeCV().fit(*make(20, 2)).save(tmp_path / "m")
+    for model in pickle.loads(pickle.dumps(fr.RidgeCV())), fr.load(tmp_path / "m"):
+        assert model.fit(*small_units()).alpha_ < 1e-6
+
+
+def test_the_documented_conversion_gives_glmnets_ridge():
+    """The coefficients are those of An Introduction to Statistical Learning's ridge lab."""
+    X, y = hitters()
+    X, strength = pd.get_dummies(X, drop_first=True), 11497.57
+    ridge = fr.Ridge(len(y) * strength / np.std(y), standardize=True).fit(X, y)
+    net = fr.ElasticNet(strength / np.std(y), l1_ratio=0, standardize=True).fit(X, y)
+    for model in ridge, net:
+        assert_allclose([model.intercept_, *model.coef_[:3]], [407.356, 0.037, 0.138, 0.525], 2e-3)

@@ -57,9 +57,9 @@ def by_level(levels: Iterable[Any], amounts: Array) -> Counter[Any]:
 
 def read_column(series: Any, name: str, wanted: str | None = None) -> Column:
     """Read one series, as text if that is `wanted` or is what it holds."""
-    if hasattr(series, "iloc"):
+    if hasattr(type(series), "iloc"):
         return _read_pandas(series, name, wanted)
-    if hasattr(series, "to_physical"):
+    if hasattr(type(series), "to_physical"):
         return _read_polars(series, name, wanted)
     return _read_arrow(series, name, wanted)
 

@@ -1,11 +1,13 @@
 """Telling kinds of container apart, and pairing their rows, without importing their libraries."""
 
+import sys
 from typing import Any
 
 
 def unwrap(X: Any) -> Any:
     """Return the pandas object behind a proxy, such as formulaic's `ModelMatrix`."""
-    return X.iloc[:] if not hasattr(type(X), "iloc") and hasattr(X, "iloc") else X
+    is_known = hasattr(type(X), "iloc") or hasattr(type(X), "to_physical")  # Polars is slow to deny
+    return X.iloc[:] if not is_known and hasattr(X, "iloc") else X
 
 
 def is_frame(X: Any) -> bool:
@@ -26,17 +28,19 @@ def check_in_memory(X: Any) -> None:
 
 def as_series(values: Any) -> Any:
     """Return a frame library's vector as a series that `read_column` takes; else None."""
-    if hasattr(values, "factorize"):  # a pandas series, index or extension array
-        import pandas
-
-        return values if type(values) is pandas.Series else pandas.Series(unwrap(values))
     if hasattr(type(values), "to_physical") or hasattr(type(values), "dictionary_encode"):
         return values
+    if hasattr(values, "factorize"):  # a pandas series, index or extension array
+        return (
+            values
+            if hasattr(type(values), "iloc")
+            else sys.modules["pandas"].Series(unwrap(values))
+        )
     return values.to_native() if hasattr(type(values), "__narwhals_series__") else None
 
 
 def _has_index(values: Any) -> bool:
-    return hasattr(values, "iloc") or hasattr(type(values), "divisions")
+    return hasattr(type(unwrap(values)), "iloc") or hasattr(type(values), "divisions")
 
 
 def check_aligned(first: Any, first_name: str, second: Any, second_name: str) -> None:

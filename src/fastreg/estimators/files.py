@@ -19,6 +19,7 @@ from fastreg._recoding import Layout
 from fastreg._sums import Sums
 from fastreg._typing import Array
 from fastreg._writing import write_atomically
+from fastreg.estimators.grid_edges import is_default_grid
 from fastreg.estimators.penalties import Labelled, keep_labels
 
 FORMAT, VERSION = "fastreg-model", 3
@@ -91,6 +92,8 @@ def _write_object(model: Any) -> dict[str, Any]:
     if _classes().get(name) is not type(model):
         raise TypeError(f"A model file holds only fastreg's own classes, not {name}. Use pickle.")
     for key, value in model.get_params(deep=False).items():
+        if is_default_grid(value):  # absent, it loads as the default
+            continue
         try:
             parameters[key] = _write(keep_labels(key, value))
         except TypeError:

@@ -19,6 +19,18 @@ TRIFLE = 1e-4  # of the variance of y; a smaller gain is worth no warning
 _NOISE = 4  # standard errors by which held-out rows can flatter a change in the fit
 
 
+class _Default(float):
+    """Marks ridge's default grid, so that it differs from the same numbers given by the user."""
+
+
+DEFAULT_ALPHAS = _Default(0.1), 1.0, 10.0
+
+
+def is_default_grid(alphas: Any) -> bool:
+    """Whether a parameter is `DEFAULT_ALPHAS`, or a copy of it."""
+    return type(alphas) is tuple and any(type(alpha) is _Default for alpha in alphas[:1])
+
+
 def training_excess(
     data: Design | Sums,
     fits: Solution,

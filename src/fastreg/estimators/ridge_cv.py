@@ -22,13 +22,13 @@ from fastreg._solvers.splits import Split
 from fastreg._sums import Sums
 from fastreg._typing import Features, Floats
 from fastreg.estimators.base import Training
+from fastreg.estimators.grid_edges import DEFAULT_ALPHAS, is_default_grid
 from fastreg.estimators.least_squares import check_converged
 from fastreg.estimators.penalties import PenaltyOptions
 from fastreg.estimators.ridge_edges import ABOVE, BELOW, RidgeCurve
 from fastreg.estimators.ridge_judges import FoldJudge, Reencoded, RowJudge, target_variances
 from fastreg.estimators.validated import Search, ValidatedModel
 
-_DEFAULT_ALPHAS = 0.1, 1.0, 10.0
 _ROWS_TO_EXPLORE = 400  # per column; with more, the first errors tend to settle the matter
 
 
@@ -82,7 +82,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
     cv_results_ : ndarray of shape (n, n_alphas) or (n, n_targets, n_alphas)
     """
 
-    alphas: Any = _DEFAULT_ALPHAS
+    alphas: Any = DEFAULT_ALPHAS
     _: KW_ONLY
     cv: Any = None
     shuffle: bool = False
@@ -182,7 +182,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             penalty = self._penalty(data.n_features, training.layout.encoding)
             curve.explore(data, path, Settings(0.0, penalty, self.fit_intercept, 0.0, 0), fit)
         gains, warnings = curve.gains(), list[Callable[[], object]]()
-        if gains.any() and type(self.alphas) is tuple and self.alphas == _DEFAULT_ALPHAS:
+        if gains.any() and is_default_grid(self.alphas):
             judge, data, fit, solve = validate(curve.longer_grid())
             path = fit(judge.alphas)
         elif gains.any() and self.rule == "min":

@@ -23,7 +23,7 @@ from fastreg.estimators.scoring import MSE, R2
 
 ABOVE, BELOW = 10.0 ** np.arange(1, 4), 10.0 ** -np.arange(1, 3)  # one round of probes
 _BEST_AT_ONE = R2, "explained_variance", "d2_absolute_error_score"  # other scores are best at zero
-_EXACT = 1e-20  # of the variance of y; a smaller error is rounding
+_EXACT = 1e-10  # of the variance of y; as for the lasso's `tol`, a smaller error is none
 _FINE = 10 ** (np.array([-3, -2, -1, 1, 2, 3]) / 4)  # between the best probe and its neighbours
 _PAST_THE_SPECTRUM = 1e3  # times the trace of X'X, where every coefficient has all but vanished
 
