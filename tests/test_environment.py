@@ -12,8 +12,8 @@ import threadpoolctl
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg import _limits
-from fastreg._parallel import thread_count
+from fastreg._base import limits
+from fastreg._runtime.parallel import thread_count
 from tests.oracles import assert_same_fit, make
 from tests.test_threads import compiled, python
 
@@ -68,14 +68,14 @@ def container(request, tmp_path, monkeypatch):
     for name, content in {"membership": request.param, **CONTAINERS[request.param]}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(_limits, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(_limits, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
     for name in "_control_groups", "_cpu_quota":  # without their caches
-        monkeypatch.setattr(_limits, name, getattr(_limits, name).__wrapped__)
+        monkeypatch.setattr(limits, name, getattr(limits, name).__wrapped__)
 
 
 def test_a_containers_limits_hold(container):
-    assert (thread_count(None), thread_count(-1), _limits.available_memory()) == (
+    assert (thread_count(None), thread_count(-1), limits.available_memory()) == (
         1,
         1,
         3 * GIB // 4,

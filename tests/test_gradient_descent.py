@@ -7,7 +7,7 @@ from scipy import sparse
 
 import fastreg as fr
 from fastreg import GradientDescentRegressor as Descent
-from fastreg._solvers.stochastic import shuffled
+from fastreg._solvers.gradient.stochastic import shuffled
 from tests.oracles import assert_same_fit, make
 
 

@@ -9,10 +9,10 @@ from scipy import sparse
 
 import fastreg as fr
 from fastreg import _reference as reference
-from fastreg._backend import available_backends, load_backend
 from fastreg._data.design import Design
-from fastreg._data.powers import Basis, Powers
 from fastreg._data.sparse import Compressed
+from fastreg._runtime.backend import available_backends, load_backend
+from fastreg._terms.powers import Basis, Powers
 from tests.oracles import make
 
 WIDTHS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 14, 15, 16, 17, 22, 23, 24, 25, 31, 32, 33, 47, 49, 65, 71]

@@ -12,7 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastreg as fr
-from fastreg._parallel import run, thread_count
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import run, thread_count
 from tests.oracles import make
 
 compiled = pytest.mark.skipif(fr.backend() == "numpy", reason="the reference runs on one thread")
@@ -75,10 +76,10 @@ def test_ctrl_c_stops_an_endless_fit_and_leaves_it_unfitted(press_ctrl_c):
 @compiled
 def test_ctrl_c_stops_kernels_in_every_thread(press_ctrl_c):
     endless = np.broadcast_to(np.arange(500.0), (10**10, 500))
-    table = fr._backend.kernels.Table(10**10, 500, ((0, endless),), None, endless[:, 0])
+    table = kernels.Table(10**10, 500, ((0, endless),), None, endless[:, 0])
     press_ctrl_c()
     with pytest.raises(KeyboardInterrupt):
-        run(lambda _: fr._backend.kernels.Accumulator(table, 0, 10**10, False).add(), [0, 1], 2)
+        run(lambda _: kernels.Accumulator(table, 0, 10**10, False).add(), [0, 1], 2)
     meeting = threading.Barrier(os.cpu_count() + 1, timeout=60)  # needs every worker to be free
     assert (
         len(run(lambda _: meeting.wait(), range(meeting.parties), meeting.parties))
@@ -117,4 +118,4 @@ def test_errors_and_warnings_work_without_scikit_learn():
         "fr.GradientDescentRegressor(1e-9).fit([[1], [2]], [1, 2]); fr.Ridge().predict([[1]])"
     )
     assert "ConvergenceWarning: Gradient descent stopped short" in result.stderr
-    assert "fastreg._exceptions.NotFittedError" in result.stderr
+    assert "fastreg._base.exceptions.NotFittedError" in result.stderr

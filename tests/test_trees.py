@@ -8,10 +8,10 @@ from sklearn import ensemble, tree
 
 import fastreg as fr
 from fastreg import _reference as reference
-from fastreg._backend import available_backends, load_backend
 from fastreg._data.design import Design
-from fastreg._data.ranks import rank_columns
-from fastreg._solvers.forest import NODE
+from fastreg._runtime.backend import available_backends, load_backend
+from fastreg._trees.forest import NODE
+from fastreg._trees.ranks import rank_columns
 from tests.tables import LIBRARIES, dummies, flats
 
 

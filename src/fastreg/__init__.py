@@ -4,9 +4,10 @@ import importlib
 from typing import Any
 
 from fastreg import metrics, model_selection
-from fastreg._backend import backend
-from fastreg._data.encoding import Encoder
-from fastreg._exceptions import shared as _shared
+from fastreg._base.exceptions import shared as _shared
+from fastreg._moments.stream import Moments
+from fastreg._runtime.backend import backend
+from fastreg._terms.encoding import Encoder
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
 from fastreg.estimators.files import load
@@ -18,7 +19,6 @@ from fastreg.estimators.polynomial import PolynomialRegression, PolynomialRegres
 from fastreg.estimators.ridge_cv import RidgeCV
 from fastreg.estimators.trees import DecisionTreeRegressor, RandomForestRegressor
 from fastreg.inference import diagnose
-from fastreg.moments import Moments
 
 __version__ = "0.1.0"
 

@@ -8,17 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastreg._backend import kernels
-from fastreg._checks import check_integer, check_non_negative
+from fastreg._base.checks import check_integer, check_non_negative
+from fastreg._base.docs import documented
+from fastreg._base.report import Report
+from fastreg._base.types import Array, Floats, Weights
 from fastreg._data.arrays import check_finite
 from fastreg._data.containers import check_aligned
 from fastreg._data.design import LARGEST_SQUARES, SMALLEST_SQUARES
 from fastreg._data.names import match_targets, target_names
 from fastreg._data.targets import fill_unweighted, read_target, read_weights
-from fastreg._docs import documented
-from fastreg._parallel import TASK_VALUES, row_spans, run
-from fastreg._report import Report
-from fastreg._typing import Array, Floats, Weights
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import TASK_VALUES, row_spans, run
 
 __all__ = [
     "Evaluation",

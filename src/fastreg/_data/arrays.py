@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._typing import Array
+from fastreg._base.types import Array
 
 _READABLE = frozenset(np.dtype(code) for code in "dfbhilqBHILQ?")
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg._base.types import Array, Mask
 from fastreg._data.arrays import as_numbers
 from fastreg._data.values import (
     DATE,
@@ -23,7 +24,6 @@ from fastreg._data.values import (
     is_zoned,
     kind_of,
 )
-from fastreg._typing import Array, Mask
 
 
 class Column(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._backend import kernels
-from fastreg._checks import check_memory
+from fastreg._base.checks import check_memory
+from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.arrays import check_finite, unusable_values
 from fastreg._data.sparse import Compressed
-from fastreg._parallel import TASK_VALUES, row_spans, run, spans
-from fastreg._typing import Array, Floats, Indices, Mask
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import TASK_VALUES, row_spans, run, spans
 
-# Sums of squares must lie between these, which leaves room for double-double arithmetic.
+# CrossProducts of squares must lie between these, which leaves room for double-double arithmetic.
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-250, 1e290
 
 _EPS, _EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg._base.types import Array, Indices
 from fastreg._data.arrays import as_numbers
 from fastreg._data.columns import Column, read_column
 from fastreg._data.containers import check_in_memory, is_frame, unwrap
 from fastreg._data.names import is_stored_index
 from fastreg._data.values import NUMBER, TEXT
-from fastreg._typing import Array, Indices
 
 
 class Frame(NamedTuple):

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.columns import Column, read_column
 from fastreg._data.containers import as_series, check_aligned, is_frame
 from fastreg._data.frames import split_columns
 from fastreg._data.names import column_names
 from fastreg._data.text import check_sortable, warn_of_spellings
 from fastreg._data.values import TEXT, as_level, is_missing
-from fastreg._typing import Array, Floats, Indices
 
 _RANGE_PER_ROW = 4  # integer labels in a range this narrow are quicker to count than to sort
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from fastreg._base.types import Array
 from fastreg._data.containers import is_frame
-from fastreg._typing import Array
 
 TargetNames: TypeAlias = tuple[str, ...] | None
 

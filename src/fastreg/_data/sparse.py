@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastreg._base.types import Floats, Indices
 from fastreg._data.arrays import as_numbers
-from fastreg._typing import Floats, Indices
 
 _MOST_INDEX = np.iinfo(np.int32).max
 

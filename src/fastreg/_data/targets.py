@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Array, Floats
 from fastreg._data.arrays import as_numbers, check_finite
 from fastreg._data.columns import Column, read_column
 from fastreg._data.containers import as_series, is_dask, is_frame
 from fastreg._data.frames import read_frame
 from fastreg._data.text import worst_cells
 from fastreg._data.values import NUMBER, TEXT
-from fastreg._typing import Array, Floats
+from fastreg._runtime.backend import kernels
 
 # Beyond these, a weight times a square could leave the range of float64.
 _LEAST_WEIGHT, _MOST_WEIGHT = 1e-100, 1e100

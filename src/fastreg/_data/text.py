@@ -5,8 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
+from fastreg._base.exceptions import warn
 from fastreg._data.values import Level
-from fastreg._exceptions import warn
 
 _SIGNS = r"\s$€£¥₹\-\u2212"
 _NUMBER = rf"[+({_SIGNS}]*[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?[)%{_SIGNS}]*"

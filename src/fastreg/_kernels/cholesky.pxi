@@ -24,7 +24,8 @@ cdef class Factor:
 
     cdef readonly Index rank
     cdef readonly Index n_constant
-    cdef Index n, size, pitch
+    cdef Index n, pitch
+    cdef Index size, n_means  # the length of a row of `scatter`, and the number of its rows
     cdef object sources
     cdef list memory
     cdef Planes mean, scatter, upper, remaining, vector
@@ -40,7 +41,8 @@ cdef class Factor:
         cdef cnp.ndarray ridges = as_doubles(ridge), resolutions = as_doubles(resolution)
         self.sources, self.memory = (mean, scatter, ridges, resolutions), []
         self.mean, self.scatter = planes_of(mean), planes_of(scatter)
-        self.n, self.size, self.pitch = n, scatter.shape[1], pitch_for(n)
+        self.n, self.pitch = n, pitch_for(n)
+        self.n_means, self.size = scatter.shape[1], scatter.shape[2]
         self.ridge, self.ridge_step = values_of(ridges), ridges.ndim
         self.resolution, self.resolution_step = values_of(resolutions), resolutions.ndim
         self.upper = scratch_planes(self.memory, (n + 2) * self.pitch, self.scatter.low != NULL)
@@ -169,7 +171,8 @@ cdef class Factor:
         cdef Index n = self.n
         self.solve_into(products, out)
         set_entry(out, n, minus(entry(self.mean, column), dot_wide(self.mean, out, n)))
-        set_entry(out, n + 1, minus(entry(products, column), dot_wide(products, out, n)))
+        cdef Wide squares = entry(products, min(column, self.size - 1))
+        set_entry(out, n + 1, minus(squares, dot_wide(products, out, n)))
 
     cdef void prepare(self) noexcept nogil:
         """Scale the matrix to a diagonal near one, and find each column's noise."""
@@ -183,7 +186,7 @@ cdef class Factor:
         for j in range(n):
             self.pivots[j] = j
             spread = self.scatter.high[j * self.size + j]
-            raw = spread + self.mean.high[self.size] * self.mean.high[j] * self.mean.high[j]
+            raw = spread + self.mean.high[self.n_means] * self.mean.high[j] * self.mean.high[j]
             resolution = self.resolution[j * self.resolution_step]
             if spread <= resolution * resolution * raw:
                 self.scale[j], self.noise[j] = 0, 1
@@ -266,6 +269,6 @@ cdef class Factor:
             if rest < n:
                 panel = advanced(self.upper, first * pitch + rest)
                 update.out = advanced(self.upper, rest * pitch + rest)
-                add_cross_products(&update, panel, panel, n - rest, self.norms, 0, 1)
+                add_cross_products(&update, panel, panel, n - rest, n - rest, self.norms, 0, 1)
                 spend(&work, PANEL * (n - rest) * (n - rest) // 8)
         return 0

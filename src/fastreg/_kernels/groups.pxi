@@ -39,7 +39,7 @@ def regress_groups(
             sums.add_rows(sums.first_workspace, 0, 1)
             sums.centre()
             if not centre:
-                move_to_origin(sums.mean, sums.scatter, size)
+                move_to_origin(sums.mean, sums.scatter, size, n + 1)
             factor.decompose()
             if ridge:
                 plain.decompose()
@@ -53,4 +53,4 @@ def regress_groups(
                 if plain.rank + plain.n_constant < n and (not ridge or plain.rank < pooled_rank):
                     fit.high[n] = NAN
                 copy(fit.high, &out[g, t, 0], n + 1)
-            spend(&work, (starts[g + 1] - starts[g] + size) * (size + 8) * (size + 8))
+            spend(&work, (starts[g + 1] - starts[g] + size) * (size + 8) * (n + 8))

@@ -4,7 +4,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from fastreg._typing import Array, Floats, Indices
+from fastreg._base.types import Array, Floats, Indices
 
 _Compressed: TypeAlias = tuple[Indices, Array, Floats]
 _Moments: TypeAlias = tuple[Floats, Floats]

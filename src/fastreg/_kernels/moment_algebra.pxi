@@ -1,13 +1,22 @@
 # Arithmetic on moments, in double-double.
+#
+# A scatter matrix has a row for each feature and target, and a column for each feature. Its last
+# column has each target's own squares, and in a feature's row its product with the first target.
+# So with one target or none it is square and symmetric, and it never holds Y'Y.
 
-cdef void add_outer(Wide factor, Planes x, Planes matrix, Index size) noexcept nogil:
-    cdef Index i
+cdef void add_outer(Wide factor, Planes x, Planes matrix, Index size, Index pitch) noexcept nogil:
+    cdef Index i, last = pitch - 1
+    cdef Planes row
+    cdef Wide scaled
     for i in range(size):
-        add_scaled_wide(times(factor, entry(x, i)), x, advanced(matrix, i * size), size)
+        row, scaled = advanced(matrix, i * pitch), times(factor, entry(x, i))
+        add_scaled_wide(scaled, x, row, pitch if i < pitch else last)
+        if i >= pitch:
+            add_scaled_wide(scaled, advanced(x, i), advanced(row, last), 1)
 
 
-cdef void move_to_origin(Planes mean, Planes scatter, Index size) noexcept nogil:
-    add_outer(entry(mean, size), mean, scatter, size)
+cdef void move_to_origin(Planes mean, Planes scatter, Index size, Index pitch) noexcept nogil:
+    add_outer(entry(mean, size), mean, scatter, size, pitch)
     clear_planes(mean, size)
 
 
@@ -20,7 +29,7 @@ cdef cnp.ndarray widened_copy(cnp.ndarray array):
 def merge(list parts):
     """Return the moments of the union of some sets of rows (Chan, Golub and LeVeque 1979)."""
     cdef cnp.ndarray mean = widened_copy(parts[0][0]), scatter = widened_copy(parts[0][1])
-    cdef Index j, size = scatter.shape[1]
+    cdef Index j, size = scatter.shape[1], pitch = scatter.shape[2]
     cdef list memory = []
     cdef Planes gap = scratch_planes(memory, size, True)
     cdef Planes ours = planes_of(mean), products = planes_of(scatter), theirs, more
@@ -36,8 +45,8 @@ def merge(list parts):
                 store_wide(
                     gap, j, size, minus(load_wide(theirs, j, size), load_wide(ours, j, size))
                 )
-            add_scaled_wide(widen(1), more, products, size * size)
-            add_outer(times(entry(ours, size), share), gap, products, size)
+            add_scaled_wide(widen(1), more, products, size * pitch)
+            add_outer(times(entry(ours, size), share), gap, products, size, pitch)
             add_scaled_wide(share, gap, ours, size)
             set_entry(ours, size, total)
     return mean, scatter
@@ -46,18 +55,18 @@ def merge(list parts):
 def uncentre(cnp.ndarray mean, cnp.ndarray scatter):
     """Return moments about the origin: zero means, and the raw products."""
     mean, scatter = cnp.PyArray_Copy(mean), cnp.PyArray_Copy(scatter)
-    move_to_origin(planes_of(mean), planes_of(scatter), scatter.shape[1])
+    move_to_origin(planes_of(mean), planes_of(scatter), scatter.shape[1], scatter.shape[2])
     return mean, scatter
 
 
 def in_range(cnp.ndarray mean, cnp.ndarray scatter, double smallest, double largest):
     """Whether no column's squares are NaN, over `largest`, or may have underflowed."""
-    cdef Index j, size = scatter.shape[1]
+    cdef Index j, size = scatter.shape[1], pitch = scatter.shape[2]
     cdef const double* centre = planes_of(mean).high
     cdef const double* products = planes_of(scatter).high
     cdef double spread, raw
     for j in range(size):
-        spread = products[j * size + j]
+        spread = products[j * pitch + min(j, pitch - 1)]
         raw = spread + centre[size] * centre[j] * centre[j]
         if not raw <= largest:
             return False

@@ -32,11 +32,13 @@ cdef class Accumulator:
     cdef Index start, stop
     cdef bint precise, centred, scatters
     cdef Index size  # features and targets
+    cdef Index n_columns  # of `scatter`; see moment_algebra.pxi
+    cdef Index n_tiled  # rows of `sums` from tiles: all or, with several targets, the features'
     cdef Index width, pitch  # of a block: the columns that are written out, and the ones
     cdef Index depth
     cdef Index* positions  # of a block's columns among features and targets
     cdef double* shift
-    cdef Planes sums  # block column by block column
+    cdef Planes sums  # block column by block column; after `n_tiled` rows, squares and totals
     cdef Planes mixed  # sparse column by block column
     cdef Planes mean, scatter  # the result; `scatter` first collects sparse by sparse
     cdef Workspace first_workspace
@@ -52,6 +54,8 @@ cdef class Accumulator:
         self.precise = precise or self.scatters
         self.width = (table.n_stored if self.scatters else table.n_features) + table.n_targets + 1
         self.pitch = pitch_for(self.width)
+        self.n_columns = table.n_features + (table.n_targets > 0)
+        self.n_tiled = self.width - (table.n_targets + 1 if table.n_targets > 1 else 0)
         self.depth = min(block_rows(self.pitch), max(stop - start, 2))
         self.shift = scratch(self.memory, 2 * self.pitch)
         self.positions = <Index*>(self.shift + self.pitch)
@@ -62,15 +66,15 @@ cdef class Accumulator:
                 for j in range(table.parts[k].width):
                     self.positions[at] = table.parts[k].position + j
                     at += 1
-            self.mixed = scratch_planes(self.memory, self.size * self.pitch, True)
-        self.sums = scratch_planes(self.memory, self.width * self.pitch, self.precise)
+            self.mixed = scratch_planes(self.memory, table.n_features * self.pitch, True)
+        self.sums = scratch_planes(self.memory, (self.n_tiled + 2) * self.pitch, self.precise)
         # A fresh page that is read before it is written faults twice, and halts the other threads.
-        for j in range(self.width):
+        for j in range(self.n_tiled):
             clear_planes(advanced(self.sums, j * self.pitch + j), self.pitch - j)
         self.first_workspace = self.workspace(self.memory)
         cdef cnp.npy_intp[3] shape = [2, self.size + 1, 0]
         mean = cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
-        shape[0], shape[1], shape[2] = 1 + self.precise, self.size, self.size
+        shape[0], shape[1], shape[2] = 1 + self.precise, self.size, self.n_columns
         scatter = cnp.PyArray_ZEROS(3, shape, cnp.NPY_FLOAT64, 0)
         self.mean, self.scatter = planes_of(mean), planes_of(scatter)
         self.result = mean, scatter
@@ -118,10 +122,10 @@ cdef class Accumulator:
         )
 
     cdef void restart(self, Index start, Index stop) noexcept nogil:
-        clear_planes(self.sums, self.width * self.pitch)
+        clear_planes(self.sums, (self.n_tiled + 2) * self.pitch)
         if self.scatters:
-            clear_planes(self.mixed, self.size * self.pitch)
-            clear_planes(self.scatter, self.size * self.size)
+            clear_planes(self.mixed, self.table.n_features * self.pitch)
+            clear_planes(self.scatter, self.size * self.n_columns)
         self.aim(start, stop)
 
     cdef void aim(self, Index start, Index stop) noexcept nogil:
@@ -183,8 +187,9 @@ cdef class Accumulator:
         cdef Index i, start, count, work = 0, pitch = self.pitch
         cdef Product product = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, 0)
         product.out = self.sums
-        if self.width <= NARROW and not (self.precise or self.table.indptr or self.table.centre):
-            return 0 if stripe else self.add_narrow()
+        if self.n_tiled == self.width <= NARROW:
+            if not (self.precise or self.table.indptr or self.table.centre):
+                return 0 if stripe else self.add_narrow()
         for start from self.start <= start < self.stop by self.depth:
             count = product.depth = min(self.depth, self.stop - start)
             self.load(start, count, self.shift, space.block)
@@ -192,13 +197,36 @@ cdef class Accumulator:
                 self.weigh(space, start, count)
             self.look_ahead(&product, start + count)
             add_cross_products(
-                &product, space.weighted, space.block, self.width, space.norms, stripe, n_stripes
+                &product, space.weighted, space.block, self.n_tiled, self.width, space.norms,
+                stripe, n_stripes,
             )
+            if self.n_tiled < self.width and stripe == 0:
+                self.add_targets(space, count)
             if self.scatters and stripe == 0:
                 for i in range(count):
                     spend(&work, self.scatter_row(start + i, advanced(space.block, i * pitch)))
-            spend(&work, count * self.width * self.width // 8)
+            spend(&work, count * (self.n_tiled + 2) * self.width // 8)
         return 0
+
+    cdef void add_targets(self, Workspace space, Index count) noexcept nogil:
+        """Add the weighted squares and totals of the targets and the ones."""
+        cdef Index i, j, at, pitch = self.pitch
+        cdef Planes squares = advanced(self.sums, self.n_tiled * pitch)
+        cdef Planes totals = advanced(squares, pitch)
+        cdef Wide square, total, weighted, x
+        for j from self.n_tiled // LANES * LANES <= j < self.width by LANES:
+            square, total = load_wide(squares, j, j + LANES), load_wide(totals, j, j + LANES)
+            for i in range(count):
+                at = i * pitch + j
+                weighted = load_wide(space.weighted, at, at + LANES)
+                x = wide(load(space.block.high + at), splat(0))
+                if self.precise:
+                    square, total = plus(square, times(weighted, x)), plus(total, weighted)
+                else:
+                    square.high = multiply_add(weighted.high, x.high, square.high)
+                    total.high = total.high + weighted.high
+            store_wide(squares, j, j + LANES, square)
+            store_wide(totals, j, j + LANES, total)
 
     cdef int add_narrow(self) except -1 nogil:
         """Rows this short would leave most of a vector empty, so multiply whole columns."""
@@ -268,34 +296,44 @@ cdef class Accumulator:
             x = times(widen(self.table.weight(i)), widen(values[e]))
             add_scaled_wide(x, written, advanced(self.mixed, indices[e] * self.pitch), self.width)
             for f in range(e, last):
-                at = indices[e] * self.size + indices[f]
+                at = indices[e] * self.n_columns + indices[f]
                 set_entry(
                     self.scatter, at, plus(entry(self.scatter, at), times(x, widen(values[f])))
                 )
         return 8 * (last - first) * (last - first + self.width)
 
+    cdef inline Index place(self, Index a, Index b) noexcept nogil:
+        """Return where `scatter` first collects the product of a feature and another column."""
+        cdef Index first = min(a, b), second = max(a, b)
+        if second < self.table.n_features:
+            return first * self.n_columns + second
+        return second * self.n_columns + first
+
     cdef void assemble(self) noexcept nogil:
-        """Gather the products into the upper triangle of `scatter` and the sums into `mean`."""
-        cdef Index i, j, a, b, size = self.size, ones = self.width - 1
-        if self.scatters:
-            for a in range(size):
-                copy_entry(self.mixed, a * self.pitch + ones, self.mean, a)
-                for j in range(ones):
-                    b = self.positions[j]
-                    copy_entry(
-                        self.mixed, a * self.pitch + j, self.scatter, min(a, b) * size + max(a, b)
-                    )
-        for i in range(self.width):
+        """Gather the products into `scatter`, and the totals into `mean`."""
+        cdef Index i, j, a, n = self.table.n_features, pitch = self.pitch, ones = self.width - 1
+        cdef Index first_target = ones - self.table.n_targets, squares, totals
+        for a in range(n if self.scatters else 0):
+            copy_entry(self.mixed, a * pitch + ones, self.mean, a)
+            for j in range(ones):
+                copy_entry(self.mixed, a * pitch + j, self.scatter, self.place(a, self.positions[j]))
+        for i in range(first_target):
             a = self.positions[i]
-            copy_entry(self.sums, i * self.pitch + ones, self.mean, a)
+            copy_entry(self.sums, i * pitch + ones, self.mean, a)
             for j in range(i, ones):
-                copy_entry(
-                    self.sums, i * self.pitch + j, self.scatter, a * size + self.positions[j]
-                )
+                copy_entry(self.sums, i * pitch + j, self.scatter, self.place(a, self.positions[j]))
+        for i in range(first_target, self.width):
+            a, squares, totals = self.positions[i], i * pitch + i, i * pitch + ones
+            if self.n_tiled < self.width:
+                squares, totals = self.n_tiled * pitch + i, (self.n_tiled + 1) * pitch + i
+            copy_entry(self.sums, totals, self.mean, a)
+            if i < ones:
+                copy_entry(self.sums, squares, self.scatter, a * self.n_columns + n)
 
     cdef void centre(self) noexcept nogil:
-        cdef Index i, j, size = self.size
-        cdef Planes row
+        """Subtract total_i * total_j / weight from each product, and turn totals into means."""
+        cdef Index i, j, size = self.size, n = self.table.n_features, pitch = self.n_columns
+        cdef Planes row, square
         cdef double raw
         self.assemble()
         cdef Wide weight = entry(self.mean, size), offset
@@ -303,26 +341,36 @@ cdef class Accumulator:
             return
         if not self.centred:
             clear_planes(self.mean, size)
-        for i in range(size):
-            row = advanced(self.scatter, i * size + i)
-            raw = row.high[0]
-            offset = over(entry(self.mean, i), weight)
-            add_scaled_wide(negated(offset), advanced(self.mean, i), row, size - i)
+        for j in range(size):
+            i = (j + n) % size  # the targets come first, as they need every feature's total
+            row = advanced(self.scatter, i * pitch)
+            square = advanced(row, min(i, n))
+            raw, offset = square.high[0], over(entry(self.mean, i), weight)
+            add_scaled_wide(negated(offset), advanced(self.mean, i), square, max(n - i, 1))
+            if i >= n:
+                add_scaled_wide(negated(offset), self.mean, row, n)
             set_entry(self.mean, i, offset)
-            if isfinite(raw) and row.high[0] <= WIDE_NOISE * raw:  # a constant column
-                clear_planes(row, size - i)
-                for j in range(i):
-                    set_entry(self.scatter, j * size + i, widen(0))
+            if isfinite(raw) and square.high[0] <= WIDE_NOISE * raw:
+                self.clear_constant(i)
         for j in range(self.width - 1):
             i = self.positions[j]
             set_entry(self.mean, i, plus(entry(self.mean, i), widen(self.shift[j])))
-        mirror(self.scatter, size)
+        mirror(self.scatter, n, pitch)
+        for i in range(n if size > n else 0):
+            copy_entry(self.scatter, n * pitch + i, self.scatter, i * pitch + n)
+
+    cdef void clear_constant(self, Index i) noexcept nogil:
+        cdef Index j
+        clear_planes(advanced(self.scatter, i * self.n_columns), self.n_columns)
+        for j in range(self.size if i < self.table.n_features else 0):
+            if j < i or j >= self.table.n_features:
+                set_entry(self.scatter, j * self.n_columns + i, widen(0))
 
 
-cdef void mirror(Planes matrix, Index size) noexcept nogil:
+cdef void mirror(Planes matrix, Index size, Index pitch) noexcept nogil:
     """Copy the upper triangle to the lower, a line's worth of rows at a time."""
     cdef Index first, i, j
     for first from 0 <= first < size by LINE:
         for j in range(first + 1, size):
             for i in range(first, min(first + LINE, j)):
-                copy_entry(matrix, i * size + j, matrix, j * size + i)
+                copy_entry(matrix, i * pitch + j, matrix, j * pitch + i)

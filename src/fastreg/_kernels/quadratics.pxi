@@ -50,18 +50,18 @@ cdef class Quadratic:
 
 @cython.final
 cdef class Gram(Quadratic):
-    """The first `size` columns of a scatter matrix against its column `target`."""
+    """The first `size` columns of a scatter matrix against its row `target`."""
 
     cdef Planes matrix, products, state
-    cdef Index pitch, target
+    cdef Index pitch
 
     def __init__(self, cnp.ndarray scatter, Index size, Index target):
         cdef Index j
         self.allocate(size)
-        self.sources, self.pitch, self.target = scatter, scatter.shape[2], target
+        self.sources, self.pitch = scatter, scatter.shape[2]
         self.matrix = planes_of(scatter)
         self.products = advanced(self.matrix, target * self.pitch)
-        self.total = self.products.high[target]
+        self.total = self.products.high[self.pitch - 1]
         self.state = planes(
             self.correlations, scratch(self.memory, size) if self.matrix.low else NULL
         )
@@ -107,7 +107,7 @@ cdef class Gram(Quadratic):
         else:
             subtract_rows(self.matrix.high, self.pitch, coef.high, n, self.correlations, n)
         cdef Wide explained = plus(dot_wide(self.products, coef, n), dot_wide(self.state, coef, n))
-        cdef double squares = narrow(minus(entry(self.products, self.target), explained))
+        cdef double squares = narrow(minus(entry(self.products, self.pitch - 1), explained))
         return 0 if squares < 0 else squares
 
     cdef void move(self, Index j, double step) noexcept nogil:

@@ -143,15 +143,17 @@ cdef void multiply(Product* p, Index rows, Index columns) noexcept nogil:
             i += tallest_tile(p, i, j, rows - i, columns - j)
 
 
-cdef void multiply_upper(Product* p, Index size, Index stripe, Index n_stripes) noexcept nogil:
-    """Compute the tiles that touch the upper triangle, in every `n_stripes`-th panel."""
+cdef void multiply_upper(
+    Product* p, Index rows, Index size, Index stripe, Index n_stripes
+) noexcept nogil:
+    """Compute the first `rows` rows of the upper triangle, in every `n_stripes`-th panel."""
     cdef Index i, j, end, first, panel = TILE_WIDTH * LANES
     for j from stripe * panel <= j < size by n_stripes * panel:
         end = min(j + panel, size)
         i = 0
-        while i < end:
+        while i < min(end, rows):
             first = max(j, i // LANES * LANES)
-            i += tallest_tile(p, i, first, end - i, end - first)
+            i += tallest_tile(p, i, first, min(end, rows) - i, end - first)
 
 
 cdef void column_norms(
@@ -170,10 +172,10 @@ cdef void column_norms(
 
 
 cdef void add_cross_products(
-    Product* p, Planes left, Planes right, Index size, double* norms,
+    Product* p, Planes left, Planes right, Index rows, Index size, double* norms,
     Index stripe, Index n_stripes,
 ) noexcept nogil:
-    """Add left' right to the upper triangle of `p.out`, in its precision.
+    """Add left' right to the first `rows` rows of the upper triangle of `p.out`.
 
     `p` gives the output, sign, depth and the blocks' pitch; `norms` is two rows of scratch.
     """
@@ -190,9 +192,9 @@ cdef void add_cross_products(
             column_norms(left.high, pitch, p.depth, size, norms + pitch)
         if left.low:
             correction.left, correction.right = left.low, right.high
-            multiply_upper(&correction, size, stripe, n_stripes)
+            multiply_upper(&correction, rows, size, stripe, n_stripes)
         if right.low:
             correction.left, correction.right = left.high, right.low
-            multiply_upper(&correction, size, stripe, n_stripes)
+            multiply_upper(&correction, rows, size, stripe, n_stripes)
     p.left, p.right = left.high, right.high
-    multiply_upper(p, size, stripe, n_stripes)
+    multiply_upper(p, rows, size, stripe, n_stripes)

@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memmove, memset
 
 import numpy as np
 
-from fastreg._interrupt import checkpoint
+from fastreg._base.interrupt import checkpoint
 
 cnp.import_array()
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._reference.double_double import Wide, outer
-from fastreg._typing import Floats, Indices, Mask
 
 _WIDE_NOISE = 2.0**-90  # the relative rounding error of double-double sums
 _INDEPENDENT_SHARE = 1e-4  # a column that keeps this share of its variance is never dependent
@@ -68,10 +68,16 @@ class Factor:
 
     def regress(self, first: int, stop: int) -> Floats:
         """Return, for some columns, the coefficients, intercept and sum of squares left."""
-        products, chosen = self.scatter[: self.n, first:stop], np.arange(first, stop)
+        products, chosen = (
+            Wide(*self.scatter[first:stop, : self.n].planes().swapaxes(1, 2)),
+            np.arange(first, stop),
+        )
         coef = self._solve(products)
         intercept = self.mean[chosen] - (self.mean[: self.n, None] * coef).sum()
-        left = self.scatter[chosen, chosen] - (products * coef).sum()
+        left = (
+            self.scatter[chosen, chosen.clip(max=self.scatter.high.shape[1] - 1)]
+            - (products * coef).sum()
+        )
         return np.dstack([coef.planes().swapaxes(1, 2), intercept.planes(), left.planes()]).copy()
 
     def solve(self, vectors: Floats) -> Floats:

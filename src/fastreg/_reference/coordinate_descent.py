@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._reference.cholesky import SupportFactor
 from fastreg._reference.double_double import Wide
 from fastreg._reference.quadratics import Gram, Quadratic
-from fastreg._typing import Floats, Indices, Mask
 
 # Of a correlation, relative to what was summed, in float64 and in double-double.
 _NOISE, _WIDE_NOISE = 8 * np.finfo(np.float64).eps, 2.0**-90

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastreg._base.types import Floats, Indices
 from fastreg._reference.quadratics import Quadratic
 from fastreg._reference.table import Table
-from fastreg._typing import Floats, Indices
 
 
 def soft_threshold(x: Floats, threshold: Floats | float) -> Floats:

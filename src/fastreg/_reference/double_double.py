@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._typing import Floats
+from fastreg._base.types import Floats
 
 
 def _exact_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:

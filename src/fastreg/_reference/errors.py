@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg._typing import Array, Floats
+from fastreg._base.types import Array, Floats
 
 
 def _columns(values: Array, rows: slice) -> Floats:

@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from fastreg._base.types import Floats, Indices
 from fastreg._reference.cholesky import Factor
 from fastreg._reference.moments import Accumulator, uncentre
 from fastreg._reference.table import Table
-from fastreg._typing import Floats, Indices
 
 
 def sort_by_group(codes: Indices, n_groups: int) -> tuple[Indices, Indices]:

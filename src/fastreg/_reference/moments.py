@@ -2,11 +2,20 @@
 
 import numpy as np
 
-from fastreg._reference.double_double import Wide, outer
+from fastreg._base.types import Floats, Indices
+from fastreg._reference.double_double import Wide
 from fastreg._reference.table import Table
-from fastreg._typing import Floats, Indices
 
 Pair = tuple[Floats, Floats]  # the means and then the weight; the centred products
+
+
+def _partners(x: Wide, n_columns: int) -> Wide:
+    """Return the column that each entry of a scatter matrix pairs its row with, on the last axes.
+
+    That is each feature and then the row's own target or, for a feature's row, the first target.
+    """
+    rows, columns = np.indices((x.high.shape[-1], n_columns))
+    return x[..., np.where(columns < n_columns - 1, columns, np.maximum(rows, columns))]
 
 
 class Accumulator:
@@ -18,13 +27,13 @@ class Accumulator:
         self.centred = centred
         self.table, self.start, self.stop, self.precise = table, start, stop, precise
         size = table.n_features + table.n_targets
-        self.result = np.zeros((2, size + 1)), np.zeros((2, size, size))
+        self.result = np.zeros((2, size + 1)), np.zeros((2, size, min(size, table.n_features + 1)))
 
     @np.errstate(all="ignore")
     def add(self, stripe: int = 0, n_stripes: int = 1) -> None:
         """Read the rows. The first stripe does all the work."""
-        size = self.result[1].shape[1]
-        per_row = size**2 // 8 if self.precise else min(size, 128)
+        _, size, n_columns = self.result[1].shape
+        per_row = size * n_columns // 8 if self.precise else min(size, 128)
         for rows in self.table.blocks(self.start, self.stop, per_row) if stripe == 0 else ():
             self.result = merge([self.result, self._of_block(rows)])
 
@@ -42,10 +51,12 @@ class Accumulator:
             return np.zeros_like(self.result[0]), np.zeros_like(self.result[1])
         offset = (weights * (values - origin)).sum() / total
         centred, mean = values - origin - offset, origin + offset
+        n_columns = self.result[1].shape[2]
         if self.precise:
-            scatter = ((weights * centred)[:, :, None] * centred[:, None, :]).sum()
+            scatter = ((weights * centred)[:, :, None] * _partners(centred, n_columns)).sum()
         else:
-            scatter = Wide((centred.high.T * s) @ centred.high)
+            scatter = Wide((centred.high.T * s) @ centred.high[:, :n_columns])
+            scatter.high[n_columns:, -1] = s @ centred.high[:, n_columns:] ** 2
         return np.column_stack([mean.planes(), total.planes()]), scatter.planes()
 
     def moments(self) -> Pair:
@@ -63,7 +74,11 @@ def merge(parts: list[Pair]) -> Pair:
         if other.high[-1] != 0:
             total, gap = mean[-1] + other[-1], other[:-1] - mean[:-1]
             share = other[-1] / total
-            scatter = scatter + Wide(*other_scatter) + outer(gap * mean[-1] * share, gap)
+            scatter = (
+                scatter
+                + Wide(*other_scatter)
+                + (gap * mean[-1] * share)[:, None] * _partners(gap, scatter.high.shape[1])
+            )
             mean[:-1], mean[-1] = mean[:-1] + gap * share, total
     return mean.planes(), scatter.planes()
 
@@ -71,7 +86,7 @@ def merge(parts: list[Pair]) -> Pair:
 def uncentre(mean: Floats, scatter: Floats) -> Pair:
     """Return moments about the origin: zero means, and the raw products."""
     means, weight = Wide(*mean)[:-1], Wide(*mean)[-1]
-    raw = Wide(*scatter) + outer(means * weight, means)
+    raw = Wide(*scatter) + (means * weight)[:, None] * _partners(means, scatter.shape[2])
     zeros = np.zeros_like(mean)
     zeros[:, -1] = mean[:, -1]
     return zeros, raw.planes()[: len(scatter)].copy()
@@ -80,7 +95,7 @@ def uncentre(mean: Floats, scatter: Floats) -> Pair:
 @np.errstate(all="ignore")
 def in_range(mean: Floats, scatter: Floats, smallest: float, largest: float) -> bool:
     """Whether no column's squares are NaN, over `largest`, or may have underflowed."""
-    spread = scatter[0].diagonal()
+    spread = np.append(scatter[0].diagonal(), scatter[0, scatter.shape[2] :, -1])
     raw = spread + mean[0, -1] * mean[0, :-1] ** 2
     tiny = (spread < smallest) & (raw * np.finfo(np.float64).eps ** 2 < smallest)
     return bool((raw <= largest).all() and not tiny.any())

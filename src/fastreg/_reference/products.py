@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.types import Array, Floats
 from fastreg._reference.table import Table
-from fastreg._typing import Array, Floats
 
 
 @np.errstate(all="ignore")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._reference.double_double import Wide
-from fastreg._typing import Array, Floats, Indices
 
 
 class Quadratic:
@@ -34,12 +34,12 @@ class Quadratic:
 
 
 class Gram(Quadratic):
-    """The first `size` columns of a scatter matrix against its column `target`."""
+    """The first `size` columns of a scatter matrix against its row `target`."""
 
     def __init__(self, scatter: Floats, size: int, target: int) -> None:
         whole, self.precise = Wide(*scatter), len(scatter) == 2
         self.matrix, self.products = whole[:size, :size], whole[target, :size]
-        self.squares, self.total = whole[target, target], scatter[0, target, target]
+        self.squares, self.total = whole[target, -1], scatter[0, target, -1]
         self.diagonal = self.matrix.high.diagonal()
 
     def evaluate(self, coef: Floats, low: Floats | None = None) -> tuple[Floats, float]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._reference.double_double import Wide
-from fastreg._typing import Array, Floats, Indices
 
 
 class Table:

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._reference.table import Table
-from fastreg._typing import Array, Floats, Indices
 
 _TIE = 1e-11  # gains closer than this share of the node's sum of squares are equal
 

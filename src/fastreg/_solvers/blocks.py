@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Floats, Indices
 from fastreg._data.sparse import Compressed
+from fastreg._runtime.backend import kernels
 from fastreg._solvers.columns import Columns, product
-from fastreg._typing import Floats, Indices
 
 
 class DenseBlock:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.design import Design
 from fastreg._data.sparse import Compressed
-from fastreg._parallel import row_spans, run, spans
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import row_spans, run, spans
 from fastreg._solvers.penalty import Penalty, penalty_table
-from fastreg._typing import Array, Floats, Indices
 
 _CACHED_VALUES = 2**15  # read at a time, so that centring them needs no second trip to memory
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastreg._backend import kernels
-from fastreg._interrupt import checkpoint
-from fastreg._typing import Floats
+from fastreg._base.interrupt import checkpoint
+from fastreg._base.types import Floats
+from fastreg._runtime.backend import kernels
 
 dot = kernels.inner
 

@@ -5,19 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg._backend import kernels
-from fastreg._checks import check_memory
+from fastreg._base.checks import check_memory
+from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
-from fastreg._measuring import measure, raw_products, solve_on_moments
-from fastreg._parallel import spans
+from fastreg._moments.measuring import measure, raw_products, solve_on_moments
+from fastreg._moments.products import CONDITION_LIMIT, factorise
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import spans
 from fastreg._solvers.columns import Columns, product
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.normal_equations import null_space, solve_normal_equations
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
 from fastreg._solvers.unpenalised import moments_of
-from fastreg._sums import CONDITION_LIMIT, factorise
-from fastreg._typing import Floats, Indices
 
 _BLOCK_VALUES = 2**19  # columns are centred this many values at a time
 # Up to this condition number, each refinement gains at least six digits.

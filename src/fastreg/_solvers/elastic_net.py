@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.progress import Advance, silent
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import LARGEST_SQUARES, Design
-from fastreg._measuring import solve_on_moments
-from fastreg._parallel import run
-from fastreg._progress import Advance, silent
+from fastreg._moments.measuring import solve_on_moments
+from fastreg._moments.products import CANCELLATION_LIMIT, CrossProducts
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import run
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty, entry_strengths, pin
@@ -17,8 +19,6 @@ from fastreg._solvers.solution import Solution, Stages, stack
 from fastreg._solvers.ties import shrink_ties, tie_exactly, tied_columns
 from fastreg._solvers.unpenalised import Redundancy, covering, moments_of, pin_redundant
 from fastreg._solvers.working_set import WorkingSet
-from fastreg._sums import CANCELLATION_LIMIT, Sums
-from fastreg._typing import Floats, Indices, Mask
 
 # A warm start is only warm if the penalty shrank by no more than this; longer jumps get
 # stepping stones, of which a few always suffice.
@@ -42,7 +42,9 @@ class Settings(NamedTuple):
 class GramSolver:
     """All the features at once, from their moments. `WorkingSet` is its wide counterpart."""
 
-    def __init__(self, sums: Sums, settings: Settings, tied: Indices, *, refine: bool) -> None:
+    def __init__(
+        self, sums: CrossProducts, settings: Settings, tied: Indices, *, refine: bool
+    ) -> None:
         self.sums, self.moments = sums, sums.about(centre=settings.centre)
         self.weight, self.total = sums.weight, float(self.moments.spreads[-1])
         self.means, self.target_mean = self.moments.means[:-1], self.moments.means[-1]
@@ -84,18 +86,18 @@ def suits_moments(design: Design, n_alphas: int) -> bool:
     return design.n_features <= min(design.n_rows, limit)
 
 
-def _source(data: Sums | Columns) -> Sums | Design:
-    return data if isinstance(data, Sums) else data.design
+def _source(data: CrossProducts | Columns) -> CrossProducts | Design:
+    return data if isinstance(data, CrossProducts) else data.design
 
 
 def _solver(
-    data: Sums | Columns, settings: Settings, tied: Indices = _NO_COLUMNS, *, refine: bool
+    data: CrossProducts | Columns, settings: Settings, tied: Indices = _NO_COLUMNS, *, refine: bool
 ) -> tuple[GramSolver | WorkingSet, Redundancy | None]:
     penalty, centre = settings.penalty, settings.centre
     if penalty.factor is not None and penalty.bounds is not None:
         unpenalised = np.flatnonzero(penalty.factor == 0)
         tied = np.union1d(tied, tied_columns(_source(data), unpenalised, centre=centre))
-    if isinstance(data, Sums):
+    if isinstance(data, CrossProducts):
         solver: GramSolver | WorkingSet = GramSolver(data, settings, tied, refine=refine)
     else:
         solver = WorkingSet(data, data.penalty_table(penalty), tied)
@@ -120,7 +122,7 @@ def _first_strength(solver: GramSolver | WorkingSet, settings: Settings) -> floa
     return float(entry_strengths(solver.correlations(), table).max(initial=0))
 
 
-def largest_l1(data: Sums | Columns, settings: Settings) -> float:
+def largest_l1(data: CrossProducts | Columns, settings: Settings) -> float:
     """Return the least `alpha * l1_ratio` at which no penalised coefficient leaves zero."""
     solver, _ = _solver(data, settings, refine=True)
     return _first_strength(solver, settings) / solver.weight
@@ -162,7 +164,7 @@ def _with_stones(l1: Floats, top: float) -> tuple[Floats, Indices]:
 
 
 def solve_path(
-    data: Sums | Columns,
+    data: CrossProducts | Columns,
     alphas: Floats,
     settings: Settings,
     start: Floats | None = None,
@@ -224,21 +226,21 @@ def solve_path(
     )
 
 
-def _largest_first(data: Sums | Columns, columns: Indices | None, coef: Floats) -> Indices:
+def _largest_first(data: CrossProducts | Columns, columns: Indices | None, coef: Floats) -> Indices:
     """Return a fit's support, by how much each column adds to the predictions."""
     used = np.flatnonzero(coef) if columns is None else columns[coef != 0]
-    squares = data.spreads if isinstance(data, Sums) else data.squares
+    squares = data.spreads if isinstance(data, CrossProducts) else data.squares
     return used[np.argsort(-np.abs(coef[coef != 0]) * np.sqrt(squares[used]))]
 
 
-def lacks_precision(sums: Sums, coef: Floats, squares: Floats) -> bool:
+def lacks_precision(sums: CrossProducts, coef: Floats, squares: Floats) -> bool:
     """Whether any sum of squares is too small a difference for float64 moments."""
     magnitude = sums.spreads[-1] + np.einsum("kj,kj,j->k", coef, coef, sums.spreads[:-1])
     return not (magnitude <= CANCELLATION_LIMIT * squares).all()
 
 
 def solve_elastic_net(
-    data: Design | Sums,
+    data: Design | CrossProducts,
     alphas: Floats,
     settings: Settings,
     start: Floats | None = None,
@@ -246,7 +248,7 @@ def solve_elastic_net(
 ) -> Solution:
     """Fit each target at its own alpha, from its row of `start` if given."""
 
-    def solve(data: Design | Sums) -> Solution:
+    def solve(data: Design | CrossProducts) -> Solution:
         def fit(k: int) -> Solution:
             first = None if start is None else start[k]
             problem = one_target(data, k, centre=settings.centre)
@@ -254,21 +256,21 @@ def solve_elastic_net(
 
         n_jobs = data.n_jobs if isinstance(data, Design) else 1
         solution = stack(run(fit, range(data.n_targets), n_jobs), data.n_features)
-        return solution._replace(sums=data) if isinstance(data, Sums) else solution
+        return solution._replace(sums=data) if isinstance(data, CrossProducts) else solution
 
     return solve_on_best_form(data, 1, solve)
 
 
 def solve_on_best_form(
-    data: Design | Sums, n_alphas: int, solve: Callable[[Sums | Design], Solution]
+    data: Design | CrossProducts, n_alphas: int, solve: Callable[[CrossProducts | Design], Solution]
 ) -> Solution:
     """Hand `solve` the moments of tall data, and other data as one matrix."""
-    if isinstance(data, Sums) or suits_moments(data, n_alphas):
+    if isinstance(data, CrossProducts) or suits_moments(data, n_alphas):
         return solve_on_moments(data, solve, sample_first=False)
     return solve(data.consolidated())
 
 
-def one_target(data: Design | Sums, k: int, *, centre: bool) -> Sums | Columns:
+def one_target(data: Design | CrossProducts, k: int, *, centre: bool) -> CrossProducts | Columns:
     """Return what `solve_path` takes."""
     data = data.for_target(k)
-    return data if isinstance(data, Sums) else Columns(data, centre=centre)
+    return data if isinstance(data, CrossProducts) else Columns(data, centre=centre)

@@ -5,10 +5,10 @@ from itertools import islice
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Floats
+from fastreg._runtime.backend import kernels
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.solution import Stages
-from fastreg._typing import Floats
 
 # A Newton step is rough: it ends after this many passes, or once the slopes fell to this share.
 _MOST_PASSES, _STEP_GAIN = 100, 1e-2

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._measuring import measure
+from fastreg._moments.measuring import measure
+from fastreg._moments.products import CrossProducts, factorise, too_coarse
+from fastreg._runtime.backend import kernels
 from fastreg._solvers.penalty import NO_PENALTY, Penalty, penalty_table
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums, factorise, too_coarse
-from fastreg._typing import Floats
 
 # An entry of a null vector is noise under this many roundings of the dependent column.
 _NULL_NOISE, _EPS = 8, float(np.finfo(np.float64).eps)
 _HARMLESS = 1e-4  # the share of the variance that seeking the least norm may cost
 
 
-def weights_for(penalty: Penalty, sums: Sums, *, centre: bool) -> Floats:
+def weights_for(penalty: Penalty, sums: CrossProducts, *, centre: bool) -> Floats:
     """Return the penalty's table for the features of some moments."""
     p = sums.n_features
     return penalty_table(
@@ -24,7 +24,7 @@ def weights_for(penalty: Penalty, sums: Sums, *, centre: bool) -> Floats:
 
 
 def solve_normal_equations(
-    sums: Sums, alpha: float = 0.0, penalty: Penalty = NO_PENALTY, *, centre: bool
+    sums: CrossProducts, alpha: float = 0.0, penalty: Penalty = NO_PENALTY, *, centre: bool
 ) -> Solution:
     """Minimise the sum of squares plus the ridge; among equal minima, the norm too."""
     p, moments = sums.n_features, sums.about(centre=centre)
@@ -48,7 +48,7 @@ def solve_normal_equations(
     return Solution(coef - shift, intercept + shift @ moments.means[:p], sums, False, factor.rank)
 
 
-def null_space(sums: Sums, factor: "kernels.Factor") -> Floats:
+def null_space(sums: CrossProducts, factor: "kernels.Factor") -> Floats:
     """Return one row for each dependent, varying column: the combination that vanishes."""
     p, norms = sums.n_features, np.sqrt(sums.spreads[: sums.n_features])
     noise = sums.resolution * np.hypot(norms, np.sqrt(sums.weight) * sums.means[:p])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._typing import Floats, Indices, Mask
+from fastreg._base.types import Floats, Indices, Mask
 
 
 class Penalty(NamedTuple):

@@ -6,15 +6,15 @@ from itertools import islice
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
-from fastreg._parallel import TASK_VALUES, row_spans, run
+from fastreg._moments.products import CrossProducts
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import TASK_VALUES, row_spans, run
 from fastreg._solvers.columns import ColumnMoments
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.normal_equations import weights_for
 from fastreg._solvers.penalty import Penalty
-from fastreg._sums import Sums
-from fastreg._typing import Floats, Indices, Mask
 
 _FAR = 1e3
 _PASS_NOISE = 16 * float(np.finfo(np.float64).eps)  # of the magnitudes that a pass sums
@@ -24,7 +24,7 @@ _CACHED_COLUMNS = 256  # wider, only row-major data can be read twice from cache
 class GramProblem:
     """The sum of squares from moments: each evaluation costs p^2, whatever the rows."""
 
-    def __init__(self, sums: Sums, *, centre: bool) -> None:
+    def __init__(self, sums: CrossProducts, *, centre: bool) -> None:
         p, moments = sums.n_features, sums.about(centre=centre)
         self.sums, self.moments, self.centre, self.weight = sums, moments, centre, sums.weight
         self.means, self.target_means = np.split(moments.means, [p])

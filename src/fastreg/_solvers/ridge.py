@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._measuring import solve_on_moments
+from fastreg._moments.measuring import solve_on_moments
+from fastreg._moments.products import CrossProducts
 from fastreg._solvers.dual import DualProblem, solve_dual
 from fastreg._solvers.elastic_net import Settings, solve_elastic_net
 from fastreg._solvers.normal_equations import solve_normal_equations
@@ -11,8 +13,6 @@ from fastreg._solvers.penalty import NO_PENALTY, Penalty
 from fastreg._solvers.quadratic import RowProblem, minimise
 from fastreg._solvers.solution import Solution, stack
 from fastreg._solvers.unpenalised import pin_redundant
-from fastreg._sums import Sums
-from fastreg._typing import Floats
 
 # The most rows or columns of a sparse matrix that are factored: as the first choice for ridge,
 # whose passes converge quickly, and otherwise.
@@ -22,7 +22,7 @@ _BOUNDED_TOL, _MOST_SWEEPS = 1e-14, 1000
 
 
 def solve_ridge(
-    data: Design | Sums,
+    data: Design | CrossProducts,
     alpha: float,
     penalty: Penalty = NO_PENALTY,
     max_iter: int | None = None,
@@ -31,7 +31,7 @@ def solve_ridge(
 ) -> Solution:
     """Minimise the weighted sum of squares plus `alpha` times the squared coefficients."""
     if penalty.bounds is not None:
-        weight = data.weight if isinstance(data, Sums) else data.row_weights().sum()
+        weight = data.weight if isinstance(data, CrossProducts) else data.row_weights().sum()
         settings = Settings(0.0, penalty, centre, _BOUNDED_TOL, max_iter or _MOST_SWEEPS)
         return solve_elastic_net(data, np.full(data.n_targets, alpha / weight), settings)
     if not alpha:
@@ -52,23 +52,28 @@ def solve_ridge(
 
 
 def solve_ridge_per_target(
-    data: Design | Sums, alphas: Floats, penalty: Penalty, max_iter: int | None, *, centre: bool
+    data: Design | CrossProducts,
+    alphas: Floats,
+    penalty: Penalty,
+    max_iter: int | None,
+    *,
+    centre: bool,
 ) -> Solution:
     """As `solve_ridge`, with one alpha for each target."""
     if (alphas == alphas[0]).all():
         return solve_ridge(data, alphas[0], penalty, max_iter, centre=centre)
 
-    def solve(data: Design | Sums) -> Solution:
+    def solve(data: Design | CrossProducts) -> Solution:
         fits = [
             solve_ridge(data.for_target(k), alpha, penalty, max_iter, centre=centre)
             for k, alpha in enumerate(alphas)
         ]
         solution = stack(fits, data.n_features)
-        if isinstance(data, Sums):
+        if isinstance(data, CrossProducts):
             return solution._replace(sums=data)
         return solution._replace(sums=None, deviations=fits[0].feature_deviations())
 
-    if isinstance(data, Sums) or ridge_suits_moments(data):
+    if isinstance(data, CrossProducts) or ridge_suits_moments(data):
         return solve_on_moments(data, solve)
     return solve(data)
 
@@ -78,14 +83,16 @@ def ridge_suits_moments(design: Design) -> bool:
     return design.n_features <= design.n_rows and not _suits_passes(design, 1.0)
 
 
-def ridge_path(data: Design | Sums, alphas: Floats, penalty: Penalty, *, centre: bool) -> Solution:
+def ridge_path(
+    data: Design | CrossProducts, alphas: Floats, penalty: Penalty, *, centre: bool
+) -> Solution:
     """Return every target's fit at the first alpha, then at the second, and so on."""
 
-    def solve(data: Design | Sums) -> Solution:
+    def solve(data: Design | CrossProducts) -> Solution:
         fits = [solve_ridge(data, alpha, penalty, centre=centre) for alpha in alphas]
         return stack(fits, data.n_features)
 
-    if isinstance(data, Sums) or ridge_suits_moments(data):
+    if isinstance(data, CrossProducts) or ridge_suits_moments(data):
         return solve_on_moments(data, solve, sample_first=False)
     if penalty.bounds is not None or _suits_passes(data, 1.0) or not alphas.all():
         return solve(data)

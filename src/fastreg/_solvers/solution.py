@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._sums import Sums
-from fastreg._typing import Floats, Indices, Mask
+from fastreg._base.types import Floats, Indices, Mask
+from fastreg._moments.products import CrossProducts
 
 
 class Stages(NamedTuple):
@@ -34,7 +34,7 @@ class Solution(NamedTuple):
 
     coef: Floats
     intercept: Floats
-    sums: Sums | None = None  # the moments that it came from
+    sums: CrossProducts | None = None  # the moments that it came from
     needs_precision: bool = False
     rank: int | None = None
     n_iter: Indices | None = None

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from fastreg._backend import kernels
-from fastreg._measuring import measure
+from fastreg._base.types import Floats, Indices, Mask
+from fastreg._moments.measuring import measure
+from fastreg._moments.products import CANCELLATION_LIMIT, CONDITION_LIMIT
+from fastreg._runtime.backend import kernels
 from fastreg._solvers.blocks import DenseBlock, SparseBlock
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.large_support import LargeSupport
 from fastreg._solvers.solution import Stages
 from fastreg._solvers.ties import tie_exactly
-from fastreg._sums import CANCELLATION_LIMIT, CONDITION_LIMIT
-from fastreg._typing import Floats, Indices, Mask
 
 # So few columns always get a Gram matrix; with the most, it and its factor take 128 MB each.
 _FEW_COLUMNS, _MOST_COLUMNS = 500, 4000

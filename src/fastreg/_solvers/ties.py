@@ -8,19 +8,21 @@ from functools import cache
 
 import numpy as np
 
+from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
+from fastreg._moments.products import CrossProducts, factorise
 from fastreg._solvers.normal_equations import null_component, null_space
 from fastreg._solvers.unpenalised import MOST_COLUMNS, moments_of
-from fastreg._sums import Sums, factorise
-from fastreg._typing import Floats, Indices
 
 
-def tied_columns(data: Sums | Design, columns: Indices, *, centre: bool) -> Indices:
+def tied_columns(data: CrossProducts | Design, columns: Indices, *, centre: bool) -> Indices:
     """Return those of some columns that take part in a dependence among them.
 
     Only the first are looked at, if there are enough to be dependent for lack of rows.
     """
-    n_rows = data.n_rows if isinstance(data, Sums) else np.count_nonzero(data.row_weights())
+    n_rows = (
+        data.n_rows if isinstance(data, CrossProducts) else np.count_nonzero(data.row_weights())
+    )
     columns = columns[: min(MOST_COLUMNS, n_rows - 1)]
     if len(columns) < 2:
         return columns[:0]
@@ -28,7 +30,7 @@ def tied_columns(data: Sums | Design, columns: Indices, *, centre: bool) -> Indi
     return columns[null_space(sums, factorise(sums)).any(axis=0)]
 
 
-def tie_exactly(moments: Sums, columns: Indices) -> Floats:
+def tie_exactly(moments: CrossProducts, columns: Indices) -> Floats:
     """Return the scatter that the moments would have if those columns' dependence were exact."""
     if not len(columns):
         return moments.scatter
@@ -44,7 +46,7 @@ def tie_exactly(moments: Sums, columns: Indices) -> Floats:
     return moments.recombine(sources, steps, every).scatter
 
 
-def shrink_ties(sums: Sums, coefs: Floats, table: Floats, alphas: Floats) -> Floats:
+def shrink_ties(sums: CrossProducts, coefs: Floats, table: Floats, alphas: Floats) -> Floats:
     """Return equal fits of less norm, one for each alpha. All arguments cover the tied columns.
 
     Newton steps drift along an exact dependence, which the stored columns would not forgive.

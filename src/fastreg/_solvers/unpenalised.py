@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
-from fastreg._measuring import measure_for_any_fit
+from fastreg._moments.measuring import measure_for_any_fit
+from fastreg._moments.products import CONDITION_LIMIT, CrossProducts, factorise
 from fastreg._solvers.normal_equations import null_component, null_space
 from fastreg._solvers.penalty import pin
-from fastreg._sums import CONDITION_LIMIT, Sums, factorise
-from fastreg._typing import Floats, Indices
 
 MOST_COLUMNS = 2500  # whose moments are measured for this
 
@@ -39,13 +39,17 @@ def covering(
     return covered, extended, np.searchsorted(covered, more)
 
 
-def moments_of(data: Sums | Design, columns: Indices, *, centre: bool) -> Sums:
+def moments_of(data: CrossProducts | Design, columns: Indices, *, centre: bool) -> CrossProducts:
     """Return the moments of some columns."""
     sums = data.select(columns)
-    return (sums if isinstance(sums, Sums) else measure_for_any_fit(sums)).about(centre=centre)
+    return (sums if isinstance(sums, CrossProducts) else measure_for_any_fit(sums)).about(
+        centre=centre
+    )
 
 
-def pin_redundant(data: Sums | Design, table: Floats, *, centre: bool) -> Redundancy | None:
+def pin_redundant(
+    data: CrossProducts | Design, table: Floats, *, centre: bool
+) -> Redundancy | None:
     """Hold at zero the unpenalised, unbounded columns that the others can stand in for."""
     free = np.flatnonzero((table[0] == 0) & (table[2] == -np.inf) & (table[3] == np.inf))
     if not 1 < len(free) <= MOST_COLUMNS:

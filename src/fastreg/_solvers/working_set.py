@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastreg._backend import kernels
-from fastreg._progress import Advance
+from fastreg._base.progress import Advance
+from fastreg._base.types import Floats, Indices, Mask
+from fastreg._runtime.backend import kernels
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.penalty import entry_strengths
 from fastreg._solvers.solution import Stages
 from fastreg._solvers.subproblem import Subproblem
-from fastreg._typing import Floats, Indices, Mask
 
 _BATCH, _SHORT_BATCH = 8, 3  # strengths checked per pass over X; eight cost no more than one
 _BATCH_RATIO = 0.3  # a batch ends before the strength falls by this much

@@ -10,23 +10,23 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fastreg._checks import check_jobs
-from fastreg._data.census import ALL_ROWS, TextCheck
+from fastreg._base.checks import check_jobs
+from fastreg._base.docs import documented
+from fastreg._base.exceptions import shared
+from fastreg._base.parameters import Parameters, parameters
+from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.containers import is_dask
 from fastreg._data.design import Design, Unseen
-from fastreg._data.encoding import ROUTE, Encoder, References, check_encoder
 from fastreg._data.frames import Frame
 from fastreg._data.names import TargetNames
-from fastreg._data.reading import Batch, read_features, read_outcome, read_row
-from fastreg._docs import documented
-from fastreg._exceptions import shared
-from fastreg._parameters import Parameters, parameters
-from fastreg._recoding import Layout, Shape, learn_layout
-from fastreg._sums import Sums
-from fastreg._typing import Features, Floats, Target, Weights
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.recoding import Layout, Shape, learn_layout
+from fastreg._moments.stream import Moments
+from fastreg._terms.encoding import ROUTE, Encoder, References, check_encoder
+from fastreg._terms.reading import Batch, read_features, read_outcome, read_row
+from fastreg._terms.statistics import ALL_ROWS, TextCheck
 from fastreg.estimators import dask_collections, files
 from fastreg.metrics import r2_score
-from fastreg.moments import Moments
 
 _ROUTED = ("fit", "partial_fit", "score")
 # Unasked-for weights are an error; unasked-for groups are meant for an outer splitter.
@@ -37,7 +37,7 @@ _PLAIN = Layout()
 class Training(NamedTuple):
     """Data that is ready for a solver, and where it came from."""
 
-    data: Design | Sums
+    data: Design | CrossProducts
     layout: Layout
     target_shape: tuple[int, ...]
     source: Any = None  # the batch in memory, or the moments of a stream

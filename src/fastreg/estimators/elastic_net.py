@@ -5,17 +5,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_integer, check_number
-from fastreg._data.encoding import Encoding
-from fastreg._docs import documented
-from fastreg._exceptions import warn_unconverged
-from fastreg._parameters import parameters
-from fastreg._progress import progress
+from fastreg._base.checks import check_flag, check_integer, check_number
+from fastreg._base.docs import documented
+from fastreg._base.exceptions import warn_unconverged
+from fastreg._base.parameters import parameters
+from fastreg._base.progress import progress
+from fastreg._base.types import Features, Target, Weights
 from fastreg._solvers.elastic_net import Settings, solve_elastic_net
 from fastreg._solvers.penalty import NO_PENALTY
 from fastreg._solvers.ridge import solve_ridge
 from fastreg._solvers.solution import Solution
-from fastreg._typing import Features, Target, Weights
+from fastreg._terms.encoding import Encoding
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import IncrementalModel
 from fastreg.estimators.penalties import PenaltyOptions, settle_levels

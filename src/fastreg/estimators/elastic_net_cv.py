@@ -9,12 +9,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastreg._checks import check_non_negative
+from fastreg._base.checks import check_non_negative
+from fastreg._base.docs import documented
+from fastreg._base.parameters import parameters
+from fastreg._base.progress import progress
+from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._docs import documented
-from fastreg._parallel import run
-from fastreg._parameters import parameters
-from fastreg._progress import progress
+from fastreg._moments.products import CrossProducts
+from fastreg._runtime.parallel import run
 from fastreg._solvers.columns import Columns
 from fastreg._solvers.elastic_net import (
     Grid,
@@ -24,10 +26,8 @@ from fastreg._solvers.elastic_net import (
     solve_path,
     suits_moments,
 )
-from fastreg._solvers.folds import Fold, Folds, one_standard_error
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums
-from fastreg._typing import Floats
+from fastreg._validation.folds import Fold, Folds, one_standard_error
 from fastreg.estimators.base import Training
 from fastreg.estimators.elastic_net import DescentOptions, check_gap, iteration_facts
 from fastreg.estimators.grid_edges import MATTERS, TRIFLE, warn_at_edge
@@ -111,7 +111,11 @@ class _PathCV(DescentOptions, ValidatedModel):
         return Search(fitted, coarse, [partial(check_gap, worst, settings[r]), *warnings])
 
     def _run(
-        self, validator: PathFolds, whole: Sums | Columns, settings: list[Settings], alphas: Floats
+        self,
+        validator: PathFolds,
+        whole: CrossProducts | Columns,
+        settings: list[Settings],
+        alphas: Floats,
     ) -> tuple[PathErrors, int, Solution]:
         """Return the folds' errors, the best l1_ratio, and its path on all the rows."""
         n_folds = validator.folds.n_folds

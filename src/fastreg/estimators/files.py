@@ -10,24 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._data.encoding import Code, Encoding
-from fastreg._data.powers import Basis, Powers
+from fastreg._base.exceptions import warn
+from fastreg._base.parameters import Parameters
+from fastreg._base.types import Array
 from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
-from fastreg._exceptions import warn
-from fastreg._parameters import Parameters
-from fastreg._recoding import Layout
-from fastreg._sums import Sums
-from fastreg._typing import Array
-from fastreg._writing import write_atomically
+from fastreg._files.writing import write_atomically
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.recoding import Layout
+from fastreg._terms.encoding import ColumnEncoding, Encoding
+from fastreg._terms.powers import Basis, Powers
 from fastreg.estimators.grid_edges import is_default_grid
 from fastreg.estimators.penalties import Labelled, keep_labels
 
 FORMAT, VERSION = "fastreg-model", 3
 
 _RECORDS: dict[str, Any] = {
-    record.__name__: record for record in (Basis, Code, Encoding, Layout, Powers, Sums)
+    record.__name__: record
+    for record in (Basis, ColumnEncoding, Encoding, Layout, Powers, CrossProducts)
 }
 _DTYPES = ("float64", "int64", "int32", "bool", "object")
+_RECORDS |= {"Code": ColumnEncoding, "Sums": CrossProducts}
 _READABLE_VALUES = 4096  # longer arrays are packed
 # What building a model from fields of the wrong type, size or depth can raise.
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -123,7 +125,7 @@ def _read(entry: Any) -> Any:
         return _read_array(entry)
     if "record" in entry:
         record = _RECORDS[entry["record"]](**{k: _read(v) for k, v in entry["fields"].items()})
-        if isinstance(record, Code):
+        if isinstance(record, ColumnEncoding):
             _check_code(record)
         return record
     return _read_object(entry)
@@ -140,7 +142,7 @@ def _read_array(entry: dict[str, Any]) -> Array:
     return array.reshape(entry["shape"])
 
 
-def _check_code(code: Code) -> None:
+def _check_code(code: ColumnEncoding) -> None:
     require(isinstance(code.name, str) and code.kind in (NUMBER, DATE, DURATION, TEXT), "a column")
     require(len(set(code.levels)) == len(code.levels) == len(code.counts), "a column's levels")
     require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")

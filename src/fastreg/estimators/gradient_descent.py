@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._checks import (
+from fastreg._base.checks import (
     check_choice,
     check_flag,
     check_integer,
@@ -15,19 +15,19 @@ from fastreg._checks import (
     check_number,
     random_generator,
 )
+from fastreg._base.docs import documented
+from fastreg._base.exceptions import warn_unconverged
+from fastreg._base.parameters import parameters
+from fastreg._base.progress import progress
+from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.design import Design
 from fastreg._data.names import target_names
-from fastreg._data.reading import Batch, read_outcome
-from fastreg._docs import documented
-from fastreg._exceptions import warn_unconverged
-from fastreg._parallel import lock_of
-from fastreg._parameters import parameters
-from fastreg._progress import progress
-from fastreg._solvers.descent import Plan, Stretch, descend, make_problem
-from fastreg._solvers.early_stopping import EarlyStopping, hold_out
+from fastreg._runtime.parallel import lock_of
+from fastreg._solvers.gradient.batch import Plan, Stretch, descend, make_problem
+from fastreg._solvers.gradient.early_stopping import EarlyStopping, hold_out
+from fastreg._solvers.gradient.stochastic import Sampling, Walk, epochs
 from fastreg._solvers.solution import Solution
-from fastreg._solvers.stochastic import Sampling, Walk, epochs
-from fastreg._typing import Features, Floats, Target, Weights
+from fastreg._terms.reading import Batch, read_outcome
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import LinearModel
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.exceptions import warn
+from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._exceptions import warn
+from fastreg._moments.products import CrossProducts, factorise
 from fastreg._solvers.elastic_net import Settings
-from fastreg._solvers.folds import held_out_errors
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums, factorise
-from fastreg._typing import Floats
+from fastreg._validation.folds import held_out_errors
 
 MATTERS = 0.01  # the share of the held-out error that is worth a longer grid
 CLEARLY_WORSE = 1.05  # times the least error; a curve that has risen so far does not come back
@@ -32,7 +32,7 @@ def is_default_grid(alphas: Any) -> bool:
 
 
 def training_excess(
-    data: Design | Sums,
+    data: Design | CrossProducts,
     fits: Solution,
     alphas: Floats,
     settings: Settings,
@@ -47,7 +47,7 @@ def training_excess(
     """
     k, p, penalty = data.n_targets, data.n_features, settings.penalty
     before, errors = held_out_errors(data, fits)[0].reshape(-1, k)[[0, -1]]
-    if isinstance(data, Sums) and penalty.bounds is None:
+    if isinstance(data, CrossProducts) and penalty.bounds is None:
         least = factorise(data.about(centre=settings.centre)).regress(p, p + k)[0, :, -1]
         return (errors - least / data.weight).clip(0, errors.clip(0))  # type: ignore[no-any-return]
     deviations = fits.feature_deviations()

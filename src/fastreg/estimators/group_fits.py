@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
-from fastreg._measuring import measure, measure_for_any_fit
-from fastreg._parallel import run, spans
+from fastreg._moments.measuring import measure, measure_for_any_fit
+from fastreg._moments.products import CONDITION_LIMIT, CrossProducts, factorise
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import run, spans
 from fastreg._solvers.columns import ColumnMoments
 from fastreg._solvers.normal_equations import null_component, null_space
 from fastreg._solvers.penalty import NO_PENALTY, varies
 from fastreg._solvers.unpenalised import MOST_COLUMNS, moments_of
-from fastreg._sums import CONDITION_LIMIT, Sums, factorise
-from fastreg._typing import Floats, Indices, Mask
 from fastreg.estimators.base import Training
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 
@@ -76,7 +76,12 @@ def _rank(pooled: Any, design: Design) -> int:
 
 
 def _fill_open(
-    fit: Floats, own: Design | Sums, pooled: Floats, rank: int, bounds: Floats | None, centre: bool
+    fit: Floats,
+    own: Design | CrossProducts,
+    pooled: Floats,
+    rank: int,
+    bounds: Floats | None,
+    centre: bool,
 ) -> None:
     """Move a group's fit towards the pooled coefficients within the null space of its rows."""
     p, coef = own.n_features, fit[:, :-1]
@@ -84,7 +89,7 @@ def _fill_open(
         columns = ColumnMoments(own.consolidated(), centre=centre)
         weight, means, squares = columns.weight, columns.means, columns.squares
     else:
-        own = own if isinstance(own, Sums) else measure_for_any_fit(own)
+        own = own if isinstance(own, CrossProducts) else measure_for_any_fit(own)
         sums = own.about(centre=centre)
         weight, means, squares = sums.weight, sums.means[:p], sums.spreads[:p]
     varying = varies(weight, means, squares, own.resolution)

@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._checks import check_integer, check_memory
+from fastreg._base.checks import check_integer, check_memory
+from fastreg._base.docs import documented
+from fastreg._base.parameters import clone, parameters
+from fastreg._base.types import Array, Features, Floats, Indices, Mask, Target, Weights
 from fastreg._data.containers import check_aligned
 from fastreg._data.design import Design
 from fastreg._data.frames import split_columns
 from fastreg._data.groups import find_groups, read_groups
 from fastreg._data.names import column_names
-from fastreg._data.reading import read_outcome, read_row
 from fastreg._data.values import is_missing
-from fastreg._docs import documented
-from fastreg._parallel import spans
-from fastreg._parameters import clone, parameters
-from fastreg._typing import Array, Features, Floats, Indices, Mask, Target, Weights
+from fastreg._runtime.parallel import spans
+from fastreg._terms.reading import read_outcome, read_row
 from fastreg.estimators import files
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.elastic_net import ElasticNet, Lasso

@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._backend import kernels
-from fastreg._checks import check_choice, check_integer, check_number
+from fastreg._base.checks import check_choice, check_integer, check_number
+from fastreg._base.docs import documented
+from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.containers import is_dask, is_frame
 from fastreg._data.design import Design
 from fastreg._data.groups import labels_for, read_clusters, sort_order
-from fastreg._data.reading import read_outcome
 from fastreg._data.targets import read_weights
-from fastreg._docs import documented
-from fastreg._solvers.folds import held_out_errors
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.stream import Moments
+from fastreg._runtime.backend import kernels
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums
-from fastreg._typing import Features, Floats, Target, Weights
+from fastreg._terms.reading import read_outcome
+from fastreg._validation.folds import held_out_errors
 from fastreg.estimators import dask_collections, files
 from fastreg.estimators.linear import LinearModel
 from fastreg.inference import sandwich
-from fastreg.inference.geometry import Geometry
 from fastreg.inference.sandwich import Covariance
 from fastreg.inference.summary import Summary, interval_margins, summarise
-from fastreg.moments import Moments
+from fastreg.inference.whitening import Whitening
 
 _SAME_ROWS = 1e-6  # how nearly X and y must reproduce the fit's own sums
 
@@ -31,7 +31,7 @@ _SAME_ROWS = 1e-6  # how nearly X and y must reproduce the fit's own sums
 class Inferring(LinearModel):
     """A model whose fit, when it is not penalised or bounded, supports classical inference."""
 
-    _sums: Sums | None
+    _sums: CrossProducts | None
     _is_least_squares: bool
 
     @documented
@@ -89,16 +89,16 @@ class Inferring(LinearModel):
             )
         k = check_integer("target", k, 0)
         omitted, robust = vars(self).get("_redundant"), None
-        geometry = Geometry(sums.for_target(k), centre=self._centred, omitted=omitted)
-        geometry.require_freedom()
+        whitening = Whitening(sums.for_target(k), centre=self._centred, omitted=omitted)
+        whitening.require_freedom()
         if cov != "classical":
-            design, residuals = self._training_rows(X, y, sample_weight, k, geometry)
+            design, residuals = self._training_rows(X, y, sample_weight, k, whitening)
             if cov in sandwich.HETEROSKEDASTIC:
-                whitened = sandwich.heteroskedastic(geometry, design, residuals, cov)
-                robust = Covariance(cov, whitened, geometry.degrees_of_freedom)
+                whitened = sandwich.heteroskedastic(whitening, design, residuals, cov)
+                robust = Covariance(cov, whitened, whitening.degrees_of_freedom)
             elif cov == "HAC":
                 order = labels_for(X, order, "order")
-                robust = _autocorrelated(geometry, design, residuals, order, lags)
+                robust = _autocorrelated(whitening, design, residuals, order, lags)
             else:
                 counted, codes = read_clusters(
                     labels_for(X, groups, "groups"), design.row_weights()
@@ -106,12 +106,12 @@ class Inferring(LinearModel):
                 encoding = self._layout.encoding
                 factors = [levels for levels, _ in encoding.shares.values()] if encoding else []
                 rows = design.take(counted)
-                robust = sandwich.clustered(geometry, rows, residuals[counted], codes, factors)
+                robust = sandwich.clustered(whitening, rows, residuals[counted], codes, factors)
         elif not (X is y is sample_weight is None):
-            self._check_rows(X, y, sample_weight, k, geometry)
+            self._check_rows(X, y, sample_weight, k, whitening)
         parameters = np.append(np.atleast_2d(self.coef_)[k], np.ravel(self.intercept_)[k])
         return summarise(
-            geometry, self._layout.basis, self._feature_labels(), parameters, level, robust
+            whitening, self._layout.basis, self._feature_labels(), parameters, level, robust
         )
 
     @documented
@@ -141,23 +141,23 @@ class Inferring(LinearModel):
         """
         level = check_number("level", level, 0, 1, strict=True)
         check_choice("kind", kind, ("prediction", "confidence"))
-        geometry = Geometry(self._least_squares_sums(), centre=self._centred)
-        geometry.require_freedom()
+        whitening = Whitening(self._least_squares_sums(), centre=self._centred)
+        whitening.require_freedom()
         design = self._read_features(X)
         predictions = self._predict(design)
         noise: Floats | float
         if kind == "confidence":
             noise = 0.0
         elif sample_weight is None:
-            noise = geometry.sums.n_rows / geometry.sums.weight
+            noise = whitening.sums.n_rows / whitening.sums.weight
         else:
             with np.errstate(divide="ignore"):
                 noise = 1 / read_weights(sample_weight, design.n_rows)
-        margins = interval_margins(geometry, self._layout.expand(design), level, noise)
+        margins = interval_margins(whitening, self._layout.expand(design), level, noise)
         margins = margins.reshape(predictions.shape)
         return predictions - margins, predictions + margins
 
-    def _least_squares_sums(self) -> Sums:
+    def _least_squares_sums(self) -> CrossProducts:
         self._check_fitted()
         if not self._is_least_squares:
             raise ValueError(
@@ -186,22 +186,22 @@ class Inferring(LinearModel):
         return Solution(np.atleast_2d(coef)[k : k + 1], np.ravel(intercept)[k : k + 1])
 
     def _training_rows(
-        self, X: Features, y: Target | None, sample_weight: Weights, k: int, geometry: Geometry
+        self, X: Features, y: Target | None, sample_weight: Weights, k: int, whitening: Whitening
     ) -> tuple[Design, Floats]:
         """Return the rows that the model was fitted to, and their residuals."""
         design, fit = self._read_rows(X, y, sample_weight, k), self._target_fit(k)
         residuals = design.predict(fit.coef[0], fit.intercept[0])
         np.subtract(design.targets()[:, 0], residuals, out=residuals)
         weighted = residuals if design.weights is None else residuals * design.weights
-        _check_same(design, kernels.inner(weighted, residuals), geometry)
+        _check_same(design, kernels.inner(weighted, residuals), whitening)
         return design, residuals
 
     def _check_rows(
-        self, X: Features, y: Target | None, sample_weight: Weights, k: int, geometry: Geometry
+        self, X: Features, y: Target | None, sample_weight: Weights, k: int, whitening: Whitening
     ) -> None:
         """Refuse rows other than those of the fit, reading a Dask collection block by block."""
         if not is_dask(X):
-            self._training_rows(X, y, sample_weight, k, geometry)
+            self._training_rows(X, y, sample_weight, k, whitening)
             return
         empty = Moments(self.encoder, 1)
         empty._shape, encoding = (
@@ -212,7 +212,7 @@ class Inferring(LinearModel):
         moments = dask_collections.summarise(empty, X, y, sample_weight)
         sums = moments._matched(self._named_targets())._under(self._layout)
         sums = sums.for_target(min(k, sums.n_targets - 1))
-        _check_same(sums, held_out_errors(sums, self._target_fit(k))[0][0] * sums.weight, geometry)
+        _check_same(sums, held_out_errors(sums, self._target_fit(k))[0][0] * sums.weight, whitening)
 
     def _stored(self) -> dict[str, Any]:
         return super()._stored() | {"_sums": self._sums if self._is_least_squares else None}
@@ -224,9 +224,9 @@ class Inferring(LinearModel):
             _check_sums(self._sums, self.coef_.shape[-1], np.size(self.intercept_))
 
 
-def _check_sums(sums: Sums, n_features: int, n_targets: int) -> None:
+def _check_sums(sums: CrossProducts, n_features: int, n_targets: int) -> None:
     """Raise unless moments read from a file are those of so many features and targets."""
-    files.require(isinstance(sums, Sums) and len(sums.scatter) in (1, 2), "sums")
+    files.require(isinstance(sums, CrossProducts) and len(sums.scatter) in (1, 2), "sums")
     size, resolution = n_features + n_targets, np.asarray(sums.resolution)
     files.require_floats(sums.mean, (2, size + 1), "sums")
     files.require_floats(sums.scatter, (len(sums.scatter), size, size), "sums")
@@ -236,10 +236,10 @@ def _check_sums(sums: Sums, n_features: int, n_targets: int) -> None:
     files.require(sums.n_features == n_features and sums.n_rows > 0 and sums.weight > 0, "sums")
 
 
-def _check_same(rows: Design | Sums, squares: float, geometry: Geometry) -> None:
+def _check_same(rows: Design | CrossProducts, squares: float, whitening: Whitening) -> None:
     """Raise unless some rows have the fit's count, weights and residual sum of squares."""
-    sums, n_rows = geometry.sums, rows.n_rows
-    if isinstance(rows, Sums):
+    sums, n_rows = whitening.sums, rows.n_rows
+    if isinstance(rows, CrossProducts):
         weight, log_weights = rows.weight, rows.log_weights
     elif rows.weights is None:
         weight, log_weights = n_rows, 0.0
@@ -250,7 +250,7 @@ def _check_same(rows: Design | Sums, squares: float, geometry: Geometry) -> None
         n_rows == sums.n_rows
         and abs(weight / sums.weight - 1) <= _SAME_ROWS
         and abs(log_weights - sums.log_weights) <= _SAME_ROWS * n_rows
-        and abs(squares - geometry.residual_squares[0]) <= slack
+        and abs(squares - whitening.residual_squares[0]) <= slack
     ):
         if isinstance(rows, Design):
             rows.check_finite()
@@ -258,7 +258,7 @@ def _check_same(rows: Design | Sums, squares: float, geometry: Geometry) -> None
 
 
 def _autocorrelated(
-    geometry: Geometry, design: Design, residuals: Floats, order: Any, lags: int | None
+    whitening: Whitening, design: Design, residuals: Floats, order: Any, lags: int | None
 ) -> Covariance:
     rows = np.arange(design.n_rows) if order is None else sort_order(order, design.n_rows)
     rows = rows[design.row_weights()[rows] > 0]
@@ -266,5 +266,5 @@ def _autocorrelated(
         lags = int(4 * (len(rows) / 100) ** (2 / 9))  # Newey and West's rule of thumb
     if (lags := check_integer("lags", lags, 0)) >= len(rows):
         raise ValueError(f"lags must be under the {len(rows)} rows, not {lags}.")
-    whitened = sandwich.autocorrelated(geometry, design.take(rows), residuals[rows], lags)
-    return Covariance("HAC", whitened, geometry.degrees_of_freedom)
+    whitened = sandwich.autocorrelated(whitening, design.take(rows), residuals[rows], lags)
+    return Covariance("HAC", whitened, whitening.degrees_of_freedom)

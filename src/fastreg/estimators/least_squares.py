@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_integer, check_non_negative, check_number
-from fastreg._docs import documented
-from fastreg._exceptions import warn_unconverged
-from fastreg._parameters import parameters
+from fastreg._base.checks import check_flag, check_integer, check_non_negative, check_number
+from fastreg._base.docs import documented
+from fastreg._base.exceptions import warn_unconverged
+from fastreg._base.parameters import parameters
+from fastreg._base.types import Floats
+from fastreg._moments.products import factorise
 from fastreg._solvers.penalty import NO_PENALTY
 from fastreg._solvers.ridge import solve_ridge, solve_ridge_per_target
 from fastreg._solvers.solution import Solution
-from fastreg._sums import factorise
-from fastreg._typing import Floats
 from fastreg.estimators.base import Training
 from fastreg.estimators.inferring import Inferring
 from fastreg.estimators.linear import IncrementalModel

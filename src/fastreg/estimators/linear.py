@@ -7,25 +7,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastreg._base.docs import documented
+from fastreg._base.report import CoefTable
+from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.arrays import check_finite
-from fastreg._data.census import ALL_ROWS, ROWS_SO_FAR, TextCheck
 from fastreg._data.containers import is_dask
 from fastreg._data.design import Design
-from fastreg._data.encoding import Code, Encoding, References
 from fastreg._data.frames import split_columns
 from fastreg._data.names import label_intercept, select_columns
-from fastreg._data.reading import read_row
 from fastreg._data.values import NUMBER
-from fastreg._docs import documented
-from fastreg._measuring import measure
-from fastreg._parallel import lock_of
-from fastreg._recoding import Layout, Shape
-from fastreg._report import CoefTable
+from fastreg._moments.measuring import measure
+from fastreg._moments.recoding import Layout, Shape
+from fastreg._moments.stream import Moments
+from fastreg._runtime.parallel import lock_of
 from fastreg._solvers.solution import Solution
-from fastreg._typing import Features, Floats, Target, Weights
+from fastreg._terms.encoding import ColumnEncoding, Encoding, References
+from fastreg._terms.reading import read_row
+from fastreg._terms.statistics import ALL_ROWS, ROWS_SO_FAR, TextCheck
 from fastreg.estimators import dask_collections, files
 from fastreg.estimators.base import Regressor, Training
-from fastreg.moments import Moments
 
 _NOT_STORED = ("_stream", "_sums", "_spare_sums", "_row_products", "_walks", "cv_results_")
 _FEW_FEATURES = 64  # the moments of wide data this small cost less than solving it
@@ -93,7 +93,9 @@ class LinearModel(Regressor):
         coef = np.ascontiguousarray(self.coef_, dtype=np.float64)
         shape, width = coef.shape[:-1], coef.shape[-1]
         intercept = np.array(self.intercept_, dtype=np.float64).ravel()
-        codes = tuple(Code(name, NUMBER) for name in getattr(self, "feature_names_in_", ()))
+        codes = tuple(
+            ColumnEncoding(name, NUMBER) for name in getattr(self, "feature_names_in_", ())
+        )
         if len(shape) > 1 or len(intercept) not in (1, *shape) or len(codes) not in (0, width):
             raise ValueError(
                 "coef_ must have shape (n_features,) or (n_targets, n_features), intercept_ one "

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._parallel import run
-from fastreg._progress import Advance, silent
+from fastreg._base.progress import Advance, silent
+from fastreg._base.types import Floats
+from fastreg._runtime.parallel import run
 from fastreg._solvers.elastic_net import Settings, one_target, solve_path
-from fastreg._solvers.folds import Fold, Folds, held_out_errors
 from fastreg._solvers.solution import Solution
-from fastreg._typing import Floats
+from fastreg._validation.folds import Fold, Folds, held_out_errors
 from fastreg.estimators.grid_edges import (
     CLEARLY_WORSE,
     MATTERS,

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastreg._checks import check_integer, check_memory, check_non_negative, check_number
+from fastreg._base.checks import check_integer, check_memory, check_non_negative, check_number
+from fastreg._base.docs import documented
+from fastreg._base.progress import progress
+from fastreg._base.types import Features, Target
 from fastreg._data.arrays import check_finite
 from fastreg._data.design import Design
-from fastreg._docs import documented
-from fastreg._progress import progress
+from fastreg._moments.products import CrossProducts
 from fastreg._solvers.elastic_net import (
     Grid,
     largest_l1,
@@ -19,8 +21,6 @@ from fastreg._solvers.elastic_net import (
     solve_path,
 )
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums
-from fastreg._typing import Features, Target
 from fastreg.estimators.elastic_net import ElasticNet, check_gap
 
 
@@ -100,7 +100,7 @@ def enet_path(
             raise ValueError(f"coef_init has {len(start)} values for {data.n_features} features.")
     strengths = np.zeros(grid.size)
 
-    def solve(data: Design | Sums) -> Solution:
+    def solve(data: Design | CrossProducts) -> Solution:
         problem = one_target(data, 0, centre=settings.centre)
         top = largest_l1(problem, settings) if grid.given is None else np.nan
         strengths[:] = grid.strengths(top, l1_ratio)

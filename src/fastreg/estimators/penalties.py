@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_non_negative
-from fastreg._data.encoding import Encoding
+from fastreg._base.checks import check_flag, check_non_negative
+from fastreg._base.parameters import parameters
+from fastreg._base.types import Floats
 from fastreg._data.frames import default_names
 from fastreg._data.values import TEXT
-from fastreg._parameters import parameters
 from fastreg._solvers.penalty import NO_PENALTY, Penalty
 from fastreg._solvers.solution import Solution
-from fastreg._typing import Floats
+from fastreg._terms.encoding import Encoding
 
 
 class Labelled(dict[str, Any]):

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_integer, check_number
+from fastreg._base.checks import check_flag, check_integer, check_number
+from fastreg._base.docs import documented
+from fastreg._base.parameters import parameters
+from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
-from fastreg._data.encoding import MISSING
-from fastreg._data.powers import Basis, Powers
-from fastreg._docs import documented
-from fastreg._parameters import parameters
-from fastreg._recoding import (
+from fastreg._moments.products import CrossProducts, factorise
+from fastreg._moments.recoding import (
     Layout,
     Shape,
     describe_features,
@@ -21,13 +21,13 @@ from fastreg._recoding import (
     relearn_basis,
 )
 from fastreg._solvers.elastic_net import Settings, solve_elastic_net
-from fastreg._solvers.folds import Folds, held_out_errors, standard_error
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.ridge import solve_ridge
 from fastreg._solvers.solution import Solution
 from fastreg._solvers.unpenalised import moments_of
-from fastreg._sums import Sums, factorise
-from fastreg._typing import Floats, Indices
+from fastreg._terms.encoding import MISSING
+from fastreg._terms.powers import Basis, Powers
+from fastreg._validation.folds import Folds, held_out_errors, standard_error
 from fastreg.estimators import files
 from fastreg.estimators.base import Training
 from fastreg.estimators.elastic_net import check_gap
@@ -49,7 +49,7 @@ class _Polynomial(Inferring, MomentModel):
     def _is_unconstrained(self) -> bool:
         return not self.alpha
 
-    def _solve_terms(self, data: Design | Sums, layout: Layout) -> Solution:
+    def _solve_terms(self, data: Design | CrossProducts, layout: Layout) -> Solution:
         """Fit the terms, with the penalty on those of standardised columns."""
         alpha = check_number("alpha", self.alpha)
         ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
@@ -63,7 +63,7 @@ class _Polynomial(Inferring, MomentModel):
         if ratio:
             settings = _SETTINGS._replace(l1_ratio=ratio, penalty=penalty)
             return solve_elastic_net(data, np.full(data.n_targets, alpha), settings)
-        weight = data.weight if isinstance(data, Sums) else data.row_weights().sum()
+        weight = data.weight if isinstance(data, CrossProducts) else data.row_weights().sum()
         return solve_ridge(data, alpha * weight, penalty, centre=True)
 
     def _fitted(self, solution: Solution, training: Training) -> dict[str, Any]:
@@ -110,12 +110,12 @@ class _Polynomial(Inferring, MomentModel):
         super()._check_loaded()
 
 
-def _least_squares(data: Design | Sums, layout: Layout) -> Solution:
+def _least_squares(data: Design | CrossProducts, layout: Layout) -> Solution:
     """Fit the terms, leaving at zero the powers that a column has too few values to tell apart."""
     solution = solve_ridge(data, 0.0, centre=True)
     if solution.needs_precision or solution.rank == data.n_features:
         return solution
-    data = solution.sums or (data if isinstance(data, Sums) else data.consolidated())
+    data = solution.sums or (data if isinstance(data, CrossProducts) else data.consolidated())
     if not len(redundant := _redundant_terms(data, layout)):
         return solution
     kept = np.delete(np.arange(data.n_features), redundant)
@@ -129,7 +129,7 @@ def _least_squares(data: Design | Sums, layout: Layout) -> Solution:
     )
 
 
-def _redundant_terms(data: Design | Sums, layout: Layout) -> Indices:
+def _redundant_terms(data: Design | CrossProducts, layout: Layout) -> Indices:
     """Return the terms with a power of a column that its lower powers, and gaps, determine."""
     assert layout.basis is not None
     terms, keys = layout.basis.powers.terms(), layout.encoding.positions if layout.encoding else {}
@@ -281,7 +281,9 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
         coarse = any(fit.needs_precision for fit in fits)
         return Search(fitted, coarse, [partial(check_gap, worst, _SETTINGS)])
 
-    def _try_degrees(self, train: Design | Sums, test: Design | Sums, layout: Layout) -> "_Trial":
+    def _try_degrees(
+        self, train: Design | CrossProducts, test: Design | CrossProducts, layout: Layout
+    ) -> "_Trial":
         fits, errors = [], np.empty((2, len(self._degrees())))
         for d, degree in enumerate(self._degrees()):
             terms, own = _up_to(degree, train, layout)
@@ -308,7 +310,9 @@ class _Trial(NamedTuple):
     errors: Floats  # on the training rows and on the test rows, by degree
 
 
-def _up_to(degree: int, data: Design | Sums, layout: Layout) -> tuple[Design | Sums, Layout]:
+def _up_to(
+    degree: int, data: Design | CrossProducts, layout: Layout
+) -> tuple[Design | CrossProducts, Layout]:
     """Keep the terms up to a degree, which come first."""
     assert layout.basis is not None
     basis = layout.basis._replace(powers=layout.basis.powers._replace(degree=degree))
@@ -320,8 +324,8 @@ def _up_to(degree: int, data: Design | Sums, layout: Layout) -> tuple[Design | S
 
 
 def _about_training_means(
-    train: Design | Sums, test: Design | Sums, layout: Layout
-) -> tuple[Design | Sums, Design | Sums, Layout]:
+    train: Design | CrossProducts, test: Design | CrossProducts, layout: Layout
+) -> tuple[Design | CrossProducts, Design | CrossProducts, Layout]:
     """Fit a fold's basis to its training rows, so that the test rows have no say in it."""
     own = relearn_basis(train, layout)
     train, test = (

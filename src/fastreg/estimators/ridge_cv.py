@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_non_negative
+from fastreg._base.checks import check_flag, check_non_negative
+from fastreg._base.docs import documented
+from fastreg._base.parameters import parameters
+from fastreg._base.progress import progress
+from fastreg._base.types import Features, Floats
 from fastreg._data.design import Design
-from fastreg._docs import documented
-from fastreg._parameters import parameters
-from fastreg._progress import progress
-from fastreg._recoding import Layout
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.recoding import Layout
 from fastreg._solvers.elastic_net import Settings
-from fastreg._solvers.folds import Folds
-from fastreg._solvers.leave_one_out import LeaveOneOut, leave_one_out
 from fastreg._solvers.ridge import ridge_path, ridge_suits_moments, solve_ridge_per_target
 from fastreg._solvers.solution import Solution
-from fastreg._solvers.splits import Split
-from fastreg._sums import Sums
-from fastreg._typing import Features, Floats
+from fastreg._validation.folds import Folds
+from fastreg._validation.leave_one_out import LeaveOneOut, leave_one_out
+from fastreg._validation.splits import Split
 from fastreg.estimators.base import Training
 from fastreg.estimators.grid_edges import DEFAULT_ALPHAS, is_default_grid
 from fastreg.estimators.least_squares import check_converged
@@ -36,7 +36,7 @@ class _Scored(NamedTuple):
     """A grid's scores, and the ways to fit all the rows that scoring it prepared."""
 
     judge: RowJudge | FoldJudge
-    whole: Design | Sums
+    whole: Design | CrossProducts
     path: Callable[[Floats], Solution]  # every target at each alpha
     solve: Callable[[Floats], Solution]  # each target at its own
 
@@ -133,7 +133,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
             search.fitted["cv_results_"] = rows if training.target_shape else rows[:, 0]
         return search.announce()
 
-    def _parts(self, data: Design | Sums) -> list[slice]:
+    def _parts(self, data: Design | CrossProducts) -> list[slice]:
         """Return the sets of targets that share an alpha."""
         if check_flag("alpha_per_target", self.alpha_per_target):
             return [slice(t, t + 1) for t in range(data.n_targets)]
@@ -168,7 +168,7 @@ class RidgeCV(PenaltyOptions, ValidatedModel):
         search.fitted["mse_path_"] = judge.fold_mse.mean(axis=1)
         return search._replace(needs_precision=judge.needs_precision or search.needs_precision)
 
-    def _path(self, data: Design | Sums, layout: Layout, alphas: Floats) -> Solution:
+    def _path(self, data: Design | CrossProducts, layout: Layout, alphas: Floats) -> Solution:
         penalty = self._penalty(data.n_features, layout.encoding)
         return check_converged(ridge_path(data, alphas, penalty, centre=self.fit_intercept))
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastreg._base.types import Floats, Mask
 from fastreg._data.design import Design
+from fastreg._moments.products import CrossProducts
 from fastreg._solvers.elastic_net import Settings
-from fastreg._solvers.folds import held_out_errors
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums
-from fastreg._typing import Floats, Mask
+from fastreg._validation.folds import held_out_errors
 from fastreg.estimators.grid_edges import (
     CLEARLY_WORSE,
     MATTERS,
@@ -51,7 +51,7 @@ class RidgeCurve:
 
     def explore(
         self,
-        data: Design | Sums,
+        data: Design | CrossProducts,
         path: Solution,
         settings: Settings,
         fit: Callable[[Floats], Solution],
@@ -60,9 +60,11 @@ class RidgeCurve:
         k, grid = data.n_targets, np.argsort(self.judge.alphas)[1::-1]
         rows = (grid[:, None] * k + np.arange(k)).ravel()
         ends = path._replace(coef=path.coef[rows], intercept=path.intercept[rows])
-        weight = data.weight if isinstance(data, Sums) else data.row_weights().sum()
+        weight = data.weight if isinstance(data, CrossProducts) else data.row_weights().sum()
         training = self._by_part(held_out_errors(data, ends)[0][-k:])
-        deviations = data.deviations if isinstance(data, Sums) else path.feature_deviations()
+        deviations = (
+            data.deviations if isinstance(data, CrossProducts) else path.feature_deviations()
+        )
         assert deviations is not None
         ridge = settings.penalty.weights(deviations)[1]
         trace = weight * np.sum(deviations[ridge > 0] ** 2 / ridge[ridge > 0])

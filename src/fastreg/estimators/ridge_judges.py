@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastreg._base.progress import Advance, silent
+from fastreg._base.types import Floats, Mask
 from fastreg._data.design import Design
-from fastreg._progress import Advance, silent
-from fastreg._recoding import Layout
-from fastreg._solvers.folds import Fold, Folds, held_out_errors, one_standard_error
-from fastreg._solvers.leave_one_out import LeaveOneOut
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.recoding import Layout
 from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solution import Solution
-from fastreg._sums import Sums
-from fastreg._typing import Floats, Mask
+from fastreg._validation.folds import Fold, Folds, held_out_errors, one_standard_error
+from fastreg._validation.leave_one_out import LeaveOneOut
 from fastreg.estimators.base import Training
 from fastreg.estimators.least_squares import Ridge
 from fastreg.estimators.scoring import (
@@ -25,7 +25,7 @@ from fastreg.estimators.scoring import (
     score_from_squares,
 )
 
-Path: TypeAlias = Callable[[Design | Sums, Layout, Floats], Solution]
+Path: TypeAlias = Callable[[Design | CrossProducts, Layout, Floats], Solution]
 
 
 class Reencoded(LeaveOneOut):
@@ -140,7 +140,11 @@ class FoldJudge:
         mse = mse.reshape(len(alphas), -1)
         self.needs_precision |= coarse or fits.needs_precision
         if self.scoring in FROM_SQUARES:
-            n_rows = test.n_rows if isinstance(test, Sums) else np.count_nonzero(test.row_weights())
+            n_rows = (
+                test.n_rows
+                if isinstance(test, CrossProducts)
+                else np.count_nonzero(test.row_weights())
+            )
             return score_from_squares(self.scoring, mse, target_variances(test)), mse, int(n_rows)
         if fold.test_rows is None:
             raise ValueError(f"A stream can be scored only by one of {list(FROM_SQUARES)}.")
@@ -153,9 +157,9 @@ class FoldJudge:
         return scores, mse, rows.n_rows
 
 
-def target_variances(data: Design | Sums) -> Floats:
+def target_variances(data: Design | CrossProducts) -> Floats:
     """Return each target's variance."""
-    if isinstance(data, Sums):
+    if isinstance(data, CrossProducts):
         return data.spreads[data.n_features :] / data.weight
     return np.array([data.for_target(t).target_variance() for t in range(data.n_targets)])
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastreg import metrics
-from fastreg._typing import Floats
+from fastreg._base.types import Floats
 
 MSE, RMSE, R2 = "neg_mean_squared_error", "neg_root_mean_squared_error", "r2"
 FROM_SQUARES = (MSE, RMSE, R2)  # these need only sums of squares

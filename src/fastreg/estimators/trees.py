@@ -8,16 +8,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastreg._checks import check_choice, check_flag, check_integer, check_number, random_generator
+from fastreg._base.checks import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+    random_generator,
+)
+from fastreg._base.docs import documented
+from fastreg._base.exceptions import warn
+from fastreg._base.parameters import parameters
+from fastreg._base.progress import progress
+from fastreg._base.types import Array, Features, Floats, Indices, Mask, Target, Weights
 from fastreg._data.arrays import check_finite
 from fastreg._data.design import Design
-from fastreg._data.ranks import rank_columns
-from fastreg._docs import documented
-from fastreg._exceptions import warn
-from fastreg._parameters import parameters
-from fastreg._progress import progress
-from fastreg._solvers.forest import NODE, Forest, Grown, Growth, grow_forest
-from fastreg._typing import Array, Features, Floats, Indices, Mask, Target, Weights
+from fastreg._trees.forest import NODE, Forest, Grown, Growth, grow_forest
+from fastreg._trees.ranks import rank_columns
 from fastreg.estimators import files
 from fastreg.estimators.base import Regressor
 from fastreg.metrics import r2_score

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
-from fastreg._checks import check_choice, check_integer
-from fastreg._data.census import ALL_ROWS, TextCheck
+from fastreg._base.checks import check_choice, check_integer
+from fastreg._base.docs import documented
+from fastreg._base.types import Features, Target, Weights
 from fastreg._data.containers import is_dask
 from fastreg._data.design import Design
-from fastreg._data.reading import Batch
-from fastreg._docs import documented
-from fastreg._measuring import is_small, measure
-from fastreg._solvers.folds import Fold, Folds, make_folds
-from fastreg._solvers.splits import Split, read_splits, warn_of_drift
-from fastreg._typing import Features, Target, Weights
+from fastreg._moments.measuring import is_small, measure
+from fastreg._moments.stream import FoldMoments, Moments
+from fastreg._terms.reading import Batch
+from fastreg._terms.statistics import ALL_ROWS, TextCheck
+from fastreg._validation.folds import Fold, Folds, make_folds
+from fastreg._validation.splits import Split, read_splits, warn_of_drift
 from fastreg.estimators.base import Training
 from fastreg.estimators.linear import MomentModel
-from fastreg.moments import FoldMoments, Moments
 
 _RULES = ("min", "1se")
 

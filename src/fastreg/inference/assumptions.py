@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._measuring import measure_for_any_fit
-from fastreg._recoding import learn_layout
-from fastreg._sums import Sums
-from fastreg._typing import Floats
-from fastreg.inference.geometry import Geometry
+from fastreg._moments.measuring import measure_for_any_fit
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.recoding import learn_layout
+from fastreg.inference.whitening import Whitening
 
 ERROR_RATIO = 1.2  # of true to classical errors, at which 95% intervals cover 90%
 _MOST_LAGS, _ROWS_PER_LAG = 10, 5  # more lags see further, but blunt the test
@@ -104,13 +104,13 @@ def jarque_bera(residuals: Floats, scaled: Floats, significance: float) -> Evide
     return evidence._replace(confirmation=float(shapiro(scaled).pvalue))
 
 
-def _variance_test(sums: Sums) -> Evidence:
+def _variance_test(sums: CrossProducts) -> Evidence:
     """N R2 of the squared residuals; the effect is the fitted variances' relative deviation.
 
     The same test of the second target, the absolute residuals, confirms it: those are less skewed.
     """
-    geometry, totals = Geometry(sums, centre=True), sums.spreads[-2:]
-    rank, left, df = geometry.factor.rank, geometry.residual_squares, geometry.degrees_of_freedom
+    whitening, totals = Whitening(sums, centre=True), sums.spreads[-2:]
+    rank, left, df = whitening.factor.rank, whitening.residual_squares, whitening.degrees_of_freedom
     if not rank or df < 1 or (totals <= _ROUNDING * sums.weight * sums.means[-2:] ** 2).any():
         return NOTHING
     beyond_chance = max(totals[0] - left[0] - rank * left[0] / df, 0)

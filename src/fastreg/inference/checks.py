@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fastreg._report import Report
-from fastreg._typing import Floats
+from fastreg._base.report import Report
+from fastreg._base.types import Floats
 
 
 @dataclass(frozen=True)

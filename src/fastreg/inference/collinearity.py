@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.inference.geometry import Geometry
+from fastreg.inference.whitening import Whitening
 
 
 def variance_inflation(
-    geometry: Geometry, sources: list[tuple[int, ...]], factors: list[slice]
+    whitening: Whitening, sources: list[tuple[int, ...]], factors: list[slice]
 ) -> dict[tuple[int, ...], tuple[float, int]]:
     """Return the factor of each set of source columns' features, and their degrees of freedom.
 
     With C the features' cross-products, it is det(C[j, j]) * det(inverse(C)[j, j]). They are
     centred if the model has a constant. `factors` are the text columns that have no reference.
     """
-    sums, p, centre = geometry.centred, geometry.n_features, geometry.has_constant
-    kept = np.delete(np.arange(p), [*geometry.omitted, *(s.start for s in factors if centre)])
-    own = geometry
-    if len(kept) < p or centre != geometry.centre:
-        own = Geometry(sums.select(kept), centre=centre)
+    sums, p, centre = whitening.centred, whitening.n_features, whitening.has_constant
+    kept = np.delete(np.arange(p), [*whitening.omitted, *(s.start for s in factors if centre)])
+    own = whitening
+    if len(kept) < p or centre != whitening.centre:
+        own = Whitening(sums.select(kept), centre=centre)
     aliased: Any = own.null_vectors[:-1].any(axis=1)
-    if centre and not geometry.centre:  # those that merely make up the constant are no fault
-        aliased = Geometry(sums.select(kept), centre=False).null_vectors[:-1].any(axis=1)
+    if centre and not whitening.centre:  # those that merely make up the constant are no fault
+        aliased = Whitening(sums.select(kept), centre=False).null_vectors[:-1].any(axis=1)
     members: dict[tuple[int, ...], list[int]] = {source: [] for source in sources}
     for at, j in enumerate(kept.tolist()):
         members[sources[j]].append(at)

@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._checks import check_integer, check_number
+from fastreg._base.checks import check_integer, check_number
+from fastreg._base.docs import documented
+from fastreg._base.types import Features, Floats, Indices, Target, Weights
 from fastreg._data.design import Design
-from fastreg._data.encoding import Encoder
 from fastreg._data.frames import default_names
 from fastreg._data.groups import labels_for, read_clusters, sort_order
-from fastreg._data.reading import Batch, read_outcome
 from fastreg._data.targets import read_target
 from fastreg._data.values import TEXT
-from fastreg._docs import documented
-from fastreg._measuring import measure_for_any_fit
-from fastreg._recoding import Layout, numeric_features
+from fastreg._moments.measuring import measure_for_any_fit
+from fastreg._moments.recoding import Layout, numeric_features
 from fastreg._solvers.columns import ColumnMoments
-from fastreg._typing import Features, Floats, Indices, Target, Weights
+from fastreg._terms.encoding import Encoder
+from fastreg._terms.reading import Batch, read_outcome
 from fastreg.inference import assumptions, linearity, sandwich
 from fastreg.inference.assumptions import ERROR_RATIO, NOTHING, Evidence
 from fastreg.inference.checks import Check, Diagnosis
 from fastreg.inference.collinearity import variance_inflation
 from fastreg.inference.error_ratios import error_ratio
-from fastreg.inference.geometry import Geometry
 from fastreg.inference.linearity import ColumnPowers
 from fastreg.inference.sandwich import FULL_LEVERAGE
+from fastreg.inference.whitening import Whitening
 
 _ROUNDING = 1e-14  # residuals under this share of y are rounding, and have nothing to test
 
@@ -110,12 +110,12 @@ def diagnose(
         bool(getattr(model, "fit_intercept", True)),
         getattr(model, "_redundant", None),
     )
-    geometry = Geometry(measure_for_any_fit(design), centre=centre, omitted=omitted)
-    geometry.require_freedom(3)
+    whitening = Whitening(measure_for_any_fit(design), centre=centre, omitted=omitted)
+    whitening.require_freedom(3)
     fitted = np.asarray(model.predict(X), dtype=np.float64).reshape(design.n_rows)
     residuals = design.targets()[:, 0] - fitted
-    leverage, errors = weights * geometry.leverages(design), np.sqrt(weights) * residuals
-    studentized, cooks = _influence(geometry, errors, np.where(weights > 0, leverage, np.nan))
+    leverage, errors = weights * whitening.leverages(design), np.sqrt(weights) * residuals
+    studentized, cooks = _influence(whitening, errors, np.where(weights > 0, leverage, np.nan))
     sequence = None if order is None else sort_order(labels_for(X, order, "order"), len(weights))
     clusters = (
         None if groups is None else read_clusters(labels_for(X, groups, "groups"), weights)[1]
@@ -123,7 +123,7 @@ def diagnose(
     evidence = {name: NOTHING for name in _CHECKS if groups is not None or name != "Clusters"}
     counted = slice(None) if weights.all() else np.flatnonzero(weights)
     shape, size = (math.nan, math.nan), np.sqrt(weights @ fitted**2)
-    if np.std(errors[counted]) * math.sqrt(geometry.sums.n_rows) > _ROUNDING * size:
+    if np.std(errors[counted]) * math.sqrt(whitening.sums.n_rows) > _ROUNDING * size:
         residuals_only = replace(design, y=residuals / np.abs(errors).max())
         errors /= np.abs(errors).max()
         series = errors[counted] if sequence is None else errors[sequence[weights[sequence] > 0]]
@@ -134,8 +134,8 @@ def diagnose(
         scaled = errors[counted] / np.sqrt(np.where(h < FULL_LEVERAGE, 1 - h, np.nan))
         sizes = assumptions.variance_targets(errors[counted], scaled)
         evidence |= {
-            "RESET": linearity.reset(geometry, rows, fitted[counted], h, significance),
-            "Curvature": linearity.curvature(geometry, rows, *powers, h, significance),
+            "RESET": linearity.reset(whitening, rows, fitted[counted], h, significance),
+            "Curvature": linearity.curvature(whitening, rows, *powers, h, significance),
             "Durbin-Watson": assumptions.durbin_watson(series),
             "Ljung-Box": assumptions.ljung_box(series, lags, significance),
             "Jarque-Bera": assumptions.jarque_bera(series, scaled, significance),
@@ -143,7 +143,7 @@ def diagnose(
             "White": assumptions.white(rows, fitted[counted], sizes),
             "Cook": Evidence(worst, math.nan, worst),
         }
-        ratios = _error_ratios(geometry, rows, labels, h, shape[1], clusters)
+        ratios = _error_ratios(whitening, rows, labels, h, shape[1], clusters)
         evidence |= {"Clusters": ratios[1]} if clusters is not None else {}
         if ratios[0].p < significance:
             evidence["Breusch-Pagan"] = evidence["Breusch-Pagan"]._replace(
@@ -154,7 +154,7 @@ def diagnose(
             f"{len(alone)} row(s) of leverage 1 alone decide a coefficient: {alone[:5].tolist()}."
         )
         evidence["Cook"] = Evidence(math.inf, math.nan, math.inf, subject=subject)
-    terms, vif, evidence["VIF"] = _collinearity(geometry, layout, columns)
+    terms, vif, evidence["VIF"] = _collinearity(whitening, layout, columns)
     arguments = {"order": _shown(order), "groups": _shown(groups)}
     checks = {name: _judge(name, one, significance, arguments) for name, one in evidence.items()}
     if not weights.all():
@@ -205,7 +205,7 @@ def _numeric_powers(rows: Design, layout: Layout) -> tuple[ColumnPowers, list[st
 
 
 def _error_ratios(
-    geometry: Geometry,
+    whitening: Whitening,
     rows: Design,
     terms: list[str],
     leverages: Floats,
@@ -213,27 +213,27 @@ def _error_ratios(
     clusters: Indices | None,
 ) -> list[Evidence]:
     """Compare HC2 errors with classical ones, and then any clustered ones with HC2."""
-    residuals, k = rows.targets()[:, 0], geometry.n_parameters
-    variance = float(rows.row_weights() @ residuals**2) / geometry.degrees_of_freedom
-    robust = sandwich.heteroskedastic(geometry, rows, residuals, "HC2", leverages, variance)
+    residuals, k = rows.targets()[:, 0], whitening.n_parameters
+    variance = float(rows.row_weights() @ residuals**2) / whitening.degrees_of_freedom
+    robust = sandwich.heteroskedastic(whitening, rows, residuals, "HC2", leverages, variance)
     found = [
-        error_ratio(geometry, rows, (robust, variance * np.eye(k)), terms, leverages, kurtosis)
+        error_ratio(whitening, rows, (robust, variance * np.eye(k)), terms, leverages, kurtosis)
     ]
     if clusters is not None:
-        pair = sandwich.cluster_products(geometry, rows, residuals, clusters), robust
-        found.append(error_ratio(geometry, rows, pair, terms, leverages, codes=clusters))
+        pair = sandwich.cluster_products(whitening, rows, residuals, clusters), robust
+        found.append(error_ratio(whitening, rows, pair, terms, leverages, codes=clusters))
     return found
 
 
 def _collinearity(
-    geometry: Geometry, layout: Layout, columns: list[str]
+    whitening: Whitening, layout: Layout, columns: list[str]
 ) -> tuple[list[str], Floats, Evidence]:
     """Return the sets of source columns, their inflation factors, and the worst of those."""
     encoding, complete = layout.encoding, []
     if encoding is not None:
         codes = (code for code in encoding.codes if code.kind == TEXT and not code.drops_first)
         complete = [encoding.slices[code.name] for code in codes]
-    found = variance_inflation(geometry, layout.sources(len(columns)), complete)
+    found = variance_inflation(whitening, layout.sources(len(columns)), complete)
     terms = ["*".join(columns[j] for j in source) for source in found]
     vif, df = np.array(list(found.values())).T
     inflation = vif ** (0.5 / df)
@@ -246,15 +246,15 @@ def _collinearity(
     )
 
 
-def _influence(geometry: Geometry, errors: Floats, leverage: Floats) -> tuple[Floats, Floats]:
+def _influence(whitening: Whitening, errors: Floats, leverage: Floats) -> tuple[Floats, Floats]:
     """Return the studentised residuals and Cook's distances."""
-    df = geometry.degrees_of_freedom
+    df = whitening.degrees_of_freedom
     left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         scaled = errors / np.sqrt(left * (errors @ errors / df))
         squares = scaled * scaled
         studentized = scaled * np.sqrt((df - 1) / np.maximum(df - squares, 0))
-        return studentized, squares * leverage / left / geometry.n_parameters
+        return studentized, squares * leverage / left / whitening.n_parameters
 
 
 def _judge(name: str, evidence: Evidence, significance: float, arguments: dict[str, str]) -> Check:

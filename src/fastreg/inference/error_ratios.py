@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
+from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
-from fastreg._typing import Floats, Indices
 from fastreg.inference.assumptions import ERROR_RATIO, NOTHING, Evidence
-from fastreg.inference.geometry import Geometry
+from fastreg.inference.whitening import Whitening
 
 _TERMS_AT_ONCE = 32  # bounds the memory of their influences
 
 
 def error_ratio(
-    geometry: Geometry,
+    whitening: Whitening,
     design: Design,
     covariances: tuple[Floats, Floats],
     terms: list[str],
@@ -29,10 +29,10 @@ def error_ratio(
     """
     from scipy.special import chdtrc
 
-    p, aliased = design.n_features, geometry.null_vectors[:-1].any(axis=1)
-    known = np.flatnonzero(~aliased & geometry.basis.any(axis=1))
-    names = [repr(terms[j]) for j in known] + ["the mean of y"] * geometry.has_constant
-    loadings = np.vstack([geometry.loadings[known], *[geometry.ones] * geometry.has_constant])
+    p, aliased = design.n_features, whitening.null_vectors[:-1].any(axis=1)
+    known = np.flatnonzero(~aliased & whitening.basis.any(axis=1))
+    names = [repr(terms[j]) for j in known] + ["the mean of y"] * whitening.has_constant
+    loadings = np.vstack([whitening.loadings[known], *[whitening.ones] * whitening.has_constant])
     if not names:
         return NOTHING
     loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
@@ -43,7 +43,7 @@ def error_ratio(
     spread = max(kurtosis - 1, 2) / 2 / np.maximum(1 - leverages, 1 / 2)
     for first in range(0, len(large), _TERMS_AT_ONCE):
         some = large[first : first + _TERMS_AT_ONCE]
-        fits = loadings[some] @ geometry.loadings.T
+        fits = loadings[some] @ whitening.loadings.T
         influences = design.predict(fits[:, :p].copy(), fits[:, p].copy(), (len(some),))
         for j, shares in zip(some, weights * influences.T**2, strict=True):
             sizes = shares * spread

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._measuring import is_small, measure, measure_for_any_fit
-from fastreg._parallel import run, spans
-from fastreg._sums import CONDITION_LIMIT, Sums, merge
-from fastreg._typing import Floats
+from fastreg._moments.measuring import is_small, measure, measure_for_any_fit
+from fastreg._moments.products import CONDITION_LIMIT, CrossProducts, merge
+from fastreg._runtime.parallel import run, spans
 from fastreg.inference.assumptions import NOTHING, Evidence, extendable
-from fastreg.inference.geometry import Geometry
 from fastreg.inference.sandwich import FULL_LEVERAGE
+from fastreg.inference.whitening import Whitening
 
 _BLOCK_VALUES = 2**17  # of powers, so that they stay in cache
 _DEPENDENT = 1e-9  # a power that keeps less of its squares, given the features, adds nothing
@@ -50,13 +50,13 @@ class AddedPowers:
     """F tests of each pair of powers, from one pass for their products with the features."""
 
     def __init__(
-        self, geometry: Geometry, design: Design, powers: ColumnPowers, noise: float = 0
+        self, whitening: Whitening, design: Design, powers: ColumnPowers, noise: float = 0
     ) -> None:
         """`design` has the residuals as y. `noise` is the powers' relative rounding error."""
-        self.geometry, self.design, self.powers = geometry, design, powers
+        self.whitening, self.design, self.powers = whitening, design, powers
         p, m = design.n_features, len(powers.centres)
-        self.sums = sums = self._measure().about(centre=geometry.centre)
-        explained = geometry.factor.whiten(sums.scatter[:, p:, :p].copy())[0]
+        self.sums = sums = self._measure().about(centre=whitening.centre)
+        explained = whitening.factor.whiten(sums.scatter[:, p:, :p].copy())[0]
         scatter, pairs = sums.scatter[0, p:, p:], np.arange(2 * m).reshape(2, m).T
         # By Frisch and Waugh, regress what the features leave of the residuals on what they leave
         # of the powers.
@@ -71,11 +71,11 @@ class AddedPowers:
             self.added += is_new
         self.after = left[:, 2, 2].clip(0)
 
-    def _measure(self) -> Sums:
+    def _measure(self) -> CrossProducts:
         design, p, n_added = self.design, self.design.n_features, 2 * len(self.powers.centres)
-        precise = is_small(design) or self.geometry.factor.condition() > CONDITION_LIMIT
+        precise = is_small(design) or self.whitening.factor.condition() > CONDITION_LIMIT
 
-        def measure_block(span: tuple[int, int]) -> Sums:
+        def measure_block(span: tuple[int, int]) -> CrossProducts:
             rows = extendable(design.take(slice(*span))).by_rows()
             sparse = rows.sparse and rows.sparse._replace(length=p + n_added)
             parts = (*rows.parts, (p, self.powers.read(slice(*span))))
@@ -93,7 +93,7 @@ class AddedPowers:
         from scipy.special import fdtrc
 
         added, after = self.added[j], self.after[j]
-        df = self.geometry.degrees_of_freedom - added
+        df = self.whitening.degrees_of_freedom - added
         if added < 1 or df < 1 or self.before <= 0:
             return NOTHING
         f = max(self.before - after, 0) / added / (after / df) if after else math.inf
@@ -112,12 +112,14 @@ class AddedPowers:
         if 2 * p < significance or weights.all():
             return min(2 * p, 1.0)
         design = replace(self.design, weights=weights)
-        geometry = Geometry(
-            measure_for_any_fit(design), centre=self.geometry.centre, omitted=self.geometry.omitted
+        whitening = Whitening(
+            measure_for_any_fit(design),
+            centre=self.whitening.centre,
+            omitted=self.whitening.omitted,
         )
-        tests = AddedPowers(geometry, design, self.powers.select(j))
+        tests = AddedPowers(whitening, design, self.powers.select(j))
         if tests.test(0) is not NOTHING:
-            p = min(p, tests._wald_p(0, weights * geometry.leverages(design))[0])
+            p = min(p, tests._wald_p(0, weights * whitening.leverages(design))[0])
         return min(2 * p, 1.0)
 
     def _wald_p(self, j: int, leverages: Floats) -> tuple[float, Floats]:
@@ -128,7 +130,7 @@ class AddedPowers:
         """
         from scipy.special import fdtrc
 
-        design, factor, p = self.design, self.geometry.factor, self.design.n_features
+        design, factor, p = self.design, self.whitening.factor, self.design.n_features
         columns = [p + j, p + j + len(self.added), -1]
         coef = factor.solve(self.sums.scatter[0, columns, :p].copy())
         values = np.column_stack([self.powers.select(j).read(slice(None)), design.targets()])
@@ -142,18 +144,18 @@ class AddedPowers:
         slack, added = np.maximum(1 - leverages, 1 - FULL_LEVERAGE), self.added[j]
         variance, squares = np.sum((v * (left[:, 2] - v) / slack) ** 2), v @ v
         with np.errstate(all="ignore"):  # the powers may fit exactly, or not at all
-            df = min(squares**2 / np.sum(v**4), self.geometry.degrees_of_freedom - added)
+            df = min(squares**2 / np.sum(v**4), self.whitening.degrees_of_freedom - added)
             return float(np.fmin(fdtrc(added, df, squares**2 / added / variance), 1)), leverages
 
 
 def reset(
-    geometry: Geometry, design: Design, fitted: Floats, leverages: Floats, significance: float
+    whitening: Whitening, design: Design, fitted: Floats, leverages: Floats, significance: float
 ) -> Evidence:
     """Ramsey's test of the squares and cubes of the fitted values."""
-    centre, size = fitted.mean() * geometry.has_constant, np.abs(fitted).max()
+    centre, size = fitted.mean() * whitening.has_constant, np.abs(fitted).max()
     scale = np.abs(fitted - centre).max() or 1.0
     powers = ColumnPowers(Design.of(fitted[:, None]), np.array([centre]), np.array([scale]), 2)
-    tests = AddedPowers(geometry, design, powers, 1e-14 * size / scale)
+    tests = AddedPowers(whitening, design, powers, 1e-14 * size / scale)
     evidence = tests.test(0)
     if evidence.p < significance:
         return evidence._replace(confirmation=tests.robust_p(0, leverages, significance))
@@ -161,7 +163,7 @@ def reset(
 
 
 def curvature(
-    geometry: Geometry,
+    whitening: Whitening,
     design: Design,
     powers: ColumnPowers,
     names: list[str],
@@ -171,7 +173,7 @@ def curvature(
     """The same test of each column's powers, with Bonferroni's correction for their number."""
     if not names:
         return NOTHING
-    tests = AddedPowers(geometry, design, powers)
+    tests = AddedPowers(whitening, design, powers)
     found = {j: one for j in range(len(names)) if (one := tests.test(j)) is not NOTHING}
     ranked, count = sorted(found, key=lambda j: (found[j].p, -found[j].effect)), len(found)
     candidates = []

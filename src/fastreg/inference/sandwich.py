@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._backend import kernels
+from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
-from fastreg._measuring import measure
-from fastreg._parallel import spans
-from fastreg._sums import factorise
-from fastreg._typing import Floats, Indices
-from fastreg.inference.geometry import Geometry
+from fastreg._moments.measuring import measure
+from fastreg._moments.products import factorise
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import spans
+from fastreg.inference.whitening import Whitening
 
 HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3")
 _BLOCK_VALUES = 2**17  # enough to hide each block's overhead, and few enough to stay in cache
@@ -30,17 +30,17 @@ class Covariance(NamedTuple):
     blind: Floats | None = None  # orthonormal directions (columns) whose variance it cannot see
 
 
-def _lone_rows(geometry: Geometry, design: Design, residuals: Floats) -> Indices:
+def _lone_rows(whitening: Whitening, design: Design, residuals: Floats) -> Indices:
     """Return the rows of leverage one, whose residuals say nothing of their variance."""
-    weights, variance = design.row_weights(), geometry.variance
+    weights, variance = design.row_weights(), whitening.variance
     rows = np.flatnonzero((weights * residuals**2 < _SMALL_RESIDUAL**2 * variance) & (weights > 0))
     if not len(rows):
         return rows
-    return rows[weights[rows] * geometry.leverages(design.take(rows)) >= FULL_LEVERAGE]
+    return rows[weights[rows] * whitening.leverages(design.take(rows)) >= FULL_LEVERAGE]
 
 
 def heteroskedastic(
-    geometry: Geometry,
+    whitening: Whitening,
     design: Design,
     residuals: Floats,
     kind: str,
@@ -54,38 +54,38 @@ def heteroskedastic(
     weights = design.row_weights()
     scores = weights * residuals
     if kind in ("HC2", "HC3"):
-        leverages = weights * geometry.leverages(design) if leverages is None else leverages
+        leverages = weights * whitening.leverages(design) if leverages is None else leverages
         alone = np.flatnonzero(leverages >= FULL_LEVERAGE)
         left = np.maximum(1 - leverages, 1 - FULL_LEVERAGE)
         scores /= left if kind == "HC3" else np.sqrt(left)
     else:
-        alone = _lone_rows(geometry, design, residuals)
-    scores[alone] = np.sqrt(weights[alone] * (variance or geometry.variance))
+        alone = _lone_rows(whitening, design, residuals)
+    scores[alone] = np.sqrt(weights[alone] * (variance or whitening.variance))
     scale = np.abs(scores).max() or 1.0
     scores /= scale
-    sums = measure(replace(design, weights=scores * scores), precise=geometry.sums.precise)
-    correction = geometry.sums.n_rows / geometry.degrees_of_freedom if kind == "HC1" else 1
-    return geometry.whitened_products(sums) * (correction * scale**2)
+    sums = measure(replace(design, weights=scores * scores), precise=whitening.sums.precise)
+    correction = whitening.sums.n_rows / whitening.degrees_of_freedom if kind == "HC1" else 1
+    return whitening.whitened_products(sums) * (correction * scale**2)
 
 
 def _scores(
-    geometry: Geometry, design: Design, residuals: Floats
+    whitening: Whitening, design: Design, residuals: Floats
 ) -> Iterator[tuple[slice, Floats]]:
     """Yield each row's score, z * weight * residual, in blocks."""
     table, errors = design.table(), design.row_weights() * residuals
     for start, stop in spans(design.n_rows, _BLOCK_VALUES / design.n_features):
         rows = slice(start, stop)
-        yield rows, geometry.whitened(table.read(start, stop)) * errors[rows, None]
+        yield rows, whitening.whitened(table.read(start, stop)) * errors[rows, None]
 
 
 def cluster_products(
-    geometry: Geometry, design: Design, residuals: Floats, codes: Indices
+    whitening: Whitening, design: Design, residuals: Floats, codes: Indices
 ) -> Floats:
     """Return the sum over the clusters of their total scores' outer products."""
     if (count := int(codes.max()) + 1) < 2:
         raise ValueError("Clustering needs at least two groups.")
-    totals = np.zeros((count, geometry.n_parameters))
-    for rows, scores in _scores(geometry, design, residuals):
+    totals = np.zeros((count, whitening.n_parameters))
+    for rows, scores in _scores(whitening, design, residuals):
         order = np.argsort(codes[rows], kind="stable")
         present, starts = np.unique(codes[rows][order], return_index=True)
         totals[present] += np.add.reduceat(scores[order], starts)
@@ -93,35 +93,39 @@ def cluster_products(
 
 
 def clustered(
-    geometry: Geometry, design: Design, residuals: Floats, codes: Indices, factors: Iterable[slice]
+    whitening: Whitening,
+    design: Design,
+    residuals: Floats,
+    codes: Indices,
+    factors: Iterable[slice],
 ) -> Covariance:
     """Return Liang and Zeger's estimate, times G / (G - 1) * (n - 1) / (n - k).
 
     Effects nested in the clusters do not count in k. `factors` are the text columns' features.
     """
-    products, count = cluster_products(geometry, design, residuals, codes), int(codes.max()) + 1
+    products, count = cluster_products(whitening, design, residuals, codes), int(codes.max()) + 1
     spectrum = np.linalg.eigvalsh(products)
-    blind = np.zeros((geometry.n_parameters, 0))  # which are among those of no variance
-    if spectrum.min(initial=np.inf) <= _WITHIN * spectrum.max(initial=geometry.variance):
-        blind = _within_clusters(geometry, design, codes)
-    df = geometry.degrees_of_freedom + _nested_rank(geometry, blind, factors)
+    blind = np.zeros((whitening.n_parameters, 0))  # which are among those of no variance
+    if spectrum.min(initial=np.inf) <= _WITHIN * spectrum.max(initial=whitening.variance):
+        blind = _within_clusters(whitening, design, codes)
+    df = whitening.degrees_of_freedom + _nested_rank(whitening, blind, factors)
     correction = count / (count - 1) * (design.n_rows - 1) / df
     return Covariance("cluster", products * correction, count - 1, blind)
 
 
-def _within_clusters(geometry: Geometry, design: Design, codes: Indices) -> Floats:
+def _within_clusters(whitening: Whitening, design: Design, codes: Indices) -> Floats:
     """Return the directions of z that are zero outside one cluster.
 
     The residuals are orthogonal to these within each cluster, so their scores vanish whatever y is.
     They are the eigenvectors of sum(weight z z') over a cluster that have the eigenvalue 1.
     """
-    weights, k = design.row_weights(), geometry.n_parameters
-    traces = np.bincount(codes, weights * geometry.leverages(design))
+    weights, k = design.row_weights(), whitening.n_parameters
+    traces = np.bincount(codes, weights * whitening.leverages(design))
     order, starts = kernels.sort_by_group(codes, len(traces))
     directions = [np.zeros((0, k))]
     for g in np.flatnonzero(traces > 1 - _WITHIN):
         rows, root = design.take(order[starts[g] : starts[g + 1]]), np.zeros((0, k))
-        for _, z in _scores(geometry, rows, rows.row_weights() ** -0.5):
+        for _, z in _scores(whitening, rows, rows.row_weights() ** -0.5):
             root = np.vstack([root, z])
             root = np.asarray(np.linalg.qr(root, mode="r")) if len(root) > k else root
         _, values, vectors = np.linalg.svd(root, full_matrices=False)
@@ -129,26 +133,26 @@ def _within_clusters(geometry: Geometry, design: Design, codes: Indices) -> Floa
     return np.vstack(directions).T
 
 
-def _nested_rank(geometry: Geometry, blind: Floats, factors: Iterable[slice]) -> int:
+def _nested_rank(whitening: Whitening, blind: Floats, factors: Iterable[slice]) -> int:
     """Return how many parameters, beyond a constant, belong to effects nested in the clusters."""
 
     def is_within(vectors: Floats) -> Any:
         return ((blind.T @ vectors) ** 2).sum(axis=0) > (1 - _WITHIN) * (vectors**2).sum(axis=0)
 
-    if not (geometry.has_constant and is_within(geometry.ones)):
+    if not (whitening.has_constant and is_within(whitening.ones)):
         return 0
-    features = geometry.factor.root()  # each feature's coordinates in z, less those of its mean
-    nested = is_within(np.pad(features, ((0, int(geometry.centre)), (0, 0))))
+    features = whitening.factor.root()  # each feature's coordinates in z, less those of its mean
+    nested = is_within(np.pad(features, ((0, int(whitening.centre)), (0, 0))))
     for levels in factors:
         nested[levels] = nested[levels].all()
-    return factorise(geometry.centred.select(np.flatnonzero(nested))).rank if nested.any() else 0
+    return factorise(whitening.centred.select(np.flatnonzero(nested))).rank if nested.any() else 0
 
 
-def autocorrelated(geometry: Geometry, design: Design, residuals: Floats, lags: int) -> Floats:
+def autocorrelated(whitening: Whitening, design: Design, residuals: Floats, lags: int) -> Floats:
     """Return Newey and West's estimate, whose weights are those of sums over a moving window."""
-    padding = np.zeros((lags, geometry.n_parameters))
-    total, earlier = np.zeros((geometry.n_parameters,) * 2), padding
-    for rows, scores in _scores(geometry, design, residuals):
+    padding = np.zeros((lags, whitening.n_parameters))
+    total, earlier = np.zeros((whitening.n_parameters,) * 2), padding
+    for rows, scores in _scores(whitening, design, residuals):
         is_last = rows.stop == design.n_rows
         joined = np.vstack([earlier, scores, padding] if is_last else [earlier, scores])
         running = np.cumsum(joined, axis=0)
@@ -156,9 +160,9 @@ def autocorrelated(geometry: Geometry, design: Design, residuals: Floats, lags: 
         windows[1:] -= running[: len(running) - lags - 1]
         total += windows.T @ windows
         earlier = joined[len(joined) - lags :]
-    alone = design.take(_lone_rows(geometry, design, residuals))
+    alone = design.take(_lone_rows(whitening, design, residuals))
     if alone.n_rows:  # these get the pooled variance
-        z = geometry.whitened(alone.table().read(0, alone.n_rows))
-        variances = alone.row_weights() * geometry.variance
+        z = whitening.whitened(alone.table().read(0, alone.n_rows))
+        variances = alone.row_weights() * whitening.variance
         total += (lags + 1) * (z.T * variances) @ z
     return total / (lags + 1)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.report import Report, format_cell
+from fastreg._base.types import Floats, Mask
 from fastreg._data.design import Design
 from fastreg._data.names import label_intercept
-from fastreg._data.powers import Basis
-from fastreg._report import Report, format_cell
-from fastreg._typing import Floats, Mask
-from fastreg.inference.geometry import Geometry
+from fastreg._terms.powers import Basis
 from fastreg.inference.sandwich import Covariance
+from fastreg.inference.whitening import Whitening
 
 _CANCELLED = 1e-10  # of the sizes of the terms of a sum
 _BLIND = 1e-8  # the share of a term's classical variance that a sandwich may fail to see
@@ -96,19 +96,19 @@ class Summary(Report):
         return notes
 
 
-def _estimable(geometry: Geometry, basis: Basis | None) -> Mask:
+def _estimable(whitening: Whitening, basis: Basis | None) -> Mask:
     """Return which parameters are the same in every least-squares solution."""
-    vectors = geometry.null_vectors
+    vectors = whitening.null_vectors
     if basis is None or not vectors.size:
         unmoved = vectors == 0
     else:
         sizes = basis._replace(centre=-np.abs(basis.centre)).to_raw(np.abs(vectors))
         unmoved = np.abs(basis.to_raw(vectors)) <= _CANCELLED * sizes
-    return np.asarray(unmoved.all(axis=1) & ~np.isin(np.arange(len(unmoved)), geometry.omitted))
+    return np.asarray(unmoved.all(axis=1) & ~np.isin(np.arange(len(unmoved)), whitening.omitted))
 
 
 def summarise(
-    geometry: Geometry,
+    whitening: Whitening,
     basis: Basis | None,
     terms: list[str],
     parameters: Floats,
@@ -118,25 +118,25 @@ def summarise(
     """Return the table for one target's coefficients and then intercept."""
     from scipy.special import fdtrc, stdtr, stdtrit
 
-    sums, contrasts, df = geometry.sums, geometry.contrasts, geometry.degrees_of_freedom
-    n, rank, left = sums.n_rows, contrasts.shape[1], geometry.residual_squares[0]
-    total = (geometry.centred if geometry.has_constant else sums).spreads[-1]
-    cov = robust or Covariance("classical", left / df * np.eye(geometry.n_parameters), df)
+    sums, contrasts, df = whitening.sums, whitening.contrasts, whitening.degrees_of_freedom
+    n, rank, left = sums.n_rows, contrasts.shape[1], whitening.residual_squares[0]
+    total = (whitening.centred if whitening.has_constant else sums).spreads[-1]
+    cov = robust or Covariance("classical", left / df * np.eye(whitening.n_parameters), df)
     order = np.arange(len(terms))
-    if geometry.centre:
+    if whitening.centre:
         terms, order = label_intercept(terms), np.append(len(terms), order)
-    coef, estimable = parameters[order], _estimable(geometry, basis)[order]
-    loadings = (geometry.loadings if basis is None else basis.to_raw(geometry.loadings))[order]
+    coef, estimable = parameters[order], _estimable(whitening, basis)[order]
+    loadings = (whitening.loadings if basis is None else basis.to_raw(whitening.loadings))[order]
     loadings[~estimable] = np.nan
     covariance = loadings @ cov.whitened @ loadings.T
-    squares, floor = (loadings**2).sum(axis=1), geometry.rounding_squares
+    squares, floor = (loadings**2).sum(axis=1), whitening.rounding_squares
     if cov.blind is not None:
         blind = ((loadings @ cov.blind) ** 2).sum(axis=1) > _BLIND * squares
         covariance[blind], covariance[:, blind] = np.nan, np.nan
     # Errors of norm e in y move a coefficient by at most e times the norm of its loadings.
     is_rounding = (coef**2 <= floor * squares) & (left <= floor)
-    whitened_coef = geometry.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
-    slopes = whitened_coef @ contrasts[: geometry.factor.rank]
+    whitened_coef = whitening.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
+    slopes = whitened_coef @ contrasts[: whitening.factor.rank]
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         stderr = np.sqrt(covariance.diagonal().clip(0))
         t, margin = coef / stderr, stdtrit(cov.df, (1 + level) / 2) * stderr
@@ -166,14 +166,14 @@ def summarise(
         df_residual=df,
         r2=float(r2),
         adjusted_r2=float(1 - (1 - r2) * (df + rank) / df),
-        centred=geometry.has_constant,
+        centred=whitening.has_constant,
         exact=bool(left <= floor),
         f=float(f),
         f_p=float(fdtrc(rank, cov.df, f)),
         residual_stderr=float(np.sqrt(left / df)),
         log_likelihood=float(log_likelihood),
-        aic=float(2 * geometry.n_parameters - 2 * log_likelihood),
-        bic=float(np.log(n) * geometry.n_parameters - 2 * log_likelihood),
+        aic=float(2 * whitening.n_parameters - 2 * log_likelihood),
+        bic=float(np.log(n) * whitening.n_parameters - 2 * log_likelihood),
     )
 
 
@@ -186,12 +186,12 @@ def _wald(slopes: Floats, middle: Floats) -> float:
 
 
 def interval_margins(
-    geometry: Geometry, design: Design, level: float, noise: Floats | float
+    whitening: Whitening, design: Design, level: float, noise: Floats | float
 ) -> Floats:
     """Return half-widths by row and target. `noise` is one over a new row's weight."""
     from scipy.special import stdtrit
 
-    df = geometry.degrees_of_freedom
-    variances = np.outer(geometry.leverages(design) + noise, geometry.residual_squares / df)
-    variances[~geometry.determines(design)] = np.inf
+    df = whitening.degrees_of_freedom
+    variances = np.outer(whitening.leverages(design) + noise, whitening.residual_squares / df)
+    variances[~whitening.determines(design)] = np.inf
     return stdtrit(df, (1 + level) / 2) * np.sqrt(variances)  # type: ignore[no-any-return]

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._checks import check_integer, random_generator
+from fastreg._base.checks import check_integer, random_generator
+from fastreg._base.docs import documented
+from fastreg._base.report import Report
+from fastreg._base.types import Array, Features, Floats, Target
 from fastreg._data.arrays import check_finite
-from fastreg._data.encoding import tolerating_unseen
 from fastreg._data.names import TargetNames, match_targets, target_names
 from fastreg._data.targets import read_target
-from fastreg._docs import documented
-from fastreg._report import Report
-from fastreg._typing import Array, Features, Floats, Target
+from fastreg._terms.encoding import tolerating_unseen
 from fastreg.estimators.linear import IncrementalModel
 from fastreg.model_selection.curves import vary
 from fastreg.model_selection.splitting import count_rows, take_rows, train_test_split

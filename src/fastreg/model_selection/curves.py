@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._checks import random_generator
-from fastreg._docs import documented
-from fastreg._parameters import clone
-from fastreg._progress import progress
-from fastreg._report import Report
-from fastreg._solvers.splits import is_count
-from fastreg._typing import Array, Features, Floats, Indices, Target, Weights
+from fastreg._base.checks import random_generator
+from fastreg._base.docs import documented
+from fastreg._base.parameters import clone
+from fastreg._base.progress import progress
+from fastreg._base.report import Report
+from fastreg._base.types import Array, Features, Floats, Indices, Target, Weights
+from fastreg._validation.splits import is_count
 from fastreg.estimators.scoring import own_score
 from fastreg.model_selection.splitting import read_size
 from fastreg.model_selection.trials import Trials, read_one_scoring

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_integer, permutation
+from fastreg._base.checks import check_flag, check_integer, permutation
+from fastreg._base.docs import documented
+from fastreg._base.parameters import Parameters, parameters
+from fastreg._base.types import Features, Indices
 from fastreg._data.groups import read_groups
-from fastreg._docs import documented
-from fastreg._parameters import Parameters, parameters
-from fastreg._solvers.splits import Split, consecutive_folds, count_folds
-from fastreg._typing import Features, Indices
+from fastreg._validation.splits import Split, consecutive_folds, count_folds
 from fastreg.model_selection.splitting import count_rows
 
 

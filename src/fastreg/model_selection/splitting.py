@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._checks import check_flag, check_number, permutation
+from fastreg._base.checks import check_flag, check_number, permutation
+from fastreg._base.types import Indices
 from fastreg._data.containers import check_aligned, check_in_memory, is_frame
-from fastreg._typing import Indices
 
 
 def count_rows(**arrays: Any) -> int:

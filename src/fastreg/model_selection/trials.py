@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._data.encoding import tolerating_unseen
+from fastreg._base.parameters import clone
+from fastreg._base.types import Features, Indices, Target, Weights
 from fastreg._data.frames import Frame
-from fastreg._data.powers import Powers
-from fastreg._data.reading import Batch
 from fastreg._data.targets import read_target, read_weights
-from fastreg._parameters import clone
-from fastreg._recoding import Shape
-from fastreg._solvers.folds import held_out_errors
+from fastreg._moments.recoding import Shape
+from fastreg._moments.stream import Moments
 from fastreg._solvers.solution import Solution
-from fastreg._solvers.splits import Rows, partition, read_splits, warn_of_drift
-from fastreg._typing import Features, Indices, Target, Weights
+from fastreg._terms.encoding import tolerating_unseen
+from fastreg._terms.powers import Powers
+from fastreg._terms.reading import Batch
+from fastreg._validation.folds import held_out_errors
+from fastreg._validation.splits import Rows, partition, read_splits, warn_of_drift
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.linear import IncrementalModel
 from fastreg.estimators.scoring import (
@@ -32,7 +33,6 @@ from fastreg.estimators.scoring import (
     score_from_squares,
 )
 from fastreg.model_selection.splitting import count_rows, has_rows, take_rows
-from fastreg.moments import Moments
 
 # Moments serve while there are at most this many features, and few more than a part has rows.
 _MOST_FEATURES, _FEW_MORE = 1000, 16

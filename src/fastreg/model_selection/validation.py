@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._docs import documented
-from fastreg._progress import progress
-from fastreg._report import Report
-from fastreg._solvers.folds import standard_error
-from fastreg._typing import Features, Floats, Target, Weights
+from fastreg._base.docs import documented
+from fastreg._base.progress import progress
+from fastreg._base.report import Report
+from fastreg._base.types import Features, Floats, Target, Weights
+from fastreg._validation.folds import standard_error
 from fastreg.model_selection.trials import Trials, read_one_scoring, read_scoring
 
 

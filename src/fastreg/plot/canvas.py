@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._report import format_cell
-from fastreg._typing import Floats, Indices
+from fastreg._base.report import format_cell
+from fastreg._base.types import Floats, Indices
 
 try:
     from matplotlib import colors, dates, pyplot

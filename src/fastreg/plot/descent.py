@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._docs import documented
-from fastreg._typing import Features, Floats, Target
-from fastreg.moments import Moments
+from fastreg._base.docs import documented
+from fastreg._base.types import Features, Floats, Target
+from fastreg._moments.stream import Moments
 from fastreg.plot.canvas import Axes, labelled, legend, pyplot
 from fastreg.plot.fits import read_line
 

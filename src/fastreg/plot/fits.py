@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg._base.docs import documented
+from fastreg._base.types import Features, Floats, Target
 from fastreg._data.design import Design
-from fastreg._data.reading import read_outcome, read_source
 from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
-from fastreg._docs import documented
-from fastreg._typing import Features, Floats, Target
+from fastreg._terms.reading import read_outcome, read_source
 from fastreg.inference import Diagnosis
 from fastreg.plot.canvas import GUIDE, Axes, cells, dates, labelled, legend, points, pyplot
 

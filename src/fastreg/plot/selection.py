@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._docs import documented
-from fastreg._typing import Array, Floats
+from fastreg._base.docs import documented
+from fastreg._base.types import Array, Floats
 from fastreg.estimators.linear import deviations_in
 from fastreg.model_selection import BiasVariance, Curve
 from fastreg.model_selection.validation import mean_and_stderr

@@ -1,0 +1,1 @@
+"""What any part may use: checks, errors, types and the parameter protocol."""

@@ -1,0 +1,37 @@
+"""Errors and warnings, which are scikit-learn's own where it is installed."""
+
+import importlib
+import sys
+import warnings
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A model was used before `fit`."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped before it reached the optimum."""
+
+
+@cache
+def shared(name: str) -> Any:
+    """Return the class of that name, importing scikit-learn only now."""
+    module = "sklearn.exceptions" if find_spec("sklearn") else __name__
+    return getattr(importlib.import_module(module), name)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and Path(__file__).parents[1] in Path(frame.f_code.co_filename).parents:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unconverged(message: str) -> None:
+    """Warn with `ConvergenceWarning`."""
+    warn(message, shared("ConvergenceWarning"))

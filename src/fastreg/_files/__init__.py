@@ -1,0 +1,1 @@
+"""Model files: the schema, and a reader for each version."""

@@ -1,0 +1,1 @@
+"""Cross-products: measuring, merging and recoding them."""

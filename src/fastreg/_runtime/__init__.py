@@ -1,0 +1,1 @@
+"""The choice of kernels, and the threads that run them."""

@@ -1,0 +1,1 @@
+"""How input columns become features: statistics, encodings and polynomials."""

@@ -1,0 +1,1 @@
+"""Growing and walking regression trees."""

@@ -1,0 +1,1 @@
+"""Folds, and the searches that choose a setting on them."""
