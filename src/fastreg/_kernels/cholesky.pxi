@@ -18,8 +18,9 @@ cdef inline void swap(Planes x, Index i, Index j) noexcept nogil:
 cdef class Factor:
     """U'U = the features' scatter plus a ridge, with scaling and diagonal pivoting.
 
-    Each step takes the column that stands furthest above the rounding noise of its own
-    values, and the factor ends when none does. So units have no say in the rank.
+    A column's noise is the sum of squares that rounding its values could leave if it were
+    dependent. Each step takes the largest ratio of pivot to noise, and the factor ends when no
+    ratio exceeds one. So the rank does not depend on the columns' units.
     """
 
     cdef readonly Index rank
@@ -28,7 +29,7 @@ cdef class Factor:
     cdef Index size, n_means  # the length of a row of `scatter`, and the number of its rows
     cdef object sources
     cdef list memory
-    cdef Planes mean, scatter, upper, remaining, vector
+    cdef Planes mean, scatter, upper, remaining, vector  # remaining: the candidate pivots
     cdef const double* ridge
     cdef const double* resolution
     cdef Index ridge_step, resolution_step  # 0 where one value serves every column
@@ -46,8 +47,8 @@ cdef class Factor:
         self.ridge, self.ridge_step = values_of(ridges), ridges.ndim
         self.resolution, self.resolution_step = values_of(resolutions), resolutions.ndim
         self.upper = scratch_planes(self.memory, (n + 2) * self.pitch, self.scatter.low != NULL)
-        self.remaining = advanced(self.upper, n * self.pitch)
-        self.vector = advanced(self.remaining, self.pitch)
+        self.remaining = offset_by(self.upper, n * self.pitch)
+        self.vector = offset_by(self.remaining, self.pitch)
         self.scale = scratch(self.memory, 5 * self.pitch)
         self.noise, self.norms = self.scale + self.pitch, self.scale + 2 * self.pitch
         self.pivots = <Index*>(self.scale + 4 * self.pitch)
@@ -74,7 +75,7 @@ cdef class Factor:
         """Regress some columns of the moments on the basis.
 
         Returns high and low parts of one row per column: the coefficients, the intercept,
-        and the sum of squares that they leave.
+        and the residual sum of squares.
         """
         cdef cnp.npy_intp[3] shape = [2, stop - first, self.n + 2]
         result = cnp.PyArray_ZEROS(3, shape, cnp.NPY_FLOAT64, 0)
@@ -82,8 +83,8 @@ cdef class Factor:
         cdef Index column, work = 0
         with nogil:
             for column in range(first, stop):
-                self.regress_column(column, advanced(out, (column - first) * (self.n + 2)))
-                spend(&work, self.n * self.n)
+                self.regress_column(column, offset_by(out, (column - first) * (self.n + 2)))
+                count_work(&work, self.n * self.n)
         return result
 
     def solve(self, const double[:, ::1] vectors):
@@ -94,7 +95,7 @@ cdef class Factor:
         with nogil:
             for i in range(vectors.shape[0]):
                 self.solve_into(planes(<double*>&vectors[i, 0], NULL), planes(&out[i, 0], NULL))
-                spend(&work, self.n * self.n)
+                count_work(&work, self.n * self.n)
         return result
 
     def whiten(self, cnp.ndarray vectors):
@@ -104,10 +105,10 @@ cdef class Factor:
         cdef Planes source = planes_of(vectors), out = planes_of(result)
         with nogil:
             for i in range(count):
-                self.solve_halfway(advanced(source, i * self.n))
+                self.forward_substitute(offset_by(source, i * self.n))
                 for j in range(self.rank):
                     copy_entry(self.vector, j, out, i * self.rank + j)
-                spend(&work, self.n * self.n)
+                count_work(&work, self.n * self.n)
         return result
 
     def inverse_diagonal(self):
@@ -130,7 +131,7 @@ cdef class Factor:
                 column_norms(x, panel, size, width, self.norms)
                 for j in range(width):
                     out[self.pivots[first + j]] = self.norms[j] * self.norms[j]
-                spend(&work, size * size * width // 8)
+                count_work(&work, size * size * width // 8)
         return out.base
 
     def condition(self):
@@ -141,76 +142,76 @@ cdef class Factor:
         if self.rank + self.n_constant < self.n:
             return INFINITY
         with nogil:
-            for i in range(self.rank):  # signs and sizes with no pattern, most on the last pivot
+            for i in range(self.rank):  # a pseudo-random start, largest at the smallest pivot
                 x.high[i] = ((i * 40503 % 65536) / 32768.0 - 0.9) / upper.high[i * self.pitch + i]
             for step in range(POWER_STEPS + 1 if self.rank else 0):
                 if step:
                     solve_transposed(upper, self.pitch, self.rank, x)
                     solve_upper(upper, self.pitch, self.rank, x)
                 norm = sqrt(dot(x.high, x.high, self.rank))
-                scale_wide(widen(1 / norm), x, x, self.rank)
+                scale_dd(to_dd(1 / norm), x, x, self.rank)
         return norm
 
-    cdef void solve_halfway(self, Planes vector) noexcept nogil:
+    cdef void forward_substitute(self, Planes vector) noexcept nogil:
         cdef Index i, j
         for i in range(self.rank):
             j = self.pivots[i]
-            set_entry(self.vector, i, times(entry(vector, j), widen(self.scale[j])))
+            set_entry(self.vector, i, times(entry(vector, j), to_dd(self.scale[j])))
         solve_transposed(self.upper, self.pitch, self.rank, self.vector)
 
     cdef void solve_into(self, Planes vector, Planes out) noexcept nogil:
         cdef Index i, j
-        self.solve_halfway(vector)
+        self.forward_substitute(vector)
         solve_upper(self.upper, self.pitch, self.rank, self.vector)
         for i in range(self.rank):
             j = self.pivots[i]
-            set_entry(out, j, times(entry(self.vector, i), widen(self.scale[j])))
+            set_entry(out, j, times(entry(self.vector, i), to_dd(self.scale[j])))
 
     cdef void regress_column(self, Index column, Planes out) noexcept nogil:
-        cdef Planes products = advanced(self.scatter, column * self.size)
+        cdef Planes products = offset_by(self.scatter, column * self.size)
         cdef Index n = self.n
         self.solve_into(products, out)
-        set_entry(out, n, minus(entry(self.mean, column), dot_wide(self.mean, out, n)))
-        cdef Wide squares = entry(products, min(column, self.size - 1))
-        set_entry(out, n + 1, minus(squares, dot_wide(products, out, n)))
+        set_entry(out, n, minus(entry(self.mean, column), dot_dd(self.mean, out, n)))
+        cdef DoubleDouble squares = entry(products, min(column, self.size - 1))
+        set_entry(out, n + 1, minus(squares, dot_dd(products, out, n)))
 
     cdef void prepare(self) noexcept nogil:
         """Scale the matrix to a diagonal near one, and find each column's noise."""
         cdef Index i, j, n = self.n
         cdef int exponent
-        cdef double spread, raw, resolution, ridge
+        cdef double centred, raw, resolution, ridge
         cdef Planes row, source
-        cdef Wide x
+        cdef DoubleDouble x
         cdef vec scale
         self.n_constant = 0
         for j in range(n):
             self.pivots[j] = j
-            spread = self.scatter.high[j * self.size + j]
-            raw = spread + self.mean.high[self.n_means] * self.mean.high[j] * self.mean.high[j]
+            centred = self.scatter.high[j * self.size + j]
+            raw = centred + self.mean.high[self.n_means] * self.mean.high[j] * self.mean.high[j]
             resolution = self.resolution[j * self.resolution_step]
-            if spread <= resolution * resolution * raw:
+            if centred <= resolution * resolution * raw:
                 self.scale[j], self.noise[j] = 0, 1
                 self.n_constant += 1
                 continue
-            frexp(spread + self.ridge[j * self.ridge_step], &exponent)
+            frexp(centred + self.ridge[j * self.ridge_step], &exponent)
             self.scale[j] = ldexp(1, -(exponent >> 1))
-            resolution *= 1 + sqrt(<double>n)  # the columns it is made of bring their noise
+            resolution *= 1 + sqrt(<double>n)  # a combination of n columns adds their errors
             self.noise[j] = self.scale[j] * self.scale[j] * min(
-                max(resolution * resolution, WIDE_NOISE) * raw, INDEPENDENT_SHARE * spread
+                max(resolution * resolution, DD_ROUNDING) * raw, INDEPENDENT_SHARE * centred
             )
-            self.noise[j] = max(self.noise[j], WIDE_NOISE)
+            self.noise[j] = max(self.noise[j], DD_ROUNDING)
         for i in range(n):
-            row = advanced(self.upper, i * self.pitch)
-            source = advanced(self.scatter, i * self.size)
+            row = offset_by(self.upper, i * self.pitch)
+            source = offset_by(self.scatter, i * self.size)
             for j from i // LANES * LANES <= j < n by LANES:
-                x, scale = load_wide(source, j, n), splat(self.scale[i]) * load(self.scale + j)
-                store_wide(row, j, j + LANES, wide(x.high * scale, x.low * scale))
+                x, scale = load_dd(source, j, n), splat(self.scale[i]) * load(self.scale + j)
+                store_dd(row, j, j + LANES, dd(x.high * scale, x.low * scale))
             ridge = self.ridge[i * self.ridge_step] * self.scale[i] * self.scale[i]
-            set_entry(row, i, plus(entry(row, i), widen(ridge)))
+            set_entry(row, i, plus(entry(row, i), to_dd(ridge)))
             copy_entry(row, i, self.remaining, i)
 
-    cdef void exchange(self, Index k, Index j) noexcept nogil:
-        """Swap columns k < j of the factor so far, and of the symmetric rest."""
+    cdef void swap_columns(self, Index k, Index j) noexcept nogil:
+        """Swap columns k < j of the factor so far, and of the trailing symmetric block."""
         cdef Index i, pitch = self.pitch
         for i in range(k):
             swap(self.upper, i * pitch + k, i * pitch + j)
@@ -224,7 +225,7 @@ cdef class Factor:
         self.pivots[k], self.pivots[j] = self.pivots[j], self.pivots[k]
 
     cdef Index next_pivot(self, Index k) noexcept nogil:
-        """Return the column to take next, or -1. Column k stays if it is nearly as good."""
+        """Return the column to take next, or -1. Prefer k, within a factor of 4, to save a swap."""
         cdef Index j, best = k
         cdef const double* remaining = self.remaining.high
         for j in range(k + 1, self.n):
@@ -241,7 +242,7 @@ cdef class Factor:
     cdef int decompose(self) except -1 nogil:
         cdef Index first, i, j, k, rest, work = 0, n = self.n, pitch = self.pitch
         cdef Planes row, panel
-        cdef Wide x
+        cdef DoubleDouble x
         cdef Product update = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, PANEL)
         update.sign = -1
         self.prepare()
@@ -253,22 +254,22 @@ cdef class Factor:
                 if j < 0:
                     return 0
                 if j != k:
-                    self.exchange(k, j)
-                row = advanced(self.upper, k * pitch + k)
+                    self.swap_columns(k, j)
+                row = offset_by(self.upper, k * pitch + k)
                 for i in range(first, k):
-                    panel = advanced(self.upper, i * pitch + k)
-                    add_scaled_wide(negated(entry(panel, 0)), panel, row, n - k)
+                    panel = offset_by(self.upper, i * pitch + k)
+                    add_scaled_dd(negated(entry(panel, 0)), panel, row, n - k)
                 copy_entry(self.remaining, k, row, 0)
-                scale_wide(over(widen(1), square_root(entry(row, 0))), row, row, n - k)
+                scale_dd(divide(to_dd(1), square_root(entry(row, 0))), row, row, n - k)
                 for j from k <= j < n by LANES:
-                    x = load_wide(row, j - k, n - k)
-                    store_wide(
-                        self.remaining, j, n, minus(load_wide(self.remaining, j, n), times(x, x))
+                    x = load_dd(row, j - k, n - k)
+                    store_dd(
+                        self.remaining, j, n, minus(load_dd(self.remaining, j, n), times(x, x))
                     )
                 self.rank += 1
             if rest < n:
-                panel = advanced(self.upper, first * pitch + rest)
-                update.out = advanced(self.upper, rest * pitch + rest)
+                panel = offset_by(self.upper, first * pitch + rest)
+                update.out = offset_by(self.upper, rest * pitch + rest)
                 add_cross_products(&update, panel, panel, n - rest, n - rest, self.norms, 0, 1)
-                spend(&work, PANEL * (n - rest) * (n - rest) // 8)
+                count_work(&work, PANEL * (n - rest) * (n - rest) // 8)
         return 0

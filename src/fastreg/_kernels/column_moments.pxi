@@ -1,4 +1,4 @@
-# Each column's mean and sum of squares, for data too wide for the whole moments.
+# Each column's mean and sum of squares, for data with too many columns for a scatter matrix.
 
 def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] out):
     """Fill `out` with each column's weighted mean and centred sum of squares."""
@@ -40,19 +40,19 @@ def sparse_column_moments(tuple compressed, const double[::1] weights, double[:,
     cdef const Index[::1] indptr = compressed[0]
     cdef const int32_t[::1] indices = compressed[1]
     cdef const double[::1] values = compressed[2]
-    cdef Index j, e, held, n_weighted = np.count_nonzero(weights)
+    cdef Index j, e, n_present, n_weighted = np.count_nonzero(weights)
     cdef double s, mean, stored, squares, total = np.sum(weights)
     with nogil:
         for j in range(indptr.shape[0] - 1):
             mean = stored = squares = 0
-            held = 0
+            n_present = 0
             for e in range(indptr[j], indptr[j + 1]):
                 s = weights[indices[e]]
                 mean += s * values[e]
                 stored += s
-                held += s > 0
+                n_present += s > 0
             mean /= total
-            if held == n_weighted:  # no implicit zero; correct the mean, so a constant is exact
+            if n_present == n_weighted:  # no implicit zero; refine the mean, exact for a constant
                 s = 0
                 for e in range(indptr[j], indptr[j + 1]):
                     s += weights[indices[e]] * (values[e] - mean)

@@ -1,41 +1,46 @@
 # Double-double arithmetic: a number is the unevaluated sum of two doubles, good for about
 # 32 digits (Dekker 1971). It is written for vectors; a scalar is a vector of equal lanes.
+# In names, `dd` stands for double-double.
 
-cdef struct Wide:
+# A generous bound on the relative rounding error of a long double-double sum.
+cdef double DD_ROUNDING = ldexp(1, -90)
+
+cdef struct DoubleDouble:
     vec high
     vec low
 
 cdef struct Planes:
-    # An array of double-doubles, or of plain doubles where `low` is NULL.
+    # An array of double-doubles as two arrays, or of plain doubles where `low` is NULL.
     double* high
     double* low
 
 
-cdef inline Wide wide(vec high, vec low) noexcept nogil:
-    cdef Wide x
+cdef inline DoubleDouble dd(vec high, vec low) noexcept nogil:
+    cdef DoubleDouble x
     x.high = high
     x.low = low
     return x
 
 
-cdef inline Wide widen(double x) noexcept nogil:
-    return wide(splat(x), splat(0))
+cdef inline DoubleDouble to_dd(double x) noexcept nogil:
+    return dd(splat(x), splat(0))
 
 
-cdef inline double narrow(Wide x) noexcept nogil:
+cdef inline double to_double(DoubleDouble x) noexcept nogil:
     return lane(x.high, 0)
 
 
-cdef inline Wide negated(Wide x) noexcept nogil:
-    return wide(-x.high, -x.low)
+cdef inline DoubleDouble negated(DoubleDouble x) noexcept nogil:
+    return dd(-x.high, -x.low)
 
 
 cdef inline vec upper_half(vec x) noexcept nogil:
-    cdef vec spread = x * splat(134217729.0)  # 2^27 + 1
-    return spread - (spread - x)
+    """Return the leading 26 bits of x, so that products of halves are exact."""
+    cdef vec scaled = x * splat(134217729.0)  # 2^27 + 1
+    return scaled - (scaled - x)
 
 
-cdef inline vec product_excess(vec a, vec b, vec minus) noexcept nogil:
+cdef inline vec product_error(vec a, vec b, vec minus) noexcept nogil:
     """Return a * b + minus without rounding the product, where the two nearly cancel."""
     if HAS_FMA:
         return multiply_add(a, b, minus)
@@ -43,35 +48,36 @@ cdef inline vec product_excess(vec a, vec b, vec minus) noexcept nogil:
     return (a1 * b1 + minus) + a1 * b2 + a2 * b1 + a2 * b2
 
 
-cdef inline Wide exact_sum(vec a, vec b) noexcept nogil:
+cdef inline DoubleDouble two_sum(vec a, vec b) noexcept nogil:
+    """Return a + b and its rounding error."""
     cdef vec total = a + b, part = total - a
-    return wide(total, (a - (total - part)) + (b - part))
+    return dd(total, (a - (total - part)) + (b - part))
 
 
-cdef inline Wide plus(Wide a, Wide b) noexcept nogil:
-    cdef Wide total = exact_sum(a.high, b.high)
+cdef inline DoubleDouble plus(DoubleDouble a, DoubleDouble b) noexcept nogil:
+    cdef DoubleDouble total = two_sum(a.high, b.high)
     cdef vec low = total.low + (a.low + b.low), high = total.high + low
-    return wide(high, low - (high - total.high))
+    return dd(high, low - (high - total.high))
 
 
-cdef inline Wide minus(Wide a, Wide b) noexcept nogil:
+cdef inline DoubleDouble minus(DoubleDouble a, DoubleDouble b) noexcept nogil:
     return plus(a, negated(b))
 
 
-cdef inline Wide times(Wide a, Wide b) noexcept nogil:
-    cdef vec high = a.high * b.high, low = product_excess(a.high, b.high, -high)
-    return wide(high, multiply_add(a.high, b.low, multiply_add(a.low, b.high, low)))
+cdef inline DoubleDouble times(DoubleDouble a, DoubleDouble b) noexcept nogil:
+    cdef vec high = a.high * b.high, low = product_error(a.high, b.high, -high)
+    return dd(high, multiply_add(a.high, b.low, multiply_add(a.low, b.high, low)))
 
 
-cdef inline Wide over(Wide a, Wide b) noexcept nogil:
+cdef inline DoubleDouble divide(DoubleDouble a, DoubleDouble b) noexcept nogil:
     cdef vec first = a.high / b.high
-    return exact_sum(first, minus(a, times(b, wide(first, splat(0)))).high / b.high)
+    return two_sum(first, minus(a, times(b, dd(first, splat(0)))).high / b.high)
 
 
-cdef inline Wide square_root(Wide a) noexcept nogil:
-    cdef Wide first = widen(sqrt(narrow(a)))
+cdef inline DoubleDouble square_root(DoubleDouble a) noexcept nogil:
+    cdef DoubleDouble first = to_dd(sqrt(to_double(a)))
     cdef vec rest = minus(a, times(first, first)).high
-    return exact_sum(first.high, rest / (first.high + first.high))
+    return two_sum(first.high, rest / (first.high + first.high))
 
 
 cdef inline Planes planes(double* high, double* low) noexcept nogil:
@@ -81,7 +87,7 @@ cdef inline Planes planes(double* high, double* low) noexcept nogil:
     return x
 
 
-cdef inline Planes advanced(Planes x, Index offset) noexcept nogil:
+cdef inline Planes offset_by(Planes x, Index offset) noexcept nogil:
     return planes(x.high + offset, x.low + offset if x.low else NULL)
 
 
@@ -105,11 +111,11 @@ cdef inline void clear_planes(Planes x, Index n) noexcept nogil:
         clear(x.low, n)
 
 
-cdef inline Wide entry(Planes x, Index i) noexcept nogil:
-    return wide(splat(x.high[i]), splat(x.low[i] if x.low else 0))
+cdef inline DoubleDouble entry(Planes x, Index i) noexcept nogil:
+    return dd(splat(x.high[i]), splat(x.low[i] if x.low else 0))
 
 
-cdef inline void set_entry(Planes x, Index i, Wide value) noexcept nogil:
+cdef inline void set_entry(Planes x, Index i, DoubleDouble value) noexcept nogil:
     x.high[i] = lane(value.high, 0)
     if x.low:
         x.low[i] = lane(value.low, 0)
@@ -121,47 +127,47 @@ cdef inline void copy_entry(Planes source, Index i, Planes target, Index j) noex
         target.low[j] = source.low[i] if source.low else 0
 
 
-cdef inline Wide load_wide(Planes x, Index i, Index end) noexcept nogil:
-    return wide(
+cdef inline DoubleDouble load_dd(Planes x, Index i, Index end) noexcept nogil:
+    return dd(
         load_some(x.high + i, end - i), load_some(x.low + i, end - i) if x.low else splat(0)
     )
 
 
-cdef inline void store_wide(Planes x, Index i, Index end, Wide value) noexcept nogil:
+cdef inline void store_dd(Planes x, Index i, Index end, DoubleDouble value) noexcept nogil:
     store_some(x.high + i, value.high, end - i)
     if x.low:
         store_some(x.low + i, value.low, end - i)
 
 
-cdef void add_scaled_wide(Wide factor, Planes x, Planes y, Index n) noexcept nogil:
+cdef void add_scaled_dd(DoubleDouble factor, Planes x, Planes y, Index n) noexcept nogil:
     """y += factor * x, in the precision of y."""
     cdef Index j
     if not y.low:
-        add_scaled(narrow(factor), x.high, y.high, n)
+        add_scaled(to_double(factor), x.high, y.high, n)
         return
     for j from 0 <= j < n by LANES:
-        store_wide(y, j, n, plus(load_wide(y, j, n), times(factor, load_wide(x, j, n))))
+        store_dd(y, j, n, plus(load_dd(y, j, n), times(factor, load_dd(x, j, n))))
 
 
-cdef void scale_wide(Wide factor, Planes x, Planes y, Index n) noexcept nogil:
+cdef void scale_dd(DoubleDouble factor, Planes x, Planes y, Index n) noexcept nogil:
     """y = factor * x."""
     cdef Index j
-    cdef Wide product
+    cdef DoubleDouble product
     for j from 0 <= j < n by LANES:
-        product = times(factor, load_wide(x, j, n))
-        store_wide(y, j, n, exact_sum(product.high, product.low))
+        product = times(factor, load_dd(x, j, n))
+        store_dd(y, j, n, two_sum(product.high, product.low))
 
 
-cdef Wide dot_wide(Planes x, Planes y, Index n) noexcept nogil:
+cdef DoubleDouble dot_dd(Planes x, Planes y, Index n) noexcept nogil:
     """Return x . y, in plain doubles if neither has low parts."""
     if not x.low and not y.low:
-        return widen(dot(x.high, y.high, n))
-    cdef Wide sums = widen(0), total = sums
+        return to_dd(dot(x.high, y.high, n))
+    cdef DoubleDouble sums = to_dd(0), total = sums
     cdef Index j
     cdef double[LANES] high, low
     for j from 0 <= j < n by LANES:
-        sums = plus(sums, times(load_wide(x, j, n), load_wide(y, j, n)))
-    store_wide(planes(high, low), 0, LANES, sums)
+        sums = plus(sums, times(load_dd(x, j, n), load_dd(y, j, n)))
+    store_dd(planes(high, low), 0, LANES, sums)
     for j in range(min(n, <Index>LANES)):
         total = plus(total, entry(planes(high, low), j))
     return total

@@ -9,10 +9,10 @@ ctypedef fused Real:
 
 cdef struct ErrorSums:
     double weight, squares, absolute, largest
-    double mean, spread  # of the truth; the mean is measured from one of its values
+    double mean, scatter  # the truth's mean, less `origin`, and centred sum of squares
 
 
-cdef inline const double* run_of(
+cdef inline const double* column_block(
     const Part* part, Index column, Index start, Index count, double* spare
 ) noexcept nogil:
     if holds_doubles(part) and part.row_stride == 1:
@@ -23,7 +23,7 @@ cdef inline const double* run_of(
 
 cdef struct Errors:
     vec weight, squares, absolute, largest
-    vec total, spread  # of the truth, less a value near its mean
+    vec total, scatter  # of the truth, less a value near its mean
 
 
 cdef inline void add_vector(
@@ -31,15 +31,15 @@ cdef inline void add_vector(
 ) noexcept nogil:
     cdef vec r = truth - predicted, y = truth - centre
     r = larger(r, -r)
-    cdef vec s = splat(1), weighted_r = r, weighted_y = y, shown = r
+    cdef vec s = splat(1), weighted_r = r, weighted_y = y, counted = r
     if weights:
         s = load(weights)
         weighted_r, weighted_y, e.weight = s * r, s * y, e.weight + s
-        # Any positive weight, scaled up twice, is out of the way; a zero weight hides the row.
-        shown = smaller(r, s * splat(1e300) * splat(1e300))
+        # Without a branch, leave zero weights out of the maximum: any other s * 1e600 is huge.
+        counted = smaller(r, s * splat(1e300) * splat(1e300))
     e.squares, e.absolute = multiply_add(weighted_r, r, e.squares), multiply_add(s, r, e.absolute)
-    e.spread, e.total = multiply_add(weighted_y, y, e.spread), multiply_add(s, y, e.total)
-    e.largest = larger(e.largest, shown)
+    e.scatter, e.total = multiply_add(weighted_y, y, e.scatter), multiply_add(s, y, e.total)
+    e.largest = larger(e.largest, counted)
 
 
 cdef inline vec load_real(const Real* values) noexcept nogil:
@@ -76,7 +76,7 @@ cdef void add_errors(
     ErrorSums* sums, const Real* truth, const Real* predicted, const double* weights, Index n,
     double origin,
 ) noexcept nogil:
-    """Add a block. Its spread is taken about the mean so far, if that outweighs the block."""
+    """Add a block. Its scatter is taken about the mean so far, if that outweighs the block."""
     cdef double centre = origin + sums.mean
     cdef Errors e
     cdef Index i
@@ -95,18 +95,20 @@ cdef void add_errors(
     if added == 0:
         return
     cdef double offset = lane_sum(e.total) / added, mean = (centre - origin) + offset
-    cdef double gap = mean - sums.mean
+    cdef double delta = mean - sums.mean
     cdef double share = added / (sums.weight + added)
-    sums.spread += lane_sum(e.spread) - offset * offset * added + gap * gap * sums.weight * share
-    if share > 0.5:  # move from the heavier mean, which the lighter could swamp
-        sums.mean = mean - gap * sums.weight / (sums.weight + added)
+    sums.scatter += (
+        lane_sum(e.scatter) - offset * offset * added + delta * delta * sums.weight * share
+    )
+    if share > 0.5:  # update from the mean of more weight, so that the correction is small
+        sums.mean = mean - delta * sums.weight / (sums.weight + added)
     else:
-        sums.mean += gap * share
+        sums.mean += delta * share
     sums.weight += added
 
 
 cdef inline const float* floats_of(const Part* part, Index column, Index start) noexcept nogil:
-    """Return a run of float32 in place, or NULL if the part holds none."""
+    """Return a column's float32 values in place, or NULL if the part holds none."""
     if part.kind == b"f" and part.size == 4 and part.row_stride == 1:
         return <const float*>part.data + column * part.column_stride + start
     return NULL
@@ -130,9 +132,9 @@ def error_sums(
     cnp.ndarray truth, cnp.ndarray predicted, cnp.ndarray weights, Index origin_row,
     Index start, Index stop,
 ):
-    """Return, per column: weight, squared, absolute and largest error, mean and spread.
+    """Return, per column: weight, squared, absolute and largest error; y's mean and scatter.
 
-    The spread is accurate if no row has more weight than `origin_row`.
+    The scatter is accurate if no row has more weight than `origin_row`.
     """
     cdef Part y = part_of(truth), fitted = part_of(predicted)
     cdef const double* s = NULL if weights is None else values_of(weights)
@@ -152,19 +154,19 @@ def error_sums(
         for first from start <= first < stop by ERROR_BLOCK:
             count = min(<Index>ERROR_BLOCK, stop - first)
             for j in range(y.width):
-                origin = run_of(&y, j, origin_row, 1, spare_truth)[0]
+                origin = column_block(&y, j, origin_row, 1, spare_truth)[0]
                 a, b = floats_of(&y, j, first), floats_of(&fitted, j, first)
                 if a and b:
                     add_errors(&sums[j], a, b, s + first if s else NULL, count, origin)
                 else:
                     add_errors(
-                        &sums[j], run_of(&y, j, first, count, spare_truth),
-                        run_of(&fitted, j, first, count, spare_predicted),
+                        &sums[j], column_block(&y, j, first, count, spare_truth),
+                        column_block(&fitted, j, first, count, spare_predicted),
                         s + first if s else NULL, count, origin,
                     )
     return [
         (sums[j].weight, sums[j].squares, sums[j].absolute, sums[j].largest, sums[j].mean,
-         sums[j].spread)
+         sums[j].scatter)
         for j in range(y.width)
     ]
 
@@ -181,9 +183,9 @@ def subtract(cnp.ndarray truth, cnp.ndarray predicted, cnp.ndarray out, Index st
             # Later blocks then start on a cache line.
             count = min(ERROR_BLOCK - <Index>(<size_t>(result + first) // 8 % LINE), stop - first)
             for j in range(y.width):
-                finite &= subtract_run(
-                    run_of(&y, j, first, count, spare_truth),
-                    run_of(&fitted, j, first, count, spare_predicted),
+                finite &= subtract_block(
+                    column_block(&y, j, first, count, spare_truth),
+                    column_block(&fitted, j, first, count, spare_predicted),
                     &column[0] if y.width > 1 else result + first, count,
                 )
                 for i in range(count if y.width > 1 else 0):
@@ -192,7 +194,7 @@ def subtract(cnp.ndarray truth, cnp.ndarray predicted, cnp.ndarray out, Index st
     return finite
 
 
-cdef inline bint subtract_run(
+cdef inline bint subtract_block(
     const double* a, const double* b, double* out, Index n
 ) noexcept nogil:
     cdef vec r, zeros = splat(0)

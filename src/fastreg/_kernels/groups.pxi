@@ -23,15 +23,15 @@ def regress_groups(
     """Fill `out` with each group's coefficients and intercept, from double-double moments.
 
     Group g is rows `starts[g]` to `starts[g + 1]`. A column that is constant in it takes its
-    `pooled` coefficient. A group with dependent columns gets NaN, unless it has a ridge and the
-    rank of all the rows.
+    `pooled` coefficient. A group with dependent columns gets NaN, unless there is a ridge and
+    the group's rank reaches `pooled_rank`, that of all the rows together.
     """
     cdef Index g, j, t, n = table.n_features, size = n + table.n_targets, work = 0
     cdef Accumulator sums = Accumulator(table, 0, min(table.n_rows, 128), True)
     cdef Factor factor = Factor(sums.result[0], sums.result[1], n, ridge, resolution)
-    cdef Factor plain = factor
+    cdef Factor unpenalised = factor
     if ridge:
-        plain = Factor(sums.result[0], sums.result[1], n, 0.0, resolution)
+        unpenalised = Factor(sums.result[0], sums.result[1], n, 0.0, resolution)
     cdef Planes fit = scratch_planes(sums.memory, n + 2, True)
     with nogil:
         for g in range(starts.shape[0] - 1):
@@ -42,7 +42,7 @@ def regress_groups(
                 move_to_origin(sums.mean, sums.scatter, size, n + 1)
             factor.decompose()
             if ridge:
-                plain.decompose()
+                unpenalised.decompose()
             for t in range(table.n_targets):
                 clear_planes(fit, n + 2)
                 factor.regress_column(n + t, fit)
@@ -50,7 +50,9 @@ def regress_groups(
                     if factor.scale[j] == 0:
                         fit.high[j] = pooled[t, j]
                         fit.high[n] -= pooled[t, j] * sums.mean.high[j]
-                if plain.rank + plain.n_constant < n and (not ridge or plain.rank < pooled_rank):
+                if unpenalised.rank + unpenalised.n_constant < n and (
+                    not ridge or unpenalised.rank < pooled_rank
+                ):
                     fit.high[n] = NAN
                 copy(fit.high, &out[g, t, 0], n + 1)
-            spend(&work, (starts[g + 1] - starts[g] + size) * (size + 8) * (n + 8))
+            count_work(&work, (starts[g + 1] - starts[g] + size) * (size + 8) * (n + 8))

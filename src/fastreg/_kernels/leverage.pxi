@@ -1,7 +1,7 @@
 # Leverages, and the leave-one-out residuals that follow from them.
 
-# A row whose leverage is this near one has lost too many digits, and gets NaN.
-cdef double LEAST_SLACK = 1e-6
+# A row whose 1 - leverage is this small has lost too many digits, and gets NaN.
+cdef double MIN_COMPLEMENT = 1e-6
 
 
 def leave_one_out(
@@ -20,7 +20,7 @@ def leave_one_out(
     cdef Index z_pitch = pitch_for(rank), pitch = round_up(n_fits, LANES)
     cdef Index i, j, t, first, count, work = 0, depth = 24 if n < 64 else 96
     cdef list memory = []
-    cdef double* turn = padded(memory, basis, z_pitch)
+    cdef double* padded_basis = padded(memory, basis, z_pitch)
     cdef double* gain = padded(memory, gains, pitch)
     cdef double* coef = padded(memory, np.reshape(coefs, (k * rank, n_fits)), pitch)
     cdef double* x = scratch(memory, depth * x_pitch)
@@ -36,7 +36,7 @@ def leave_one_out(
             table.load_features(first, count, &means[0], planes(x, NULL), x_pitch)
             if k:
                 table.load_targets(first, count, &means[n], x + n, x_pitch)
-            set_product(x, x_pitch, turn, z, z_pitch, count, n, rank)
+            set_product(x, x_pitch, padded_basis, z, z_pitch, count, n, rank)
             for i from 0 <= i < count * z_pitch by LANES:
                 store(squares + i, load(z + i) * load(z + i))
             set_product(squares, z_pitch, gain, h, pitch, count, rank, n_fits)
@@ -47,8 +47,8 @@ def leave_one_out(
                     if leverages is not None:
                         store_some(&leverages[first + i, j], r, n_fits - j)
                     r = splat(1) - s * r
-                    margin = larger(r - splat(LEAST_SLACK), splat(0))
-                    store(h + i * pitch + j, margin / (margin * r))  # NaN with no margin
+                    margin = larger(r - splat(MIN_COMPLEMENT), splat(0))
+                    store(h + i * pitch + j, margin / (margin * r))  # 1 / r, or 0 / 0
             for t in range(k):
                 set_product(z, z_pitch, coef + t * rank * pitch, fitted, pitch, count, rank, n_fits)
                 for j from 0 <= j < n_fits by LANES:
@@ -60,7 +60,7 @@ def leave_one_out(
                         if residuals is not None:
                             store_some(&residuals[first + i, t, j], r, n_fits - j)
                     store(totals + t * pitch + j, load(totals + t * pitch + j) + total)
-            spend(&work, count * rank * (n + (k + 1) * n_fits) // 8)
+            count_work(&work, count * rank * (n + (k + 1) * n_fits) // 8)
     return np.array([[totals[t * pitch + j] for j in range(n_fits)] for t in range(k)])
 
 

@@ -4,15 +4,17 @@
 # column has each target's own squares, and in a feature's row its product with the first target.
 # So with one target or none it is square and symmetric, and it never holds Y'Y.
 
-cdef void add_outer(Wide factor, Planes x, Planes matrix, Index size, Index pitch) noexcept nogil:
+cdef void add_outer(
+    DoubleDouble factor, Planes x, Planes matrix, Index size, Index pitch
+) noexcept nogil:
     cdef Index i, last = pitch - 1
     cdef Planes row
-    cdef Wide scaled
+    cdef DoubleDouble scaled
     for i in range(size):
-        row, scaled = advanced(matrix, i * pitch), times(factor, entry(x, i))
-        add_scaled_wide(scaled, x, row, pitch if i < pitch else last)
+        row, scaled = offset_by(matrix, i * pitch), times(factor, entry(x, i))
+        add_scaled_dd(scaled, x, row, pitch if i < pitch else last)
         if i >= pitch:
-            add_scaled_wide(scaled, advanced(x, i), advanced(row, last), 1)
+            add_scaled_dd(scaled, offset_by(x, i), offset_by(row, last), 1)
 
 
 cdef void move_to_origin(Planes mean, Planes scatter, Index size, Index pitch) noexcept nogil:
@@ -20,7 +22,7 @@ cdef void move_to_origin(Planes mean, Planes scatter, Index size, Index pitch) n
     clear_planes(mean, size)
 
 
-cdef cnp.ndarray widened_copy(cnp.ndarray array):
+cdef cnp.ndarray copy_as_dd(cnp.ndarray array):
     if array.shape[0] == 2:
         return cnp.PyArray_Copy(array)
     return np.concatenate([array, np.zeros_like(array)])
@@ -28,26 +30,26 @@ cdef cnp.ndarray widened_copy(cnp.ndarray array):
 
 def merge(list parts):
     """Return the moments of the union of some sets of rows (Chan, Golub and LeVeque 1979)."""
-    cdef cnp.ndarray mean = widened_copy(parts[0][0]), scatter = widened_copy(parts[0][1])
+    cdef cnp.ndarray mean = copy_as_dd(parts[0][0]), scatter = copy_as_dd(parts[0][1])
     cdef Index j, size = scatter.shape[1], pitch = scatter.shape[2]
     cdef list memory = []
-    cdef Planes gap = scratch_planes(memory, size, True)
+    cdef Planes delta = scratch_planes(memory, size, True)
     cdef Planes ours = planes_of(mean), products = planes_of(scatter), theirs, more
-    cdef Wide total, share
+    cdef DoubleDouble total, share
     for part in parts[1:]:
         theirs, more = planes_of(part[0]), planes_of(part[1])
         if theirs.high[size] == 0:
             continue
         with nogil:
             total = plus(entry(ours, size), entry(theirs, size))
-            share = over(entry(theirs, size), total)
+            share = divide(entry(theirs, size), total)
             for j from 0 <= j < size by LANES:
-                store_wide(
-                    gap, j, size, minus(load_wide(theirs, j, size), load_wide(ours, j, size))
+                store_dd(
+                    delta, j, size, minus(load_dd(theirs, j, size), load_dd(ours, j, size))
                 )
-            add_scaled_wide(widen(1), more, products, size * pitch)
-            add_outer(times(entry(ours, size), share), gap, products, size, pitch)
-            add_scaled_wide(share, gap, ours, size)
+            add_scaled_dd(to_dd(1), more, products, size * pitch)
+            add_outer(times(entry(ours, size), share), delta, products, size, pitch)
+            add_scaled_dd(share, delta, ours, size)
             set_entry(ours, size, total)
     return mean, scatter
 
@@ -64,13 +66,13 @@ def in_range(cnp.ndarray mean, cnp.ndarray scatter, double smallest, double larg
     cdef Index j, size = scatter.shape[1], pitch = scatter.shape[2]
     cdef const double* centre = planes_of(mean).high
     cdef const double* products = planes_of(scatter).high
-    cdef double spread, raw
+    cdef double centred, raw
     for j in range(size):
-        spread = products[j * pitch + min(j, pitch - 1)]
-        raw = spread + centre[size] * centre[j] * centre[j]
+        centred = products[j * pitch + min(j, pitch - 1)]
+        raw = centred + centre[size] * centre[j] * centre[j]
         if not raw <= largest:
             return False
-        if spread < smallest and raw * DBL_EPSILON * DBL_EPSILON < smallest:
+        if centred < smallest and raw * DBL_EPSILON * DBL_EPSILON < smallest:
             return False
     return True
 
@@ -84,7 +86,7 @@ def add_rows(
     cdef Index k, width = matrix.shape[2]
     with nogil:
         for k in range(targets.shape[0]):
-            add_scaled_wide(
-                widen(factors[k]), advanced(rows, sources[k] * width),
-                advanced(rows, targets[k] * width), width,
+            add_scaled_dd(
+                to_dd(factors[k]), offset_by(rows, sources[k] * width),
+                offset_by(rows, targets[k] * width), width,
             )

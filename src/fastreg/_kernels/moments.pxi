@@ -1,20 +1,18 @@
 # The moments pass: blocks of [X - shift, y - shift, 1] through the tiled product.
 
 cdef enum:
-    # Rows that vote on the shift. The centring cancels at worst rows / PILOT_ROWS-fold.
+    # Rows whose mean is the shift. Cancellation in centring then magnifies rounding errors
+    # by at most n_rows / PILOT_ROWS.
     PILOT_ROWS = 16
-    # A sparse table with at least one entry in this many is written out block by block,
+    # A sparse table with at least one entry in this many is made dense block by block,
     # as tiles are then faster than scattering its pairs of entries.
-    WRITE_OUT_DENSITY = 6
-    NARROW = 4  # the most columns of a block, with y and the ones, that tiles do not suit
+    DENSIFY_RATIO = 6
+    NARROW = 4  # up to this many columns, counting y and the ones, dot products beat tiles
     NARROW_ROWS = 256
-
-# Centred squares under this share of the raw ones are double-double rounding.
-cdef double WIDE_NOISE = ldexp(1, -90)
 
 
 cdef inline Index block_rows(Index pitch) noexcept nogil:
-    """Narrow blocks stay in the first cache; wide ones repay each visit to the sums."""
+    """Return a block's rows: few if it then fits L1 cache, more to amortise updating the sums."""
     return 64 if pitch <= 72 else 96 if pitch <= 264 else 128
 
 
@@ -30,12 +28,12 @@ cdef class Accumulator:
     cdef Table table
     cdef list memory
     cdef Index start, stop
-    cdef bint precise, centred, scatters
+    cdef bint precise, centred, sparse_products
     cdef Index size  # features and targets
     cdef Index n_columns  # of `scatter`; see moment_algebra.pxi
     cdef Index n_tiled  # rows of `sums` from tiles: all or, with several targets, the features'
-    cdef Index width, pitch  # of a block: the columns that are written out, and the ones
-    cdef Index depth
+    cdef Index width, pitch  # of a block: its dense columns, and the column of ones
+    cdef Index depth  # rows in a block
     cdef Index* positions  # of a block's columns among features and targets
     cdef double* shift
     cdef Planes sums  # block column by block column; after `n_tiled` rows, squares and totals
@@ -48,11 +46,13 @@ cdef class Accumulator:
         cdef Index j, k, at = 0
         self.table, self.memory, self.centred = table, [], centred
         self.size = table.n_features + table.n_targets
-        self.scatters = (
-            table.indptr != NULL and not table.centre and table.density * WRITE_OUT_DENSITY < 1
+        self.sparse_products = (
+            table.indptr != NULL and not table.centre and table.density * DENSIFY_RATIO < 1
         )
-        self.precise = precise or self.scatters
-        self.width = (table.n_stored if self.scatters else table.n_features) + table.n_targets + 1
+        self.precise = precise or self.sparse_products
+        self.width = (
+            (table.n_stored if self.sparse_products else table.n_features) + table.n_targets + 1
+        )
         self.pitch = pitch_for(self.width)
         self.n_columns = table.n_features + (table.n_targets > 0)
         self.n_tiled = self.width - (table.n_targets + 1 if table.n_targets > 1 else 0)
@@ -61,7 +61,7 @@ cdef class Accumulator:
         self.positions = <Index*>(self.shift + self.pitch)
         for j in range(self.width):
             self.positions[j] = j + self.size + 1 - self.width
-        if self.scatters:
+        if self.sparse_products:
             for k in range(table.n_parts):
                 for j in range(table.parts[k].width):
                     self.positions[at] = table.parts[k].position + j
@@ -70,7 +70,7 @@ cdef class Accumulator:
         self.sums = scratch_planes(self.memory, (self.n_tiled + 2) * self.pitch, self.precise)
         # A fresh page that is read before it is written faults twice, and halts the other threads.
         for j in range(self.n_tiled):
-            clear_planes(advanced(self.sums, j * self.pitch + j), self.pitch - j)
+            clear_planes(offset_by(self.sums, j * self.pitch + j), self.pitch - j)
         self.first_workspace = self.workspace(self.memory)
         cdef cnp.npy_intp[3] shape = [2, self.size + 1, 0]
         mean = cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
@@ -79,7 +79,7 @@ cdef class Accumulator:
         self.mean, self.scatter = planes_of(mean), planes_of(scatter)
         self.result = mean, scatter
         with nogil:
-            self.aim(start, stop)
+            self.choose_shift(start, stop)
 
     def add(self, Index stripe=0, Index n_stripes=1):
         """Read the rows. Threads may share the work by each taking one stripe of the sums."""
@@ -112,7 +112,7 @@ cdef class Accumulator:
         self, Index start, Index count, const double* shift, Planes block
     ) noexcept nogil:
         cdef Index first_target = self.width - 1 - self.table.n_targets
-        if self.scatters:
+        if self.sparse_products:
             self.table.load_stored(start, count, shift, block.high, self.pitch, True)
         else:
             self.table.load_features(start, count, shift, block, self.pitch)
@@ -123,12 +123,12 @@ cdef class Accumulator:
 
     cdef void restart(self, Index start, Index stop) noexcept nogil:
         clear_planes(self.sums, (self.n_tiled + 2) * self.pitch)
-        if self.scatters:
+        if self.sparse_products:
             clear_planes(self.mixed, self.table.n_features * self.pitch)
             clear_planes(self.scatter, self.size * self.n_columns)
-        self.aim(start, stop)
+        self.choose_shift(start, stop)
 
-    cdef void aim(self, Index start, Index stop) noexcept nogil:
+    cdef void choose_shift(self, Index start, Index stop) noexcept nogil:
         self.start, self.stop = start, stop
         if not self.centred:
             return
@@ -138,13 +138,16 @@ cdef class Accumulator:
             self.shift_by_pilot()
 
     cdef void shift_by_pilot(self) noexcept nogil:
-        """Shift by the mean of the heaviest row of each stretch: exact for a constant."""
+        """Shift by the mean of PILOT_ROWS rows, each the heaviest of its range of rows.
+
+        A constant column becomes exactly zero.
+        """
         cdef Index i, row, n = self.stop - self.start, stretch = n // PILOT_ROWS + 1
         cdef double total = 0, weight
         cdef Planes block = self.first_workspace.block
         clear(self.shift, self.width)
         for i from self.start <= i < self.stop by stretch:
-            row = self.table.heaviest(i, min(i + stretch, self.stop))
+            row = self.table.heaviest_row(i, min(i + stretch, self.stop))
             weight = self.table.weight(row)
             if weight > 0:
                 total += weight
@@ -152,7 +155,7 @@ cdef class Accumulator:
                 add_scaled(weight / total, block.high, self.shift, self.width - 1)
 
     cdef void shift_exactly(self) noexcept nogil:
-        """Shift only columns that span under a factor of two, where nothing rounds."""
+        """Shift only columns within a factor of two, where subtraction is exact (Sterbenz)."""
         cdef double* block = self.first_workspace.block.high
         cdef double* least = self.first_workspace.norms
         cdef double* most = least + self.pitch
@@ -194,39 +197,41 @@ cdef class Accumulator:
             count = product.depth = min(self.depth, self.stop - start)
             self.load(start, count, self.shift, space.block)
             if self.table.weights:
-                self.weigh(space, start, count)
-            self.look_ahead(&product, start + count)
+                self.apply_weights(space, start, count)
+            self.prefetch_block(&product, start + count)
             add_cross_products(
                 &product, space.weighted, space.block, self.n_tiled, self.width, space.norms,
                 stripe, n_stripes,
             )
             if self.n_tiled < self.width and stripe == 0:
                 self.add_targets(space, count)
-            if self.scatters and stripe == 0:
+            if self.sparse_products and stripe == 0:
                 for i in range(count):
-                    spend(&work, self.scatter_row(start + i, advanced(space.block, i * pitch)))
-            spend(&work, count * (self.n_tiled + 2) * self.width // 8)
+                    count_work(
+                        &work, self.add_sparse_row(start + i, offset_by(space.block, i * pitch))
+                    )
+            count_work(&work, count * (self.n_tiled + 2) * self.width // 8)
         return 0
 
     cdef void add_targets(self, Workspace space, Index count) noexcept nogil:
         """Add the weighted squares and totals of the targets and the ones."""
         cdef Index i, j, at, pitch = self.pitch
-        cdef Planes squares = advanced(self.sums, self.n_tiled * pitch)
-        cdef Planes totals = advanced(squares, pitch)
-        cdef Wide square, total, weighted, x
+        cdef Planes squares = offset_by(self.sums, self.n_tiled * pitch)
+        cdef Planes totals = offset_by(squares, pitch)
+        cdef DoubleDouble square, total, weighted, x
         for j from self.n_tiled // LANES * LANES <= j < self.width by LANES:
-            square, total = load_wide(squares, j, j + LANES), load_wide(totals, j, j + LANES)
+            square, total = load_dd(squares, j, j + LANES), load_dd(totals, j, j + LANES)
             for i in range(count):
                 at = i * pitch + j
-                weighted = load_wide(space.weighted, at, at + LANES)
-                x = wide(load(space.block.high + at), splat(0))
+                weighted = load_dd(space.weighted, at, at + LANES)
+                x = dd(load(space.block.high + at), splat(0))
                 if self.precise:
                     square, total = plus(square, times(weighted, x)), plus(total, weighted)
                 else:
                     square.high = multiply_add(weighted.high, x.high, square.high)
                     total.high = total.high + weighted.high
-            store_wide(squares, j, j + LANES, square)
-            store_wide(totals, j, j + LANES, total)
+            store_dd(squares, j, j + LANES, square)
+            store_dd(totals, j, j + LANES, total)
 
     cdef int add_narrow(self) except -1 nogil:
         """Rows this short would leave most of a vector empty, so multiply whole columns."""
@@ -257,10 +262,10 @@ cdef class Accumulator:
                     left = weighted
                 for k in range(j, self.width):
                     self.sums.high[j * self.pitch + k] += dot(left, columns[k], count)
-            spend(&work, 8 * count)
+            count_work(&work, 8 * count)
         return 0
 
-    cdef void weigh(self, Workspace space, Index start, Index count) noexcept nogil:
+    cdef void apply_weights(self, Workspace space, Index start, Index count) noexcept nogil:
         cdef Index i, j, at, pitch = self.pitch, width = self.width
         cdef double weight
         for i in range(count):
@@ -269,15 +274,15 @@ cdef class Accumulator:
                 for j from at <= j < at + width by LANES:
                     store(space.weighted.high + j, load(space.block.high + j) * splat(weight))
                 continue
-            if weight == 0:  # a huge value in an ignored row must not raise the anchors
+            if weight == 0:  # a huge value in an ignored row must not raise `tile`'s anchors
                 add_scaled(-1, space.block.high + at, space.block.high + at, width - 1)
             for j from at <= j < at + width by LANES:
-                store_wide(
+                store_dd(
                     space.weighted, j, j + LANES,
-                    times(widen(weight), load_wide(space.block, j, j + LANES)),
+                    times(to_dd(weight), load_dd(space.block, j, j + LANES)),
                 )
 
-    cdef inline void look_ahead(self, Product* product, Index start) noexcept nogil:
+    cdef inline void prefetch_block(self, Product* product, Index start) noexcept nogil:
         cdef const Part* part = self.table.parts
         if self.table.n_parts == 1 and not self.table.rows and (
             0 < part.row_stride <= 2 * part.width
@@ -285,24 +290,24 @@ cdef class Accumulator:
             product.upcoming = part.data + start * part.row_stride * part.size
             product.upcoming_end = product.upcoming + self.depth * part.row_stride * part.size
 
-    cdef Index scatter_row(self, Index i, Planes written) noexcept nogil:
+    cdef Index add_sparse_row(self, Index i, Planes written) noexcept nogil:
         """Add the products that involve a row's sparse entries, and return the work done."""
         cdef Index e, f, at, row = self.table.row(i)
         cdef Index first = self.table.indptr[row], last = self.table.indptr[row + 1]
         cdef const int32_t* indices = self.table.indices
         cdef const double* values = self.table.values
-        cdef Wide x
+        cdef DoubleDouble x
         for e in range(first, last):
-            x = times(widen(self.table.weight(i)), widen(values[e]))
-            add_scaled_wide(x, written, advanced(self.mixed, indices[e] * self.pitch), self.width)
+            x = times(to_dd(self.table.weight(i)), to_dd(values[e]))
+            add_scaled_dd(x, written, offset_by(self.mixed, indices[e] * self.pitch), self.width)
             for f in range(e, last):
                 at = indices[e] * self.n_columns + indices[f]
                 set_entry(
-                    self.scatter, at, plus(entry(self.scatter, at), times(x, widen(values[f])))
+                    self.scatter, at, plus(entry(self.scatter, at), times(x, to_dd(values[f])))
                 )
         return 8 * (last - first) * (last - first + self.width)
 
-    cdef inline Index place(self, Index a, Index b) noexcept nogil:
+    cdef inline Index scatter_index(self, Index a, Index b) noexcept nogil:
         """Return where `scatter` first collects the product of a feature and another column."""
         cdef Index first = min(a, b), second = max(a, b)
         if second < self.table.n_features:
@@ -313,15 +318,21 @@ cdef class Accumulator:
         """Gather the products into `scatter`, and the totals into `mean`."""
         cdef Index i, j, a, n = self.table.n_features, pitch = self.pitch, ones = self.width - 1
         cdef Index first_target = ones - self.table.n_targets, squares, totals
-        for a in range(n if self.scatters else 0):
+        for a in range(n if self.sparse_products else 0):
             copy_entry(self.mixed, a * pitch + ones, self.mean, a)
             for j in range(ones):
-                copy_entry(self.mixed, a * pitch + j, self.scatter, self.place(a, self.positions[j]))
+                copy_entry(
+                    self.mixed, a * pitch + j, self.scatter,
+                    self.scatter_index(a, self.positions[j]),
+                )
         for i in range(first_target):
             a = self.positions[i]
             copy_entry(self.sums, i * pitch + ones, self.mean, a)
             for j in range(i, ones):
-                copy_entry(self.sums, i * pitch + j, self.scatter, self.place(a, self.positions[j]))
+                copy_entry(
+                    self.sums, i * pitch + j, self.scatter,
+                    self.scatter_index(a, self.positions[j]),
+                )
         for i in range(first_target, self.width):
             a, squares, totals = self.positions[i], i * pitch + i, i * pitch + ones
             if self.n_tiled < self.width:
@@ -336,39 +347,40 @@ cdef class Accumulator:
         cdef Planes row, square
         cdef double raw
         self.assemble()
-        cdef Wide weight = entry(self.mean, size), offset
-        if narrow(weight) == 0:
+        cdef DoubleDouble weight = entry(self.mean, size), offset
+        if to_double(weight) == 0:
             return
         if not self.centred:
             clear_planes(self.mean, size)
         for j in range(size):
             i = (j + n) % size  # the targets come first, as they need every feature's total
-            row = advanced(self.scatter, i * pitch)
-            square = advanced(row, min(i, n))
-            raw, offset = square.high[0], over(entry(self.mean, i), weight)
-            add_scaled_wide(negated(offset), advanced(self.mean, i), square, max(n - i, 1))
+            row = offset_by(self.scatter, i * pitch)
+            square = offset_by(row, min(i, n))
+            raw, offset = square.high[0], divide(entry(self.mean, i), weight)
+            add_scaled_dd(negated(offset), offset_by(self.mean, i), square, max(n - i, 1))
             if i >= n:
-                add_scaled_wide(negated(offset), self.mean, row, n)
+                add_scaled_dd(negated(offset), self.mean, row, n)
             set_entry(self.mean, i, offset)
-            if isfinite(raw) and square.high[0] <= WIDE_NOISE * raw:
+            # Centred squares within rounding error of zero mean that the column is constant.
+            if isfinite(raw) and square.high[0] <= DD_ROUNDING * raw:
                 self.clear_constant(i)
         for j in range(self.width - 1):
             i = self.positions[j]
-            set_entry(self.mean, i, plus(entry(self.mean, i), widen(self.shift[j])))
+            set_entry(self.mean, i, plus(entry(self.mean, i), to_dd(self.shift[j])))
         mirror(self.scatter, n, pitch)
         for i in range(n if size > n else 0):
             copy_entry(self.scatter, n * pitch + i, self.scatter, i * pitch + n)
 
     cdef void clear_constant(self, Index i) noexcept nogil:
         cdef Index j
-        clear_planes(advanced(self.scatter, i * self.n_columns), self.n_columns)
+        clear_planes(offset_by(self.scatter, i * self.n_columns), self.n_columns)
         for j in range(self.size if i < self.table.n_features else 0):
             if j < i or j >= self.table.n_features:
-                set_entry(self.scatter, j * self.n_columns + i, widen(0))
+                set_entry(self.scatter, j * self.n_columns + i, to_dd(0))
 
 
 cdef void mirror(Planes matrix, Index size, Index pitch) noexcept nogil:
-    """Copy the upper triangle to the lower, a line's worth of rows at a time."""
+    """Copy the upper triangle to the lower, a cache line's worth of rows at a time."""
     cdef Index first, i, j
     for first from 0 <= first < size by LINE:
         for j in range(first + 1, size):

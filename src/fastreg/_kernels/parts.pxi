@@ -13,8 +13,8 @@ ctypedef fused Stored:
     uint64_t
 
 cdef enum:
-    ROWS_AHEAD = 16  # how far ahead selected rows are fetched; they defeat the hardware's guess
-    COLUMN_LEAD = 128  # the same for a column of a block
+    ROWS_AHEAD = 16  # prefetch distance for selected rows, which the hardware cannot predict
+    COLUMN_AHEAD = 128  # the same for a column of a block
 
 cdef struct Part:
     # A two-dimensional array of the caller's.
@@ -48,7 +48,7 @@ cdef void transpose_columns(
     const double** columns, Index width, Index count, const double* shift, double* out,
     Index pitch,
 ) noexcept nogil:
-    """Turn up to one vector's worth of contiguous columns into rows, by perfect shuffles."""
+    """Transpose up to one vector's worth of contiguous columns into rows, by perfect shuffles."""
     cdef vec[LANES] a, b
     cdef vec offset = load_some(shift, width) if shift else splat(0)
     cdef Index i, k, _round
@@ -56,7 +56,7 @@ cdef void transpose_columns(
         columns[k] = columns[0]
     for i from 0 <= i < count - LANES + 1 by LANES:
         for k in range(LANES):
-            prefetch(columns[k] + i + COLUMN_LEAD)  # too many streams for the hardware
+            prefetch(columns[k] + i + COLUMN_AHEAD)  # too many streams for the hardware
             a[k] = load(columns[k] + i)
         for _round in range((LANES > 1) + (LANES > 2) + (LANES > 4)):
             for k in range(LANES):
@@ -134,7 +134,7 @@ cdef void copy_as(
         x += start * down
         if down == 1:
             for i from 0 <= i < count by 64 // sizeof(Stored):
-                prefetch(x + COLUMN_LEAD + i)
+                prefetch(x + COLUMN_AHEAD + i)
         if down == pitch == 1:  # which the compiler turns into vector instructions
             for i in range(count):
                 out[i] = <double>x[i] - offset
@@ -198,7 +198,7 @@ cdef View copy_columns(
     const Part* part, Index start, Index count, Index first, Index width, double* out
 ) noexcept nogil:
     """Convert a block of a column-major part without transposing it."""
-    cdef Part turned = part[0]
-    turned.row_stride, turned.column_stride = part.column_stride, part.row_stride
-    copy_part(&turned, NULL, first, width, start, count, NULL, out, count)
+    cdef Part transpose = part[0]
+    transpose.row_stride, transpose.column_stride = part.column_stride, part.row_stride
+    copy_part(&transpose, NULL, first, width, start, count, NULL, out, count)
     return View(out, 1, count)

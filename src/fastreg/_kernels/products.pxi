@@ -42,7 +42,7 @@ cdef void add_product(
 ) noexcept nogil:
     """out += x @ vector, reading x along whichever axis is contiguous.
 
-    If x is in cache, `ahead` is how far on lies the block to fetch meanwhile.
+    If x is in cache, `ahead` is the offset of the next block, which is prefetched.
     """
     cdef Index i, j, k, whole = count - count % LANES, across = x.column_stride
     cdef const double* at
@@ -80,7 +80,7 @@ cdef inline View transposed(View x) noexcept nogil:
 
 @cython.final
 cdef class Reader:
-    """One thread's way through a table's dense columns, in blocks that stay in cache."""
+    """One thread's reader of a table's dense columns, in blocks that stay in cache."""
 
     cdef Table table
     cdef list memory
@@ -96,7 +96,7 @@ cdef class Reader:
             self.span = min(width, 16 if by_columns else 2048)
         self.depth = max(BLOCK_VALUES // self.span // LINE * LINE, <Index>STREAMS)
         self.depth = min(self.depth, 2048, n_rows)
-        if table.indptr and not table.centre:  # keep a block's entries in the first cache
+        if table.indptr and not table.centre:  # keep a block's entries in the L1 cache
             self.depth = min(self.depth, 128)
         if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
             self.spare = scratch(self.memory, self.depth * self.span)
@@ -160,7 +160,7 @@ cdef class Reader:
     cdef void add_correlations(
         self, Index start, Index count, const double* vector, double* out, View last
     ) noexcept nogil:
-        """out += X' vector, for whole rows whose last piece is already in view."""
+        """out += X' vector, for whole rows whose last piece the caller has read into `last`."""
         cdef Index piece, i, row, first
         for piece in reversed(range(self.n_pieces())):
             if piece < self.n_pieces() - 1:
@@ -208,17 +208,17 @@ def predict(Table table, coef, intercept, cnp.ndarray out, Index start, Index st
     cdef const double* b = values_of(intercepts)
     cdef double* result = values_of(out)
     cdef double* block = NULL
-    cdef double* turned
+    cdef double* coef_by_feature
     cdef Part by_feature
     cdef bint finite = True
     if k > 1:
         pitch = round_up(k, LANES)
         reader.depth = min(reader.depth, 512)
         block = scratch(reader.memory, reader.depth * pitch)
-        turned = scratch(reader.memory, n * pitch)
+        coef_by_feature = scratch(reader.memory, n * pitch)
         by_feature = part_of(coefs.reshape(k, n).T)
-        copy_part(&by_feature, NULL, 0, n, 0, k, NULL, turned, pitch)
-        w = turned
+        copy_part(&by_feature, NULL, 0, n, 0, k, NULL, coef_by_feature, pitch)
+        w = coef_by_feature
     with nogil:
         for first from start <= first < stop by reader.depth:
             count = min(reader.depth, stop - first)

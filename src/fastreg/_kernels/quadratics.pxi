@@ -31,7 +31,7 @@ cdef class Quadratic:
         return 0
 
     cdef int restart(self, Planes coef) except -1 nogil:
-        """As `refresh`, as far as `correlation` and `move` need."""
+        """Recompute only the state that `correlation` and `move` need."""
         self.refresh(coef)
         return 0
 
@@ -41,8 +41,8 @@ cdef class Quadratic:
     cdef void move(self, Index j, double step) noexcept nogil:
         """Account for coef[j] += step."""
 
-    cdef void expect(self, Index j) noexcept nogil:
-        """Hear which coefficient comes after the one in hand."""
+    cdef void prefetch_column(self, Index j) noexcept nogil:
+        """Note that coefficient j comes next, so that its column can be prefetched."""
 
     cdef Index sweep_cost(self) noexcept nogil:
         return self.size * self.size
@@ -60,7 +60,7 @@ cdef class Gram(Quadratic):
         self.allocate(size)
         self.sources, self.pitch = scatter, scatter.shape[2]
         self.matrix = planes_of(scatter)
-        self.products = advanced(self.matrix, target * self.pitch)
+        self.products = offset_by(self.matrix, target * self.pitch)
         self.total = self.products.high[self.pitch - 1]
         self.state = planes(
             self.correlations, scratch(self.memory, size) if self.matrix.low else NULL
@@ -90,7 +90,7 @@ cdef class Gram(Quadratic):
         with nogil:
             for i in range(coefs.shape[0]):
                 out[i] = self.refresh(planes(<double*>&coefs[i, 0], NULL))
-                spend(&work, self.size * self.size)
+                count_work(&work, self.size * self.size)
         return out.base
 
     cdef double refresh(self, Planes coef) except? -1 nogil:
@@ -100,14 +100,16 @@ cdef class Gram(Quadratic):
             copy(self.products.low, self.state.low, n)
             for j in range(n):
                 if coef.high[j] != 0:
-                    add_scaled_wide(
-                        negated(entry(coef, j)), advanced(self.matrix, j * self.pitch),
+                    add_scaled_dd(
+                        negated(entry(coef, j)), offset_by(self.matrix, j * self.pitch),
                         self.state, n,
                     )
         else:
             subtract_rows(self.matrix.high, self.pitch, coef.high, n, self.correlations, n)
-        cdef Wide explained = plus(dot_wide(self.products, coef, n), dot_wide(self.state, coef, n))
-        cdef double squares = narrow(minus(entry(self.products, self.pitch - 1), explained))
+        cdef DoubleDouble explained = plus(
+            dot_dd(self.products, coef, n), dot_dd(self.state, coef, n)
+        )
+        cdef double squares = to_double(minus(entry(self.products, self.pitch - 1), explained))
         return 0 if squares < 0 else squares
 
     cdef void move(self, Index j, double step) noexcept nogil:
@@ -115,13 +117,13 @@ cdef class Gram(Quadratic):
 
 
 cdef class Columns(Quadratic):
-    """Columns themselves, and a residual that follows the coefficients."""
+    """The columns of X, and the residual y - X w, which each move updates."""
 
     cdef Index n_rows
     cdef const double* target
     cdef double* residual
 
-    cdef int hold(self, const double[::1] target, const double[::1] diagonal) except -1:
+    cdef int set_target(self, const double[::1] target, const double[::1] diagonal) except -1:
         self.allocate(diagonal.shape[0])
         copy(&diagonal[0], self.diagonal, self.size)
         self.n_rows, self.target = target.shape[0], &target[0]
@@ -137,29 +139,29 @@ cdef class Columns(Quadratic):
             clear(self.residual, self.n_rows)
             for i in range(support.shape[0]):
                 self.move(support[i], -direction[i])
-            self.settle()
+            self.flush()
             for i in range(support.shape[0]):
                 out[i] = self.correlation(support[i])
         return out.base
 
-    cdef void settle(self) noexcept nogil:
+    cdef void flush(self) noexcept nogil:
         """Bring `residual` up to date with all moves."""
 
     cdef int restart(self, Planes coef) except -1 nogil:
         cdef Index j
-        self.settle()
+        self.flush()
         copy(self.target, self.residual, self.n_rows)
         for j in range(self.size):
             if coef.high[j] != 0:
                 self.move(j, coef.high[j])
-        self.settle()
+        self.flush()
         return 0
 
     cdef double refresh(self, Planes coef) except? -1 nogil:
         cdef Index j
         self.restart(coef)
         for j in range(self.size):
-            self.expect(min(j + 1, self.size - 1))
+            self.prefetch_column(min(j + 1, self.size - 1))
             self.correlations[j] = self.correlation(j)
         return dot(self.residual, self.residual, self.n_rows)
 
@@ -168,21 +170,21 @@ cdef class Columns(Quadratic):
 cdef class DenseColumns(Columns):
     """Centred columns, one in each row of `columns`.
 
-    A move waits for the next correlation, so that both take one loop over the residual.
+    A move is deferred to the next correlation, so that both take one loop over the residual.
     """
 
     cdef const double[:, ::1] columns
-    cdef Index expected, moved
+    cdef Index upcoming, moved
     cdef double step
 
     def __init__(self, const double[:, ::1] columns, target, diagonal):
         self.sources, self.columns = target, columns
-        self.hold(target, diagonal)
+        self.set_target(target, diagonal)
 
     cdef double correlation(self, Index j) noexcept nogil:
         cdef const double* x = &self.columns[j, 0]
         cdef const double* moved = &self.columns[self.moved, 0]
-        cdef const double* expected = &self.columns[self.expected, 0]
+        cdef const double* upcoming = &self.columns[self.upcoming, 0]
         cdef double* residual = self.residual
         cdef vec r, factor = splat(-self.step)
         cdef vec[2] sums = [splat(0), splat(0)]
@@ -190,7 +192,7 @@ cdef class DenseColumns(Columns):
         for i from 0 <= i < whole by 2 * LANES:
             for k in range(2):
                 at = i + k * LANES
-                prefetch(expected + at)
+                prefetch(upcoming + at)
                 r = multiply_add(factor, load(moved + at), load(residual + at))
                 store(residual + at, r)
                 sums[k] = multiply_add(load(x + at), r, sums[k])
@@ -198,14 +200,14 @@ cdef class DenseColumns(Columns):
         self.step = 0
         return lane_sum(sums[0] + sums[1]) + dot(x + whole, residual + whole, self.n_rows - whole)
 
-    cdef void expect(self, Index j) noexcept nogil:
-        self.expected = j
+    cdef void prefetch_column(self, Index j) noexcept nogil:
+        self.upcoming = j
 
     cdef void move(self, Index j, double step) noexcept nogil:
-        self.settle()
+        self.flush()
         self.moved, self.step = j, step
 
-    cdef void settle(self) noexcept nogil:
+    cdef void flush(self) noexcept nogil:
         if self.step:
             add_scaled(-self.step, &self.columns[self.moved, 0], self.residual, self.n_rows)
         self.step = 0
@@ -218,7 +220,7 @@ cdef class DenseColumns(Columns):
 cdef class SparseColumns(Columns):
     """Compressed columns x_j, standing for x_j - mean_j * ones without touching every row.
 
-    `ones` holds the roots of the row weights. The true residual is `residual` plus
+    `ones` holds the square roots of the row weights. The true residual is `residual` plus
     `offset` times `ones`, and is orthogonal to `ones` unless every mean is zero.
     """
 
@@ -230,7 +232,7 @@ cdef class SparseColumns(Columns):
     def __init__(self, tuple compressed, means, ones, target, diagonal):
         self.indptr, self.indices, self.values = compressed
         self.sources, self.means, self.ones = target, means, ones
-        self.hold(target, diagonal)
+        self.set_target(target, diagonal)
         self.weight = dot(&self.ones[0], &self.ones[0], self.n_rows)
 
     cdef double correlation(self, Index j) noexcept nogil:
@@ -246,12 +248,12 @@ cdef class SparseColumns(Columns):
             sparse_add_scaled(-step, &self.values[first], &self.indices[first], n, self.residual)
         self.offset += step * self.means[j]
 
-    cdef void expect(self, Index j) noexcept nogil:
+    cdef void prefetch_column(self, Index j) noexcept nogil:
         if self.indptr[j] < self.indptr[j + 1]:
             prefetch(&self.values[self.indptr[j]])
             prefetch(&self.indices[self.indptr[j]])
 
-    cdef void settle(self) noexcept nogil:
+    cdef void flush(self) noexcept nogil:
         add_scaled(self.offset, &self.ones[0], self.residual, self.n_rows)
         self.offset = 0
 

@@ -1,10 +1,17 @@
 # One epoch of stochastic or mini-batch descent, over a table's rows in the table's order.
 #
-# The average of the iterates, weighted so that the first t have mass t^3, is w - lag / t^3
-# where lag sums each change times the mass before it. So it costs nothing where w rests.
+# Iterates are averaged with weights such that the first t sum to t^3, called the mass. Summing by
+# parts, the average is w - lag / t^3, where lag adds up each change in w times the mass before it.
+# So a coefficient that does not change needs no update.
 
 cdef enum:
-    EPOCH_BLOCK_ROWS = 32  # gathered at once, while the steps before fetch them from memory
+    EPOCH_BLOCK_ROWS = 32  # rows copied at once; earlier steps prefetch them
+
+cdef enum:  # the rows of `dense`
+    DENSE_COEF, DENSE_VELOCITY, DENSE_LAG, DENSE_SCALING, DENSE_CENTRE
+
+cdef enum:  # the rows of `sparse`
+    SPARSE_COEF, SPARSE_LAG, SPARSE_SCALING
 
 
 @cython.final
@@ -19,8 +26,8 @@ cdef class Epoch:
     cdef list memory
     cdef double[:, ::1] dense, sparse
     cdef double rate, power, decay_steps, l1, l2, momentum, weight_scale
-    cdef bint cautious  # no row's step may overshoot that row's own fit
-    cdef bint held_back
+    cdef bint cautious  # clip each row's step so that it cannot overshoot that row's target
+    cdef bint clipped
     cdef Index batch_size, width, pitch, depth
     cdef double* block
     cdef double* w  # these four are padded copies: a masked store would stall the next load
@@ -30,9 +37,9 @@ cdef class Epoch:
     cdef double* gradient
     cdef double* penalised  # the scalings, but zero for the intercept
     cdef double* errors  # of the batch's rows
-    # A sparse coefficient takes the penalty steps that it missed when it is next read.
-    cdef double clock, mass  # the sum of the rates so far, and the mass of the average
-    cdef double* last_seen  # the clock and mass, for each sparse column
+    # A sparse coefficient takes the proximal steps that it skipped when it is next read.
+    cdef double rate_sum, mass  # the sum of the rates so far, and the mass of the average
+    cdef double* last_update  # the rate_sum and mass, for each sparse column
 
     def __init__(
         self, Table table, double[:, ::1] dense, double[:, ::1] sparse, Index batch_size,
@@ -54,26 +61,26 @@ cdef class Epoch:
         self.penalised = self.gradient + self.pitch
         self.w, self.velocity = self.gradient + 2 * self.pitch, self.gradient + 3 * self.pitch
         self.lag, self.scaling = self.gradient + 4 * self.pitch, self.gradient + 5 * self.pitch
-        for i in range(4):
+        for i in range(<Index>DENSE_CENTRE):
             copy(&dense[i, 0], self.w + i * self.pitch, self.width)
-        copy(&dense[3, 0], self.penalised, self.width - 1)
+        copy(&dense[DENSE_SCALING, 0], self.penalised, self.width - 1)
         if table.indptr:
             self.errors = scratch(self.memory, self.batch_size)
             if l1 or l2:
-                self.last_seen = scratch(self.memory, 2 * sparse.shape[1])
+                self.last_update = scratch(self.memory, 2 * sparse.shape[1])
 
     def run(self, Index step):
         """Take the steps that follow `step` earlier ones.
 
-        Returns the new count, and whether caution held any row back.
+        Returns the new count, and whether any row's step was clipped.
         """
-        cdef Index i, j, first = 0, last, loaded = 0, held = 0, work = 0, n = self.table.n_rows
+        cdef Index i, j, first = 0, last, loaded = 0, n_loaded = 0, work = 0, n = self.table.n_rows
         cdef double rate, decay, error, share
         cdef double* x
         with nogil:
             self.mass = cube(step)
-            for j in range(self.sparse.shape[1] if self.last_seen else 0):
-                self.last_seen[2 * j + 1] = self.mass
+            for j in range(self.sparse.shape[1] if self.last_update else 0):
+                self.last_update[2 * j + 1] = self.mass
             while first < n:
                 last, decay = min(first + self.batch_size, n), 1 + step / self.decay_steps
                 rate = self.rate
@@ -81,10 +88,10 @@ cdef class Epoch:
                     rate /= decay if self.power == 1 else sqrt(decay)
                 share = self.weight_scale / (last - first)
                 for i in range(first, last):
-                    if i == loaded + held:
-                        loaded, held = i, min(self.depth, n - i)
-                        self.load(loaded, held)
-                        spend(&work, 16 * held * self.pitch)
+                    if i == loaded + n_loaded:
+                        loaded, n_loaded = i, min(self.depth, n - i)
+                        self.load(loaded, n_loaded)
+                        count_work(&work, 16 * n_loaded * self.pitch)
                     self.table.fetch(min(i + 2 * self.depth, n - 1))
                     x = self.block + (i - loaded) * self.pitch
                     error = self.scaled_error(i, x, share * self.table.weight(i), rate)
@@ -98,15 +105,17 @@ cdef class Epoch:
                     for i in range(first, last):
                         self.step_sparse(i, rate * self.errors[i - first] / (1 - self.momentum))
                 step, first = step + 1, last
-                self.clock, self.mass = self.clock + rate, cube(step)
-            for j in range(self.sparse.shape[1] if self.last_seen else 0):
-                self.catch_up(j)
-            for i in range(3):
+                self.rate_sum, self.mass = self.rate_sum + rate, cube(step)
+            for j in range(self.sparse.shape[1] if self.last_update else 0):
+                self.lazy_update(j)
+            for i in range(<Index>DENSE_SCALING):
                 copy(self.w + i * self.pitch, &self.dense[i, 0], self.width)
-        return step, self.held_back
+        return step, self.clipped
 
     cdef void load(self, Index start, Index count) noexcept nogil:
-        self.table.load_stored(start, count, &self.dense[4, 0], self.block, self.pitch, True)
+        self.table.load_stored(
+            start, count, &self.dense[DENSE_CENTRE, 0], self.block, self.pitch, True
+        )
         self.table.load_targets(start, count, NULL, self.block + self.width, self.pitch)
 
     cdef inline double scaled_error(
@@ -124,23 +133,23 @@ cdef class Epoch:
             row = self.table.row(i)
             for e in range(self.table.indptr[row], self.table.indptr[row + 1]):
                 j, value = self.table.indices[e], self.table.values[e]
-                if self.last_seen:
-                    self.catch_up(j)
-                error += value * self.sparse[0, j]
-                curvature += value * value * self.sparse[2, j]
+                if self.last_update:
+                    self.lazy_update(j)
+                error += value * self.sparse[SPARSE_COEF, j]
+                curvature += value * value * self.sparse[SPARSE_SCALING, j]
         if self.cautious and rate * share * curvature > 1 - self.momentum:
-            share, self.held_back = (1 - self.momentum) / (rate * curvature), True
+            share, self.clipped = (1 - self.momentum) / (rate * curvature), True
         return error * share
 
     cdef inline void step_dense(self, double rate, double error, const double* x) noexcept nogil:
-        """Step along the batch's gradient, which lacks only its last row."""
+        """Step along the batch's gradient: `self.gradient` plus error * x for its last row."""
         cdef Index j
-        cdef vec slope, old, new, change, bound
+        cdef vec g, old, new, change, bound
         for j from 0 <= j < self.width by LANES:
-            slope = multiply_add(splat(error), load(x + j), load(self.gradient + j))
+            g = multiply_add(splat(error), load(x + j), load(self.gradient + j))
             store(self.gradient + j, splat(0))
             old = load(self.w + j)
-            new = multiply_add(splat(-rate) * load(self.scaling + j), slope, old)
+            new = multiply_add(splat(-rate) * load(self.scaling + j), g, old)
             if self.momentum:
                 new = multiply_add(splat(self.momentum), load(self.velocity + j), new)
             if self.l1 or self.l2:
@@ -155,22 +164,25 @@ cdef class Epoch:
             store(self.lag + j, change)
 
     cdef inline void step_sparse(self, Index i, double amount) noexcept nogil:
-        """Step on row i's entries, by all that momentum would add up to."""
+        """Step on row i's entries, with momentum's geometric series summed at once."""
         cdef Index e, j, row = self.table.row(i)
         cdef double change
         for e in range(self.table.indptr[row], self.table.indptr[row + 1]):
             j = self.table.indices[e]
-            change = -amount * self.table.values[e] * self.sparse[2, j]
-            self.sparse[0, j] += change
-            self.sparse[1, j] += self.mass * change
+            change = -amount * self.table.values[e] * self.sparse[SPARSE_SCALING, j]
+            self.sparse[SPARSE_COEF, j] += change
+            self.sparse[SPARSE_LAG, j] += self.mass * change
 
-    cdef inline void catch_up(self, Index j) noexcept nogil:
-        cdef double* seen = self.last_seen + 2 * j
-        cdef double old = self.sparse[0, j]
-        cdef double missed = (self.clock - seen[0]) * self.sparse[2, j] / (1 - self.momentum)
-        self.sparse[0, j] = soft_threshold(old, missed * self.l1) / (1 + missed * self.l2)
-        self.sparse[1, j] += (self.sparse[0, j] - old) * (self.mass + seen[1]) / 2
-        seen[0], seen[1] = self.clock, self.mass
+    cdef inline void lazy_update(self, Index j) noexcept nogil:
+        cdef double* last = self.last_update + 2 * j
+        cdef double old = self.sparse[SPARSE_COEF, j]
+        cdef double skipped = (
+            (self.rate_sum - last[0]) * self.sparse[SPARSE_SCALING, j] / (1 - self.momentum)
+        )
+        cdef double new = soft_threshold(old, skipped * self.l1) / (1 + skipped * self.l2)
+        self.sparse[SPARSE_COEF, j] = new
+        self.sparse[SPARSE_LAG, j] += (new - old) * (self.mass + last[1]) / 2
+        last[0], last[1] = self.rate_sum, self.mass
 
 
 cdef inline double cube(double x) noexcept nogil:

@@ -2,9 +2,9 @@
 
 # The least share of its diagonal that a pivot keeps. A dependent column then gives a huge
 # step along its null direction, which the first sign change cuts short.
-cdef double LEAST_PIVOT = 2e-15
+cdef double MIN_PIVOT = 2e-15
 # Under this share a pivot is weak: it has too few digits for later columns to be divided by it.
-cdef double SOUND_PIVOT = 1e-9
+cdef double WEAK_PIVOT = 1e-9
 
 
 @cython.final
@@ -18,7 +18,7 @@ cdef class SupportFactor:
     cdef Index* columns  # of the Gram matrix, in the factor's order
     cdef double* floors  # the value up to which each pivot is weak
     cdef double ridge  # the strength that the factor was built with
-    cdef bint careful  # whether it is rebuilt whenever new columns leave a weak pivot
+    cdef bint precise  # whether a new weak pivot triggers `rebuild` in double-double
 
     @property
     def support(self):
@@ -59,11 +59,11 @@ cdef class SupportFactor:
                     self.upper[i * self.pitch + k + j] = source[entering[start + j] * gram_pitch]
             self.eliminate(width, ridge_weights)
             self.size += width
-            spend(&work, k * k * width // 8)
+            count_work(&work, k * k * width // 8)
         return 0
 
     cdef void eliminate(self, Index width, const double* ridge_weights) noexcept nogil:
-        """Turn `width` raw columns after the last into columns of the factor."""
+        """Factor the `width` columns of the Gram matrix that `extend` has just copied in."""
         cdef Index i, j, k = self.size, pitch = self.pitch, padded = round_up(width, LANES)
         cdef double* above = self.upper + k
         cdef double* corner = above + k * pitch
@@ -72,7 +72,7 @@ cdef class SupportFactor:
         cdef Product update = product_of(above, 1, pitch, above, pitch, corner, pitch, k)
         for j in range(width):
             corner[j * pitch + j] += self.ridge * ridge_weights[self.columns[k + j]]
-            self.floors[k + j] = sqrt(SOUND_PIVOT * corner[j * pitch + j])
+            self.floors[k + j] = sqrt(WEAK_PIVOT * corner[j * pitch + j])
         solve_transposed_block(self.upper, pitch, k, above, pitch, width, self.floors)
         update.sign = -1
         multiply(&update, width, width)
@@ -81,7 +81,7 @@ cdef class SupportFactor:
             for j in range(i):
                 add_scaled(-corner[j * pitch + i], corner + j * pitch, row, padded)
             if row[i] <= floor:
-                floor = clip(fabs(row[i]), floor * (LEAST_PIVOT / SOUND_PIVOT), floor / 2)
+                floor = clip(fabs(row[i]), floor * (MIN_PIVOT / WEAK_PIVOT), floor / 2)
                 clear(row, padded)
                 row[i] = floor
             scale_by(1 / sqrt(row[i]), row, padded)
@@ -97,12 +97,12 @@ cdef class SupportFactor:
                 return True
         return False
 
-    cdef inline void forget(self, bint careful) noexcept nogil:
+    cdef inline void reset(self, bint precise) noexcept nogil:
         """Drop every column, so that the next support is factored from the start."""
-        self.size, self.careful = 0, careful
+        self.size, self.precise = 0, precise
 
     cdef int rebuild(self, cnp.ndarray scatter, const double* ridge_weights) except -1:
-        """Factor again in double-double. Rounded, the result is as good as the R of a QR."""
+        """Factor again in double-double. Rounded to float64, it is as accurate as QR's R."""
         cdef Index i, j, n = self.size
         cdef const Index[::1] support = self.support
         cdef const double[::1] ridge = np.array([self.ridge * ridge_weights[j] for j in support])
@@ -113,17 +113,17 @@ cdef class SupportFactor:
             j = factor.pivots[i]
             self.columns[i] = support[j]
             clear(self.upper + i * self.pitch + i, n - i)
-            self.upper[i * self.pitch + i] = sqrt(LEAST_PIVOT * (block[0, j, j] + ridge[j]))
-            self.floors[i] = sqrt(SOUND_PIVOT * (block[0, j, j] + ridge[j]))
+            self.upper[i * self.pitch + i] = sqrt(MIN_PIVOT * (block[0, j, j] + ridge[j]))
+            self.floors[i] = sqrt(WEAK_PIVOT * (block[0, j, j] + ridge[j]))
         for i in range(factor.rank):
             for j in range(i, n):
                 self.upper[i * self.pitch + j] = root[i, factor.pivots[j]]
         return 0
 
-    cdef void remove(self, Index position, double* halfway) noexcept nogil:
+    cdef void remove(self, Index position, double* z) noexcept nogil:
         """Drop a column, and restore the triangle by Givens rotations.
 
-        They also turn `halfway`, which holds z with U'z = b, into that of the shorter b.
+        If `z` is not NULL it solves U'z = b, and is rotated to solve the reduced system.
         """
         cdef Index i, j, n, last = self.size - 1
         cdef double* above
@@ -139,10 +139,10 @@ cdef class SupportFactor:
             below = above + self.pitch + 1  # not yet moved left
             length = sqrt(above[0] * above[0] + below[0] * below[0])
             cosine, sine = splat(above[0] / length), splat(below[0] / length)
-            if halfway:
-                halfway[i], halfway[i + 1] = (
-                    (above[0] * halfway[i] + below[0] * halfway[i + 1]) / length,
-                    (above[0] * halfway[i + 1] - below[0] * halfway[i]) / length,
+            if z:
+                z[i], z[i + 1] = (
+                    (above[0] * z[i] + below[0] * z[i + 1]) / length,
+                    (above[0] * z[i + 1] - below[0] * z[i]) / length,
                 )
             for j from 0 <= j < n by LANES:
                 a, b = load_some(above + j, n - j), load_some(below + j, n - j)

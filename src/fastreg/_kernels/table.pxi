@@ -1,4 +1,4 @@
-# Reading rows. Dtype, layout, row selection, sparsity and polynomial terms end here:
+# Reading rows. Dtype, layout, row selection, sparsity and polynomial terms are handled here:
 # every other kernel sees blocks of float64.
 
 @cython.final
@@ -77,7 +77,7 @@ cdef class Table:
         return self.weights[self.row(i)] if self.weights else 1
 
     cdef inline void fetch(self, Index i) noexcept nogil:
-        """Start reading a row that is needed soon, as far as that takes only a few lines."""
+        """Prefetch the first few cache lines of a row that is needed soon."""
         cdef Index at, row = self.row(i)
         cdef const Part* part = self.parts
         cdef const char* x
@@ -93,7 +93,7 @@ cdef class Table:
             prefetch(self.indices + self.indptr[row])
             prefetch(self.values + self.indptr[row])
 
-    cdef Index heaviest(self, Index start, Index stop) noexcept nogil:
+    cdef Index heaviest_row(self, Index start, Index stop) noexcept nogil:
         cdef Index i, best = start
         cdef double most = 0
         if self.weights:
@@ -117,7 +117,7 @@ cdef class Table:
             while n < min(<Index>LANES, self.n_parts - k) and not self.rows and (
                 holds_doubles(part + n) and part[n].width == part[n].row_stride == 1
                 and (packed or part[n].position == at + n)
-            ):  # a frame's neighbouring columns are turned together
+            ):  # a frame's neighbouring columns are transposed together
                 columns[n] = <const double*>part[n].data + start
                 n += 1
             if n > 2:
@@ -159,19 +159,19 @@ cdef class Table:
     cdef void expand(self, Index count, Planes out, Index pitch) noexcept nogil:
         cdef Index i, j, k, n = self.n_bases, term, parent, column
         cdef Planes row
-        cdef Wide x
+        cdef DoubleDouble x
         cdef vec centre, scale
         for j from 0 <= j < n by LANES:
             centre, scale = load_some(self.centre + j, n - j), load_some(self.scale + j, n - j)
             for i in range(count):
-                row = advanced(out, i * pitch)
-                x = exact_sum(load_some(row.high + j, n - j), -centre)
-                store_wide(row, j, n, wide(x.high * scale, x.low * scale))
+                row = offset_by(out, i * pitch)
+                x = two_sum(load_some(row.high + j, n - j), -centre)
+                store_dd(row, j, n, dd(x.high * scale, x.low * scale))
         for k in range(self.n_runs):
             term, parent = self.runs[4 * k], self.runs[4 * k + 1]
             n, column = self.runs[4 * k + 2], self.runs[4 * k + 3]
             for j from 0 <= j < n by LANES:
                 for i in range(count):
-                    row = advanced(out, i * pitch)
-                    x = times(entry(row, column), load_wide(row, parent + j, parent + n))
-                    store_wide(row, term + j, term + n, x)
+                    row = offset_by(out, i * pitch)
+                    x = times(entry(row, column), load_dd(row, parent + j, parent + n))
+                    store_dd(row, term + j, term + n, x)

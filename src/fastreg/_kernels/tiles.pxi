@@ -17,7 +17,7 @@ cdef struct Product:
     # Where `out` has low parts: the norm of each row of `left` and column of `right`.
     const double* left_norms
     const double* right_norms
-    # Memory that the caller reads next, fetched a line at a time behind the arithmetic.
+    # Memory that the caller reads next, prefetched one cache line per step of the product.
     const char* upcoming
     const char* upcoming_end
 
@@ -37,14 +37,15 @@ cdef inline void tile(
 ) noexcept nogil:
     """Compute one tile. Its shape is a constant once inlined, so the sums are registers.
 
-    A precise sum starts from an anchor four times its Cauchy-Schwarz bound. Consecutive
-    partial sums are then within a factor of two, their difference is exact, and one more
-    multiply-add recovers what the first rounded off: twice the digits for four operations.
+    A double-double sum of a_k b_k starts from an offset, the anchor 4 |a| |b|, which is subtracted
+    at the end. By Cauchy-Schwarz, consecutive partial sums s and s' are then within a factor of
+    two, so s - s' is exact, and a_k b_k + (s - s') is that step's rounding error. This gives
+    twice the digits for four operations.
     """
-    cdef vec[8][TILE_WIDTH] sums, lost
+    cdef vec[8][TILE_WIDTH] sums, errors
     cdef vec[TILE_WIDTH] b
     cdef vec a, before
-    cdef Wide total
+    cdef DoubleDouble total
     cdef int r, c
     cdef Index _, at
     cdef const double* left = p.left + i * p.left_i
@@ -57,7 +58,7 @@ cdef inline void tile(
     for r in range(height):
         for c in range(width):
             prefetch(p.out.high + (i + r) * p.out_pitch + j + c * LANES)
-            lost[r][c] = splat(0)
+            errors[r][c] = splat(0)
             sums[r][c] = anchor(p, i + r, j + c * LANES) if precise else splat(0)
     for _ in range(p.depth):
         prefetch(upcoming)
@@ -70,7 +71,7 @@ cdef inline void tile(
                 before = sums[r][c]
                 sums[r][c] = multiply_add(a, b[c], before)
                 if precise:
-                    lost[r][c] = lost[r][c] + product_excess(a, b[c], before - sums[r][c])
+                    errors[r][c] = errors[r][c] + product_error(a, b[c], before - sums[r][c])
         left += left_k
         right += right_pitch
     if for_caller:
@@ -83,8 +84,8 @@ cdef inline void tile(
             at = (i + r) * pitch + j + c * LANES
             if precise:
                 total = plus(
-                    wide(load(out.high + at), load(out.low + at)),
-                    wide(a * (sums[r][c] - anchor(p, i + r, j + c * LANES)), a * lost[r][c]),
+                    dd(load(out.high + at), load(out.low + at)),
+                    dd(a * (sums[r][c] - anchor(p, i + r, j + c * LANES)), a * errors[r][c]),
                 )
                 store(out.high + at, total.high)
                 store(out.low + at, total.low)

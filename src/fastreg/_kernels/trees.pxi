@@ -7,19 +7,19 @@
 from libc.stdlib cimport qsort
 
 # Gains closer than this share of the node's sum of squares are ties. A hash settles those,
-# so that rounding, and with it the target's units, has no say.
-cdef double TIE = 1e-11
+# so that the tree depends neither on rounding nor on the target's units.
+cdef double TIE_TOLERANCE = 1e-11
 
 cdef struct Node:
     double value  # the threshold, or at a leaf the prediction
     int32_t feature  # -1 at a leaf
     int32_t left  # the right child follows it; negated if missing values go left
 
-cdef struct Tally:
+cdef struct Sums:
     double total, weight  # of the weighted, centred targets, and of the weights
     Index count
 
-cdef struct Pull:
+cdef struct RowSums:
     double total, weight
 
 cdef struct Pending:
@@ -32,15 +32,15 @@ cdef struct Split:
     bint missing_left
 
 
-cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
+cdef inline uint64_t hash64(uint64_t x) noexcept nogil:
     """SplitMix64's finaliser (Steele, Lea and Flood 2014)."""
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL
     x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL
     return x ^ (x >> 31)
 
 
-cdef inline Tally joined(Tally a, Tally b, int sign) noexcept nogil:
-    return Tally(a.total + sign * b.total, a.weight + sign * b.weight, a.count + sign * b.count)
+cdef inline Sums combined(Sums a, Sums b, int sign) noexcept nogil:
+    return Sums(a.total + sign * b.total, a.weight + sign * b.weight, a.count + sign * b.count)
 
 
 cdef int ascending(const void* a, const void* b) noexcept nogil:
@@ -65,13 +65,13 @@ cdef class TreeBuilder:
     cdef int32_t* touched  # the bins that a node's rows fall in
     cdef Index* candidates  # features, the tried ones first
     cdef uint8_t* goes_left
-    cdef Pull* pulls
-    cdef Tally* bins
-    # The node in hand.
+    cdef RowSums* row_sums
+    cdef Sums* bins
+    # The current node.
     cdef Index start, stop, n_touched
     cdef uint64_t node_seed
-    cdef Tally whole
-    cdef double slack
+    cdef Sums node_sums
+    cdef double tolerance
     cdef Split best, column_best
 
     def __init__(
@@ -90,10 +90,10 @@ cdef class TreeBuilder:
         self.lists = <int32_t*>self.reserve(self.n * self.n_lists, 4)
         self.spare = <int32_t*>self.reserve(self.n, 4)
         self.touched = <int32_t*>self.reserve(self.bin_value.shape[0], 4)
-        self.bins = <Tally*>self.reserve(self.bin_value.shape[0], sizeof(Tally))
+        self.bins = <Sums*>self.reserve(self.bin_value.shape[0], sizeof(Sums))
         self.candidates = <Index*>self.reserve(self.n_features, sizeof(Index))
         self.goes_left = <uint8_t*>self.reserve(y.shape[0], 1)
-        self.pulls = <Pull*>self.reserve(y.shape[0], sizeof(Pull))
+        self.row_sums = <RowSums*>self.reserve(y.shape[0], sizeof(RowSums))
 
     cdef void* reserve(self, Index count, Index size) except NULL:
         return scratch(self.memory, count * size // 8 + 1)
@@ -112,15 +112,15 @@ cdef class TreeBuilder:
                 top -= 1
                 node = stack[top]
                 self.start, self.stop = node.start, node.stop
-                self.node_seed = scramble(self.seed + node.node)
+                self.node_seed = hash64(self.seed + node.node)
                 tree[node.node] = Node(self.centre(), -1, 0)
-                if self.slack and node.depth < self.max_depth and self.search():
+                if self.tolerance and node.depth < self.max_depth and self.search():
                     gains[self.best.feature] += self.best.gain
-                    middle = self.divide(&tree[node.node], count)
+                    middle = self.partition(&tree[node.node], count)
                     stack[top] = Pending(count + 1, middle, node.stop, node.depth + 1)
                     stack[top + 1] = Pending(count, node.start, middle, node.depth + 1)
                     top, count = top + 2, count + 2
-                spend(&work, 8 * (node.stop - node.start + 8) * min(self.n_features, 1000))
+                count_work(&work, 8 * (node.stop - node.start + 8) * min(self.n_features, 1000))
         return count
 
     cdef void fill_lists(self) noexcept nogil:
@@ -138,9 +138,10 @@ cdef class TreeBuilder:
             self.candidates[k] = k
 
     cdef double centre(self) noexcept nogil:
-        """Return the node's mean. `slack` is zero if the node cannot be split."""
+        """Return the node's mean. `tolerance` is zero if the node cannot be split."""
         cdef Index i, row, n = self.stop - self.start
-        cdef double first = self.y[self.lists[self.start]], total = 0, weight = 0, squares = 0, gap
+        cdef double first = self.y[self.lists[self.start]]
+        cdef double total = 0, weight = 0, squares = 0, deviation
         for i in range(self.start, self.stop):
             row = self.lists[i]
             total += self.weights[row] * (self.y[row] - first)
@@ -150,11 +151,11 @@ cdef class TreeBuilder:
             total = 0
             for i in range(self.start, self.stop):
                 row = self.lists[i]
-                gap = (self.y[row] - first) - offset
-                self.pulls[row] = Pull(self.weights[row] * gap, self.weights[row])
-                total += self.pulls[row].total
-                squares += self.pulls[row].total * gap
-        self.whole, self.slack = Tally(total, weight, n), TIE * squares
+                deviation = (self.y[row] - first) - offset
+                self.row_sums[row] = RowSums(self.weights[row] * deviation, self.weights[row])
+                total += self.row_sums[row].total
+                squares += self.row_sums[row].total * deviation
+        self.node_sums, self.tolerance = Sums(total, weight, n), TIE_TOLERANCE * squares
         return first + offset
 
     cdef bint search(self) noexcept nogil:
@@ -167,7 +168,7 @@ cdef class TreeBuilder:
                 self.scan_list(k)
             self.scan_bins(0, self.n_touched)
         while self.n_tried < n and drawn < n and (drawn < self.n_tried or self.best.feature < 0):
-            pick = drawn + <Index>(scramble(self.node_seed - 1 - drawn) % <uint64_t>(n - drawn))
+            pick = drawn + <Index>(hash64(self.node_seed - 1 - drawn) % <uint64_t>(n - drawn))
             k = self.candidates[pick]
             self.candidates[pick], self.candidates[drawn] = self.candidates[drawn], k
             drawn += 1
@@ -176,42 +177,46 @@ cdef class TreeBuilder:
             else:
                 self.scan_bins(self.find_bin(k), self.find_bin(k + 1))
         for k in range(self.n_touched):
-            self.bins[self.touched[k]] = Tally(0, 0, 0)
+            self.bins[self.touched[k]] = Sums(0, 0, 0)
         return self.best.feature >= 0
 
     cdef inline void consider(
-        self, Tally left, Index below, Index above, bint missing_left
+        self, Sums left, Index below, Index above, bint missing_left
     ) noexcept nogil:
         """With centred targets, a split removes total^2 W / (W_left W_right) of the squares."""
-        cdef double balance = left.weight * (self.whole.weight - left.weight)
-        cdef double gain = left.total * left.total * self.whole.weight
-        if gain > (self.column_best.gain + self.slack) * balance and balance > 0 and (
-            self.min_leaf <= left.count <= self.whole.count - self.min_leaf
+        cdef double weight_product = left.weight * (self.node_sums.weight - left.weight)
+        cdef double gain = left.total * left.total * self.node_sums.weight
+        if (
+            gain > (self.column_best.gain + self.tolerance) * weight_product and weight_product > 0
+            and self.min_leaf <= left.count <= self.node_sums.count - self.min_leaf
         ):
-            self.column_best = Split(gain / balance, 0, below, above, missing_left)
+            self.column_best = Split(gain / weight_product, 0, below, above, missing_left)
 
     cdef inline void consider_both(
-        self, Tally left, Tally missing, Index below, Index above
+        self, Sums left, Sums missing, Index below, Index above
     ) noexcept nogil:
-        """If no row here lacks the value, one that does will follow the heavier side."""
+        """Try missing values on each side. If the node has none, they go to the heavier side."""
         if not missing.count:
             self.consider(left, below, above, self.is_heavier(left.weight))
         elif left.count:
             self.consider(left, below, above, False)
             if above >= 0:
-                self.consider(joined(left, missing, 1), below, above, True)
+                self.consider(combined(left, missing, 1), below, above, True)
 
     cdef inline bint is_heavier(self, double weight) noexcept nogil:
-        return 2 * weight > self.whole.weight * (1 + TIE)
+        return 2 * weight > self.node_sums.weight * (1 + TIE_TOLERANCE)
 
-    cdef inline uint64_t luck(self, Index feature) noexcept nogil:
-        return scramble(self.node_seed + feature)
+    cdef inline uint64_t tie_breaker(self, Index feature) noexcept nogil:
+        return hash64(self.node_seed + feature)
 
     cdef inline void finish_column(self, Index feature) noexcept nogil:
-        cdef double lead = self.column_best.gain - self.best.gain
+        cdef double margin = self.column_best.gain - self.best.gain
         if self.column_best.gain >= 0 and (
-            self.best.feature < 0 or lead > self.slack
-            or (lead >= -self.slack and self.luck(feature) > self.luck(self.best.feature))
+            self.best.feature < 0 or margin > self.tolerance
+            or (
+                margin >= -self.tolerance
+                and self.tie_breaker(feature) > self.tie_breaker(self.best.feature)
+            )
         ):
             self.best = self.column_best
             self.best.feature = feature
@@ -219,63 +224,65 @@ cdef class TreeBuilder:
     cdef void scan_list(self, Index k) noexcept nogil:
         cdef const int32_t* rows = self.lists + k * self.n
         cdef const int32_t* ranks = NULL  # only columns with ties or missing values have them
-        cdef Tally left = Tally(0, 0, 0), missing = left
+        cdef Sums left = Sums(0, 0, 0), missing = left
         cdef Index i, last = self.stop - 1
-        cdef Pull pull
+        cdef RowSums term
         self.column_best.gain = -INFINITY
         if self.rank_rows[k] < 0:
             self.scan_distinct(rows)
         else:
             ranks = &self.ranks[self.rank_rows[k], 0]
             while last >= self.start and ranks[rows[last]] < 0:
-                pull, last = self.pulls[rows[last]], last - 1
-                missing = joined(missing, Tally(pull.total, pull.weight, 1), 1)
+                term, last = self.row_sums[rows[last]], last - 1
+                missing = combined(missing, Sums(term.total, term.weight, 1), 1)
             for i in range(self.start, last + 1):
-                pull = self.pulls[rows[i]]
-                left = joined(left, Tally(pull.total, pull.weight, 1), 1)
+                term = self.row_sums[rows[i]]
+                left = combined(left, Sums(term.total, term.weight, 1), 1)
                 if i == last or ranks[rows[i]] != ranks[rows[i + 1]]:
                     self.consider_both(left, missing, i, i + 1 if i < last else -1)
         self.finish_column(self.listed[k])
 
     cdef inline void scan_distinct(self, const int32_t* rows) noexcept nogil:
-        """The common case, where a split that trails other columns' is passed over at once."""
-        cdef const Pull* pulls = self.pulls
-        cdef double total = 0, weight = 0, whole = self.whole.weight
-        cdef double bar = -1 if self.best.feature < 0 else (self.best.gain - 2 * self.slack) / whole
+        """Scan a column without ties or missing values, skipping gains below the best so far."""
+        cdef const RowSums* row_sums = self.row_sums
+        cdef double total = 0, weight = 0, node_weight = self.node_sums.weight
+        cdef double cutoff = (
+            -1 if self.best.feature < 0 else (self.best.gain - 2 * self.tolerance) / node_weight
+        )
         cdef Index i, start = self.start
         for i in range(start, self.stop - 1):
-            total, weight = total + pulls[rows[i]].total, weight + pulls[rows[i]].weight
-            if total * total > bar * (weight * (whole - weight)):
-                self.consider_both(Tally(total, weight, i + 1 - start), Tally(0, 0, 0), i, i + 1)
-                bar = max(bar, self.column_best.gain / whole)
+            total, weight = total + row_sums[rows[i]].total, weight + row_sums[rows[i]].weight
+            if total * total > cutoff * (weight * (node_weight - weight)):
+                self.consider_both(Sums(total, weight, i + 1 - start), Sums(0, 0, 0), i, i + 1)
+                cutoff = max(cutoff, self.column_best.gain / node_weight)
 
     cdef inline void fetch_bins(self, const int32_t* rows, Index i) noexcept nogil:
-        """Start reading the bins of the rows that come after the i-th."""
+        """Prefetch the bins of the rows that come after the i-th."""
         if i + 2 * ROWS_AHEAD < self.stop:
             prefetch(&self.indptr[rows[i + 2 * ROWS_AHEAD]])
             prefetch(&self.entries[0] + self.indptr[rows[i + ROWS_AHEAD]])
-            prefetch(self.pulls + rows[i + ROWS_AHEAD])
+            prefetch(self.row_sums + rows[i + ROWS_AHEAD])
 
     cdef void count_bins(self) noexcept nogil:
-        """Tally the node's rows in their bins, and list those bins in order."""
+        """Sum the node's rows in their bins, and list those bins in order."""
         cdef Index i, e, row, n = 0, n_bins = self.bin_value.shape[0]
         cdef bint few = 16 * (self.stop - self.start) * (
             self.entries.shape[0] // self.y.shape[0] + 1
         ) < n_bins
-        cdef Tally* tally
-        cdef Pull pull
+        cdef Sums* sums
+        cdef RowSums term
         if not self.entries.shape[0]:
             self.n_touched = 0
             return
         for i in range(self.start, self.stop):
             self.fetch_bins(self.lists, i)
             row = self.lists[i]
-            pull = self.pulls[row]
+            term = self.row_sums[row]
             for e in range(self.indptr[row], self.indptr[row + 1]):
-                tally = self.bins + self.entries[e]
-                if few and not tally.count:
+                sums = self.bins + self.entries[e]
+                if few and not sums.count:
                     self.touched[n], n = self.entries[e], n + 1
-                tally[0] = joined(tally[0], Tally(pull.total, pull.weight, 1), 1)
+                sums[0] = combined(sums[0], Sums(term.total, term.weight, 1), 1)
         if few:
             qsort(self.touched, n, 4, ascending)
         for e in range(0 if few else n_bins):
@@ -292,27 +299,27 @@ cdef class TreeBuilder:
         return low
 
     cdef void scan_bins(self, Index first, Index stop) noexcept nogil:
-        """Scan each column among some touched bins. Its usual value has the rows left over."""
-        cdef Index i, end, feature, usual, below, above
-        cdef Tally rest, left, missing
+        """Scan each column among some touched bins. The most common value gets the other rows."""
+        cdef Index i, end, feature, mode, below, above
+        cdef Sums rest, left, missing
         while first < stop:
-            feature, end, rest = self.bin_feature[self.touched[first]], first, self.whole
+            feature, end, rest = self.bin_feature[self.touched[first]], first, self.node_sums
             while end < stop and self.touched[end] < self.first_bin[feature + 1]:
-                rest, end = joined(rest, self.bins[self.touched[end]], -1), end + 1
+                rest, end = combined(rest, self.bins[self.touched[end]], -1), end + 1
             i, first, below = first, end, -1
-            left = missing = Tally(0, 0, 0)
-            usual = self.usual_bin[feature] if rest.count else -1
+            left = missing = Sums(0, 0, 0)
+            mode = self.usual_bin[feature] if rest.count else -1
             if isnan(self.bin_value[self.touched[end - 1]]):
                 missing, end = self.bins[self.touched[end - 1]], end - 1
             self.column_best.gain = -INFINITY
-            while i < end or usual >= 0:
-                above = usual if i == end or 0 <= usual < self.touched[i] else self.touched[i]
+            while i < end or mode >= 0:
+                above = mode if i == end or 0 <= mode < self.touched[i] else self.touched[i]
                 if below >= 0:
                     self.consider_both(left, missing, below, above)
-                if above == usual:
-                    left, usual = joined(left, rest, 1), -1
+                if above == mode:
+                    left, mode = combined(left, rest, 1), -1
                 else:
-                    left, i = joined(left, self.bins[above], 1), i + 1
+                    left, i = combined(left, self.bins[above], 1), i + 1
                 below = above
             if missing.count:
                 self.consider_both(left, missing, below, -1)
@@ -327,7 +334,7 @@ cdef class TreeBuilder:
             copy_part(&self.values[slot], NULL, place, 1, 0, 1, NULL, &value, 1)
         return value
 
-    cdef Index divide(self, Node* node, Index left_child) noexcept nogil:
+    cdef Index partition(self, Node* node, Index left_child) noexcept nogil:
         """Record the best split, partition every list by it, and return where the right begins."""
         cdef Split split = self.best
         cdef Index i, k, row, n_left = 0, n_right, slot = self.slots[split.feature]

@@ -6,9 +6,9 @@ cdef void solve_transposed(Planes upper, Index pitch, Index size, Planes x) noex
     cdef double[STREAMS] factors
     if x.low:
         for i in range(size):
-            add_scaled_wide(
-                negated(divided(x, i, upper, i * pitch + i)), advanced(upper, i * pitch + i + 1),
-                advanced(x, i + 1), size - i - 1,
+            add_scaled_dd(
+                negated(divided(x, i, upper, i * pitch + i)), offset_by(upper, i * pitch + i + 1),
+                offset_by(x, i + 1), size - i - 1,
             )
         return
     for first from 0 <= first < size by STREAMS:
@@ -55,8 +55,8 @@ cdef void solve_upper(Planes upper, Index pitch, Index size, Planes x) noexcept 
     cdef double[STREAMS] known
     if x.low:
         for i in reversed(range(size)):
-            set_entry(x, i, minus(entry(x, i), dot_wide(
-                advanced(upper, i * pitch + i + 1), advanced(x, i + 1), size - i - 1
+            set_entry(x, i, minus(entry(x, i), dot_dd(
+                offset_by(upper, i * pitch + i + 1), offset_by(x, i + 1), size - i - 1
             )))
             divided(x, i, upper, i * pitch + i)
         return
@@ -74,7 +74,7 @@ cdef void solve_upper(Planes upper, Index pitch, Index size, Planes x) noexcept 
         last = first
 
 
-cdef inline Wide divided(Planes x, Index i, Planes divisors, Index j) noexcept nogil:
+cdef inline DoubleDouble divided(Planes x, Index i, Planes divisors, Index j) noexcept nogil:
     """Divide x[i] by divisors[j] in place, and return the quotient."""
-    set_entry(x, i, over(entry(x, i), entry(divisors, j)))
+    set_entry(x, i, divide(entry(x, i), entry(divisors, j)))
     return entry(x, i)

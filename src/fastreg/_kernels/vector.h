@@ -85,7 +85,7 @@ static inline void store_some(double *p, vec v, ptrdiff_t n) {
 }
 #endif
 
-/* load_floats widens one vector's worth of float32. */
+/* load_floats converts one vector's worth of float32 to float64. */
 #if LANES == 8
 #define load_floats(p) _mm512_cvtps_pd(_mm256_loadu_ps(p))
 #elif LANES == 4

@@ -1,4 +1,4 @@
-# Vector primitives, scratch memory and interruption: what every kernel stands on.
+# Vector primitives, scratch memory and interruption, shared by every kernel.
 #
 # Strided loops are written `for i from a <= i < b by step`, because `range` compiles to C
 # only with a literal step.
@@ -52,7 +52,7 @@ cdef inline Index round_up(Index n, Index step) noexcept nogil:
 
 
 cdef inline Index pitch_for(Index width) noexcept nogil:
-    """Return a row length of an odd number of lines, so that columns spread over the cache."""
+    """Return a row stride of an odd number of cache lines, which avoids cache-set conflicts."""
     return round_up(width, LINE) | LINE
 
 
@@ -91,7 +91,7 @@ cdef inline cnp.ndarray as_doubles(object values):
     return cnp.PyArray_FROM_OTF(values, cnp.NPY_FLOAT64, cnp.NPY_ARRAY_IN_ARRAY)
 
 
-cdef int spend(Index* work, Index amount) except -1 nogil:
+cdef int count_work(Index* work, Index amount) except -1 nogil:
     """Count work done, and every so often let Ctrl-C or a cancellation through."""
     work[0] += amount
     if work[0] > WORK_BETWEEN_CHECKPOINTS:
@@ -146,13 +146,13 @@ cdef void subtract_rows(
     cdef (const double*)[STREAMS] rows
     cdef vec[STREAMS] a
     cdef vec total
-    cdef Index i, j, k, held = 0
+    cdef Index i, j, k, n_queued = 0
     for i in range(count):
         if factors[i] != 0:
-            rows[held], a[held] = matrix + i * pitch, splat(-factors[i])
-            held += 1
-        if held == STREAMS:
-            held = 0
+            rows[n_queued], a[n_queued] = matrix + i * pitch, splat(-factors[i])
+            n_queued += 1
+        if n_queued == STREAMS:
+            n_queued = 0
             for j from 0 <= j < n - LANES + 1 by LANES:
                 total = load(y + j)
                 for k in range(STREAMS):
@@ -162,7 +162,7 @@ cdef void subtract_rows(
             j = n - n % LANES
             for k in range(STREAMS):
                 add_scaled(lane(a[k], 0), rows[k] + j, y + j, n - j)
-    for k in range(held):
+    for k in range(n_queued):
         add_scaled(lane(a[k], 0), rows[k], y, n)
 
 

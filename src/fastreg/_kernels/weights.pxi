@@ -1,8 +1,8 @@
-# Facts about the row weights.
+# The range, count and log-sum of the row weights.
 
 def weight_range(const double[::1] weights):
     """Return the least and the most of zero and the weights, or NaNs if any is not finite."""
-    cdef vec x, least = splat(0), most = least, zeros = least
+    cdef vec x, least = splat(0), most = least, zeros = least  # zeros sums x - x: 0, or NaN
     cdef double low = 0, high = 0
     cdef Index i, n = weights.shape[0]
     with nogil:
