@@ -135,35 +135,69 @@ def test_rank_and_condition(both, p):
     both(lambda k: [(f := k.Factor(*sums, p, 0.0, 2.3e-16)).rank, f.n_constant])
 
 
-@pytest.mark.parametrize("p", WIDTHS)
-@pytest.mark.parametrize("l2", [0, 3])
-def test_coordinate_descent(both, p, l2):
+def elastic_net(p):
+    """Return X, y, their scatter matrix, and a penalty with unpenalised columns and a bound."""
     X, y = make(150, p, correlation=0.3)
     scatter = moments(reference, (150, p, ((0, X),), None, y), True)[1]
     penalty = np.array([np.arange(p) % 3, np.ones(p), np.full(p, -1.0), np.full(p, np.inf)])
-    l1, means, stored = (
-        np.array([50, 5, 0.5]),
-        X.mean(axis=0),
-        Compressed.of(sparse.csc_array(X)).arrays,
-    )
-    target, squares = y - y.mean(), scatter[0].diagonal()[:p].copy()
+    return X, y, scatter, penalty
+
+
+def column_problems(kernels, X, y):
+    means, stored = X.mean(axis=0), Compressed.of(sparse.csc_array(X)).arrays
+    target, squares = y - y.mean(), ((X - means) ** 2).sum(axis=0)
+    yield kernels.DenseColumns((X - means).T.copy(), target, squares)
+    yield kernels.SparseColumns(stored, means, np.ones(len(y)), target, squares)
+
+
+@pytest.mark.parametrize("p", WIDTHS)
+@pytest.mark.parametrize("l2", [0, 3])
+def test_coordinate_descent(both, p, l2):
+    X, y, scatter, penalty = elastic_net(p)
+    l1, means, squares = np.array([50, 5, 0.5]), X.mean(axis=0), scatter[0].diagonal()[:p].copy()
 
     def job(k):
         for planes in 1, 2:
             gram = k.Gram(scatter[:planes], p, p)
             solver = k.CoordinateDescent(gram, penalty, np.zeros(p), k.SupportFactor())
-            coefs, _, doubts, left, _ = solver.path(l1, l1 * l2, 1e-10, 99)
-            yield from (coefs, left, gram.sums_of_squares(coefs), gram.curvature(means))
-            assert not doubts.any()
-        dense = k.DenseColumns((X - means).T.copy(), target, squares)
-        for columns in dense, k.SparseColumns(stored, means, np.ones(150), target, squares):
-            coefs, gaps, doubts, left, _ = k.CoordinateDescent(columns, penalty, np.zeros(p)).path(
-                l1, l1 * l2, -1, 2
-            )
-            yield from (coefs, 1 + gaps, doubts, left, columns.curvature(np.arange(p), means))
+            coefs, gaps, error_bounds, rss, _ = solver.path(l1, l1 * l2, 1e-10, 99)
+            yield from (coefs, rss, gram.sums_of_squares(coefs), gram.curvature(means))
+            assert gaps.max() <= 1e-10
+            assert not error_bounds.any()
+        for columns in column_problems(k, X, y):
+            yield from (*columns.evaluate(means), columns.curvature(np.arange(p), means))
         yield from k.largest_excess(X[:9].T.copy(), np.linspace(0, 1, 9), penalty, squares)
 
     both(job)
+
+
+@pytest.mark.parametrize("backend", available_backends())
+@pytest.mark.parametrize("p", WIDTHS)
+@pytest.mark.parametrize(("l1", "l2"), [(50.0, 0.0), (5.0, 15.0)])
+def test_sweeps_reach_the_optimum_and_the_gap_bounds_their_error(backend, p, l1, l2):
+    X, y, scatter, penalty = elastic_net(p)
+    strengths, kernels = np.array([[l1], [l2]]), load_backend(backend)
+    gram, best = reference.Gram(scatter, p, p), np.zeros(p)
+    newton = reference.CoordinateDescent(gram, penalty, best, reference.SupportFactor())
+    least_rss = newton.path(*strengths, 1e-10, 99)[3][0]
+
+    def objective(w):
+        return gram.evaluate(w)[1] / 2 + l1 * penalty[0] @ np.abs(w) + l2 * w @ w / 2
+
+    for columns in column_problems(kernels, X, y):
+        solver = kernels.CoordinateDescent(columns, penalty, coef := np.zeros(p))
+        for _ in range(3):
+            gap = solver.path(*strengths, -1, 1)[1][0]
+            assert objective(coef) <= (objective(best) + gap) * (1 + 1e-11)
+        for _ in range(2000):  # a call ends when its sweeps stall
+            _, gaps, error_bounds, rss, _ = solver.path(*strengths, 0, 99)
+            if gaps[0] <= 1e-12:
+                break
+        assert_allclose(coef, best, 1e-11, 1e-11 * np.abs(best).max())
+        assert_allclose(rss, least_rss, 1e-11)
+        assert gaps[0] <= 1e-12
+        assert (error_bounds[0] > 0) == (p > 1)  # the first column is unpenalised
+        assert error_bounds[0] <= 1e-11 * objective(best)
 
 
 @every_shape
@@ -258,10 +292,10 @@ def test_stochastic_epochs(both, p, batch_size, settings):
         dense, lazy = np.zeros((5, width)), np.zeros((3, (p + 1) * (arguments[3] is not None)))
         dense[3], dense[4, :-1], lazy[2], step = 0.7, 0.9, 1.3, 0
         for _ in range(2):
-            step, held_back = k.Epoch(
+            step, clipped = k.Epoch(
                 k.Table(*arguments), dense, lazy, batch_size, 0.2 / p, *settings
             ).run(step)
-        return *dense, *lazy, step, held_back
+        return *dense, *lazy, step, clipped
 
     for table in list(tables(300, p))[:6]:
         if table[4].ndim == 1:
