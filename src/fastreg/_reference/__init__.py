@@ -3,8 +3,9 @@
 It is written to be read, and never tuned. `_kernels/kernels.pyi` is the interface of both.
 """
 
-from fastreg._reference.cholesky import Factor, SupportFactor
-from fastreg._reference.coordinate_descent import CoordinateDescent, largest_excess
+# ruff: noqa: F401
+from fastreg._reference.cholesky import Factor
+from fastreg._reference.coordinate_descent import CoordinateDescent, SupportFactor, largest_excess
 from fastreg._reference.descent import Epoch, descend
 from fastreg._reference.errors import error_sums, is_pair, subtract
 from fastreg._reference.groups import regress_groups, sort_by_group
@@ -28,38 +29,3 @@ from fastreg._reference.products import (
 from fastreg._reference.quadratics import DenseColumns, Evaluated, Gram, SparseColumns
 from fastreg._reference.table import Table
 from fastreg._reference.trees import TreeBuilder, average_trees, walk_trees
-
-__all__ = [
-    "Accumulator",
-    "CoordinateDescent",
-    "DenseColumns",
-    "Epoch",
-    "Evaluated",
-    "Factor",
-    "Gram",
-    "SparseColumns",
-    "SupportFactor",
-    "Table",
-    "TreeBuilder",
-    "add_rows",
-    "average_trees",
-    "column_moments",
-    "correlate_residuals",
-    "count_weights",
-    "descend",
-    "error_sums",
-    "in_range",
-    "inner",
-    "is_pair",
-    "largest_excess",
-    "leave_one_out",
-    "merge",
-    "predict",
-    "regress_groups",
-    "sort_by_group",
-    "sparse_column_moments",
-    "subtract",
-    "uncentre",
-    "walk_trees",
-    "weight_range",
-]

@@ -16,7 +16,7 @@ def soft_threshold(x: Floats, threshold: Floats | float) -> Floats:
 
 
 def _proximal(w: Floats, rates: Floats, l1: float, l2: float) -> Floats:
-    """Take the penalty's step."""
+    """Apply the proximal operator of l1 |w| + l2 w^2 / 2."""
     return soft_threshold(w, rates * l1) / (1 + rates * l2)
 
 
@@ -37,32 +37,32 @@ def descend(
     history: Floats | None,
 ) -> tuple[int, bool]:
     """Take up to one proximal step per entry of `schedule`; return the count and convergence."""
-    w, before, slopes_before, run = state
+    w, previous, _, since_restart = state
     penalised, inputs = np.append(np.ones(len(w) - 1), 0), np.append(means[:-1], 1)
 
-    def assess() -> tuple[float, Floats, bool]:
+    def evaluate(w: Floats) -> tuple[float, Floats, bool]:
+        """Return the cost, the gradient of its least-squares term, and whether w is optimal."""
         correlations, squares = problem.evaluate(w[:-1])
-        miss, coef = inputs @ w - means[-1], w * penalised
-        cost = (squares / weight + miss**2) / 2 + l1 * np.abs(coef).sum() + l2 * coef @ coef / 2
-        centred = np.append(-correlations / weight, miss)
-        slopes = centred + inputs * miss * penalised
-        pull = (centred if rates[-1] else slopes) + l2 * coef
-        pull = np.where(w == 0, soft_threshold(pull, l1 * penalised), pull + l1 * np.sign(coef))
-        return cost, slopes, bool((np.abs(pull) < limits).all())
+        bias, coef = inputs @ w - means[-1], w * penalised  # bias: the mean error
+        cost = (squares / weight + bias**2) / 2 + l1 * np.abs(coef).sum() + l2 * coef @ coef / 2
+        centred = np.append(-correlations / weight, bias)
+        gradient = centred + inputs * bias * penalised
+        g = (centred if rates[-1] else gradient) + l2 * coef
+        subgradient = np.where(w == 0, soft_threshold(g, l1 * penalised), g + l1 * np.sign(coef))
+        return cost, gradient, bool((np.abs(subgradient) < limits).all())
 
-    _, slopes, converged = assess()
-    for step, share in enumerate(schedule):
-        rate, pull = rates * share, slopes
+    _, gradient, converged = evaluate(w)
+    for step, decay in enumerate(schedule):
         if accelerate:
-            momentum = run[0] / (run[0] + 3)
-            pull = slopes + momentum * (slopes - slopes_before)
-        ahead = w + momentum * (w - before)
-        new = _proximal(ahead - rate * pull, rate * penalised, l1, l2)
+            momentum = since_restart[0] / (since_restart[0] + 3)
+        rate, ahead = rates * decay, w + momentum * (w - previous)
+        if accelerate:  # FISTA takes the gradient at the extrapolated point, heavy ball at w
+            gradient = evaluate(ahead)[1]
+        new = _proximal(ahead - rate * gradient, rate * penalised, l1, l2)
         uphill = ((ahead - new) * (new - w) / rate)[rate > 0].sum() > 0
-        run[0] = 0 if uphill else run[0] + 1
-        before[:], slopes_before[:] = w, slopes
-        w[:] = new
-        costs[step], slopes, converged = assess()
+        since_restart[0] = 0 if uphill else since_restart[0] + 1
+        previous[:], w[:] = w, new
+        costs[step], gradient, converged = evaluate(w)
         if history is not None:
             history[step] = w
         if converged or not np.isfinite(costs[step]):
@@ -85,15 +85,16 @@ class Epoch:
     l1: float
     l2: float
     weight_scale: float
-    cautious: bool
+    cautious: bool  # clip each row's step so that it cannot overshoot that row's target
 
     @np.errstate(all="ignore")
     def run(self, step: int) -> tuple[int, bool]:
-        """Return the count of steps after this epoch, and whether caution held a row back."""
+        """Return the count of steps after this epoch, and whether any row's step was clipped."""
+        sparse_w, sparse_lag, sparse_scaling = self.sparse[:, : self.table.n_features]
         table, (w, velocity, lag, scaling, centres) = self.table, self.dense
-        penalised, held_back = np.append(scaling[:-1], 0), False
-        now = np.array([0.0, step**3])  # the sum of the rates, and the mass of the average
-        seen = np.tile(now, (self.sparse.shape[1], 1))
+        penalised, clipped = np.append(scaling[:-1], 0), False
+        now = np.array([0.0, step**3])  # the sum of the rates, and the average's total weight
+        last_update = np.tile(now, (self.sparse.shape[1], 1))
         for first in range(0, table.n_rows, self.batch_size):
             rows = slice(first, first + self.batch_size)
             rate = self.rate / (1 + step / self.decay_steps) ** self.power
@@ -102,32 +103,33 @@ class Epoch:
             x = x - centres
             errors, curvatures = x @ w - table.y[rows, 0], x**2 @ scaling
             if table.sparse is not None:
-                entries, n = table.sparse[rows], table.n_features
-                self._catch_up(np.unique(entries.indices), seen, now)
-                errors += entries @ self.sparse[0, :n]
-                curvatures += entries**2 @ self.sparse[2, :n]
+                entries = table.sparse[rows]
+                self._lazy_update(np.unique(entries.indices), last_update, now)
+                errors += entries @ sparse_w
+                curvatures += entries**2 @ sparse_scaling
             shares = self.weight_scale * table.weights[rows] / len(stored)
             if self.cautious:
                 most = (1 - self.momentum) / (rate * curvatures)
-                held_back |= bool((shares > most).any())
+                clipped |= bool((shares > most).any())
                 shares = np.minimum(shares, most)
             new = w - rate * scaling * (x.T @ (shares * errors)) + self.momentum * velocity
             new = _proximal(new, rate * penalised, self.l1, self.l2)
             velocity[:] = new - w
             w[:], lag[:] = new, lag + now[1] * velocity
-            if table.sparse is not None:  # all that momentum would add up to, at once
-                change = -rate * self.sparse[2, :n] * (entries.T @ (shares * errors))
-                self.sparse[:2, :n] += np.outer([1, now[1]], change / (1 - self.momentum))
+            if table.sparse is not None:  # momentum's geometric series, summed at once
+                change = -rate * sparse_scaling * (entries.T @ (shares * errors))
+                sparse_w += change / (1 - self.momentum)
+                sparse_lag += now[1] * change / (1 - self.momentum)
             step += 1
             now = np.array([now[0] + rate, step**3])
-        self._catch_up(slice(None), seen, now)
-        return step, held_back
+        self._lazy_update(slice(None), last_update, now)
+        return step, clipped
 
-    def _catch_up(self, columns: Indices | slice, seen: Floats, now: Floats) -> None:
-        """Give sparse coefficients the penalty steps that they missed."""
-        old, scaling = self.sparse[0, columns].copy(), self.sparse[2, columns]
-        missed = (now[0] - seen[columns, 0]) * scaling / (1 - self.momentum)
-        new = _proximal(old, missed, self.l1, self.l2)
-        self.sparse[0, columns] = new
-        self.sparse[1, columns] += (new - old) * (now[1] + seen[columns, 1]) / 2
-        seen[columns] = now
+    def _lazy_update(self, columns: Indices | slice, last_update: Floats, now: Floats) -> None:
+        """Apply the proximal steps that sparse coefficients skipped since their last update."""
+        w, lag, scaling = self.sparse
+        skipped = (now[0] - last_update[columns, 0]) * scaling[columns] / (1 - self.momentum)
+        new = _proximal(w[columns], skipped, self.l1, self.l2)
+        lag[columns] += (new - w[columns]) * (now[1] + last_update[columns, 1]) / 2
+        w[columns] = new
+        last_update[columns] = now

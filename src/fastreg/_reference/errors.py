@@ -21,17 +21,17 @@ def is_pair(truth: object, predicted: object) -> bool:
 def error_sums(
     truth: Array, predicted: Array, weights: Floats | None, origin_row: int, start: int, stop: int
 ) -> list[tuple[float, ...]]:
-    """Return, per column: weight, squared, absolute and largest error, mean and spread."""
+    """Return, per column: weight; squared, absolute and largest error; y's mean and scatter."""
     rows, sums = slice(start, stop), []
     s = np.ones(stop - start) if weights is None else weights[rows]
     shifted = _columns(truth, rows) - _columns(truth, slice(origin_row, origin_row + 1))
     differences = _columns(truth, rows) - _columns(predicted, rows)
     for y, errors in zip(shifted, np.abs(differences), strict=True):
         mean = s @ y / (s.sum() or 1)
-        spread = s * (y - mean) @ (y - mean)
+        scatter = s * (y - mean) @ (y - mean)
         largest = errors[s > 0].max(initial=0)
         sums.append(
-            tuple(map(float, (s.sum(), s * errors @ errors, s @ errors, largest, mean, spread)))
+            tuple(map(float, (s.sum(), s * errors @ errors, s @ errors, largest, mean, scatter)))
         )
     return sums
 

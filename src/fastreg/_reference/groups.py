@@ -34,9 +34,9 @@ def regress_groups(
         mean, scatter = sums.moments() if centre else uncentre(*sums.moments())
         factor, plain = (Factor(mean, scatter, n, alpha, resolution) for alpha in (ridge, 0.0))
         out[g] = factor.regress(n, n + table.n_targets)[0, :, :-1]
-        spread = scatter[0].diagonal()[:n]
-        raw = spread + mean[0, -1] * mean[0, :n] ** 2
-        constant = np.flatnonzero(spread <= resolution**2 * raw)
+        centred = scatter[0].diagonal()[:n]
+        raw = centred + mean[0, -1] * mean[0, :n] ** 2
+        constant = np.flatnonzero(centred <= resolution**2 * raw)
         out[g][:, constant] = pooled[:, constant]
         out[g, :, n] -= pooled[:, constant] @ mean[0, constant]
         if plain.rank + plain.n_constant < n and (not ridge or plain.rank < pooled_rank):

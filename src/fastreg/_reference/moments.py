@@ -3,13 +3,13 @@
 import numpy as np
 
 from fastreg._base.types import Floats, Indices
-from fastreg._reference.double_double import Wide
+from fastreg._reference.double_double import DoubleDouble
 from fastreg._reference.table import Table
 
 Pair = tuple[Floats, Floats]  # the means and then the weight; the centred products
 
 
-def _partners(x: Wide, n_columns: int) -> Wide:
+def _paired_columns(x: DoubleDouble, n_columns: int) -> DoubleDouble:
     """Return the column that each entry of a scatter matrix pairs its row with, on the last axes.
 
     That is each feature and then the row's own target or, for a feature's row, the first target.
@@ -38,24 +38,21 @@ class Accumulator:
             self.result = merge([self.result, self._of_block(rows)])
 
     def _of_block(self, rows: slice) -> Pair:
-        features, y, s = (
-            self.table.exact_features(rows),
-            self.table.y[rows],
-            self.table.weights[rows],
-        )
-        values = Wide(np.c_[features.high, y], np.c_[features.low, np.zeros(y.shape)])
+        features, y = self.table.exact_features(rows), self.table.y[rows]
+        s = self.table.weights[rows]
+        values = DoubleDouble(np.c_[features.high, y], np.c_[features.low, np.zeros(y.shape)])
         if not np.isfinite(values.high).all():  # whatever the row's weight
             return self.result[0] + np.nan, self.result[1] + np.nan
-        origin, weights, total = values[s.argmax()], Wide(s[:, None]), Wide(s).sum()
+        origin, weights, total = values[s.argmax()], DoubleDouble(s[:, None]), DoubleDouble(s).sum()
         if not s.any():
             return np.zeros_like(self.result[0]), np.zeros_like(self.result[1])
         offset = (weights * (values - origin)).sum() / total
         centred, mean = values - origin - offset, origin + offset
         n_columns = self.result[1].shape[2]
         if self.precise:
-            scatter = ((weights * centred)[:, :, None] * _partners(centred, n_columns)).sum()
+            scatter = ((weights * centred)[:, :, None] * _paired_columns(centred, n_columns)).sum()
         else:
-            scatter = Wide((centred.high.T * s) @ centred.high[:, :n_columns])
+            scatter = DoubleDouble((centred.high.T * s) @ centred.high[:, :n_columns])
             scatter.high[n_columns:, -1] = s @ centred.high[:, n_columns:] ** 2
         return np.column_stack([mean.planes(), total.planes()]), scatter.planes()
 
@@ -68,25 +65,28 @@ class Accumulator:
 @np.errstate(all="ignore")
 def merge(parts: list[Pair]) -> Pair:
     """Return the moments of the union of some sets of rows (Chan, Golub and LeVeque 1979)."""
-    mean, scatter = Wide(*parts[0][0].copy()), Wide(*parts[0][1])
+    mean, scatter = DoubleDouble(*parts[0][0].copy()), DoubleDouble(*parts[0][1])
     for other_mean, other_scatter in parts[1:]:
-        other = Wide(*other_mean)
+        other = DoubleDouble(*other_mean)
         if other.high[-1] != 0:
-            total, gap = mean[-1] + other[-1], other[:-1] - mean[:-1]
+            total, delta = mean[-1] + other[-1], other[:-1] - mean[:-1]
             share = other[-1] / total
             scatter = (
                 scatter
-                + Wide(*other_scatter)
-                + (gap * mean[-1] * share)[:, None] * _partners(gap, scatter.high.shape[1])
+                + DoubleDouble(*other_scatter)
+                + (delta * mean[-1] * share)[:, None]
+                * _paired_columns(delta, scatter.high.shape[1])
             )
-            mean[:-1], mean[-1] = mean[:-1] + gap * share, total
+            mean[:-1], mean[-1] = mean[:-1] + delta * share, total
     return mean.planes(), scatter.planes()
 
 
 def uncentre(mean: Floats, scatter: Floats) -> Pair:
     """Return moments about the origin: zero means, and the raw products."""
-    means, weight = Wide(*mean)[:-1], Wide(*mean)[-1]
-    raw = Wide(*scatter) + (means * weight)[:, None] * _partners(means, scatter.shape[2])
+    means, weight = DoubleDouble(*mean)[:-1], DoubleDouble(*mean)[-1]
+    raw = DoubleDouble(*scatter) + (means * weight)[:, None] * _paired_columns(
+        means, scatter.shape[2]
+    )
     zeros = np.zeros_like(mean)
     zeros[:, -1] = mean[:, -1]
     return zeros, raw.planes()[: len(scatter)].copy()
@@ -95,18 +95,18 @@ def uncentre(mean: Floats, scatter: Floats) -> Pair:
 @np.errstate(all="ignore")
 def in_range(mean: Floats, scatter: Floats, smallest: float, largest: float) -> bool:
     """Whether no column's squares are NaN, over `largest`, or may have underflowed."""
-    spread = np.append(scatter[0].diagonal(), scatter[0, scatter.shape[2] :, -1])
-    raw = spread + mean[0, -1] * mean[0, :-1] ** 2
-    tiny = (spread < smallest) & (raw * np.finfo(np.float64).eps ** 2 < smallest)
+    centred = np.append(scatter[0].diagonal(), scatter[0, scatter.shape[2] :, -1])
+    raw = centred + mean[0, -1] * mean[0, :-1] ** 2
+    tiny = (centred < smallest) & (raw * np.finfo(np.float64).eps ** 2 < smallest)
     return bool((raw <= largest).all() and not tiny.any())
 
 
 @np.errstate(all="ignore")
 def add_rows(matrix: Floats, targets: Indices, sources: Indices, factors: Floats) -> None:
     """In order, add a multiple of each source row to its target row, in place."""
-    rows = Wide(*matrix)
+    rows = DoubleDouble(*matrix)
     for target, source, factor in zip(targets, sources, factors, strict=True):
-        rows[target] = rows[target] + rows[source] * Wide(factor)
+        rows[target] = rows[target] + rows[source] * DoubleDouble(factor)
 
 
 def weight_range(weights: Floats) -> tuple[float, float]:

@@ -59,10 +59,10 @@ def leave_one_out(
         h = base + z**2 @ gains
         if leverages is not None:
             leverages[rows] = h
-        slack = 1 - s[:, None] * h
-        slack[slack <= 1e-6] = np.nan  # too few digits are left
+        complement = 1 - s[:, None] * h
+        complement[complement <= 1e-6] = np.nan  # 1 - leverage has lost too many digits
         for t, coef in enumerate(coefs):
-            left_out = ((table.y[rows, t] - means[n + t])[:, None] - z @ coef) / slack
+            left_out = ((table.y[rows, t] - means[n + t])[:, None] - z @ coef) / complement
             totals[t] += s @ left_out**2
             if residuals is not None:
                 residuals[rows, t] = left_out
@@ -84,7 +84,7 @@ def sparse_column_moments(
     indptr, indices, values = compressed
     total, n_weighted = weights.sum(), np.count_nonzero(weights)
     for j in range(len(indptr) - 1):
-        held = slice(indptr[j], indptr[j + 1])
-        s = weights[indices[held]]
+        stored = slice(indptr[j], indptr[j + 1])
+        s = weights[indices[stored]]
         rest = max(total - s.sum(), 0) if np.count_nonzero(s) < n_weighted else 0
-        column_moments(np.append(values[held], 0)[:, None], np.append(s, rest), out[:, j : j + 1])
+        column_moments(np.append(values[stored], 0)[:, None], np.append(s, rest), out[:, j : j + 1])

@@ -6,53 +6,48 @@ from typing import Any
 import numpy as np
 
 from fastreg._base.types import Array, Floats, Indices
-from fastreg._reference.double_double import Wide
+from fastreg._reference.double_double import DoubleDouble
 
 
 class Quadratic:
-    """What solvers see."""
+    """What solvers see. `move(j, step)` keeps `correlation(j)` current when coef[j] += step."""
 
     total: float  # y'y
     diagonal: Floats  # of X'X
     correlations: Floats
+    precise = False  # whether `evaluate` works in double-double, and reads `low`
+    correlation: Callable[..., float]
+    move: Callable[..., None]
 
-    def evaluate(self, coef: Floats) -> tuple[Floats, float]:
-        """Return the correlations and the sum of squares at `coef`."""
+    def evaluate(self, coef: Floats, low: Floats | None = None) -> tuple[Floats, float]:
+        """Return the correlations and the sum of squares at `coef`, whose low parts are `low`."""
         raise NotImplementedError
 
     def current_correlations(self) -> Floats:
         """Return the correlations of the last evaluation."""
         return self.correlations.copy()
 
-    def correlation(self, j: int) -> float:
-        """Return one correlation, after all moves so far."""
-        raise NotImplementedError
-
-    def move(self, j: int, step: float) -> None:
-        """Account for coef[j] += step."""
-        raise NotImplementedError
-
 
 class Gram(Quadratic):
-    """The first `size` columns of a scatter matrix against its row `target`."""
+    """X'X is the first `size` columns of a scatter matrix, and X'y is its row `target`."""
 
     def __init__(self, scatter: Floats, size: int, target: int) -> None:
-        whole, self.precise = Wide(*scatter), len(scatter) == 2
+        whole, self.precise = DoubleDouble(*scatter), len(scatter) == 2
         self.matrix, self.products = whole[:size, :size], whole[target, :size]
         self.squares, self.total = whole[target, -1], scatter[0, target, -1]
         self.diagonal = self.matrix.high.diagonal()
 
     def evaluate(self, coef: Floats, low: Floats | None = None) -> tuple[Floats, float]:
-        """See `Quadratic`. The coefficients may have low parts."""
+        """Use c = X'y - X'X w, and |y - X w|^2 = y'y - (X'y + c)'w."""
+        w, used = DoubleDouble(coef, low), coef != 0
         if self.precise:
-            w = Wide(coef, low)
-            left = self.products - (self.matrix * w[:, None]).sum()
-            squares = (self.squares - ((self.products + left) * w).sum()).high
+            c = self.products - (self.matrix[used] * w[used, None]).sum()
+            squares = (self.squares - ((self.products + c) * w).sum()).high
         else:
-            left = Wide(self.products.high - self.matrix.high @ coef)
-            squares = self.total - (self.products.high + left.high) @ coef
-        self.correlations = left.high.copy()
-        return left.high, max(float(squares), 0.0)
+            c = DoubleDouble(self.products.high - self.matrix.high @ coef)
+            squares = self.total - (self.products.high + c.high) @ coef
+        self.correlations = c.high.copy()
+        return c.high, max(float(squares), 0.0)
 
     def curvature(self, direction: Floats) -> Floats:
         """Return X'X times a direction, in float64."""
@@ -63,16 +58,45 @@ class Gram(Quadratic):
         return np.array([self.evaluate(coef)[1] for coef in coefs])
 
     def correlation(self, j: int) -> float:
-        """See `Quadratic`."""
         return float(self.correlations[j])
 
     def move(self, j: int, step: float) -> None:
-        """See `Quadratic`."""
         self.correlations -= step * self.matrix.high[j]
 
 
-class SparseColumns(Quadratic):
-    """Columns x_j - mean_j * ones, with each x_j a row of `columns`."""
+class DenseColumns(Quadratic):
+    """Centred columns, one in each row of `columns`."""
+
+    def __init__(self, columns: Any, target: Floats, diagonal: Floats) -> None:
+        self.columns, self.target, self.diagonal = columns, target, diagonal
+        self.total = float(target @ target)
+
+    def _column(self, j: int) -> Any:
+        return self.columns[j]
+
+    def _predict(self, coef: Floats) -> Any:
+        return self.columns.T @ coef
+
+    def evaluate(self, coef: Floats, low: Floats | None = None) -> tuple[Floats, float]:
+        self.residual = self.target - self._predict(coef)
+        self.correlations = self.columns @ self.residual
+        return self.correlations.copy(), float(self.residual @ self.residual)
+
+    def curvature(self, support: Indices, direction: Floats) -> Floats:
+        """Return X'X times a direction, both restricted to `support`."""
+        coef = np.zeros(len(self.diagonal))
+        coef[support] = direction
+        return np.asarray(self.columns @ self._predict(coef))[support]
+
+    def correlation(self, j: int) -> float:
+        return float(self._column(j) @ self.residual)
+
+    def move(self, j: int, step: float) -> None:
+        self.residual -= step * self._column(j)
+
+
+class SparseColumns(DenseColumns):
+    """Columns x_j - mean_j * ones. Residuals are orthogonal to `ones` unless the means are zero."""
 
     def __init__(
         self,
@@ -84,49 +108,16 @@ class SparseColumns(Quadratic):
     ) -> None:
         from scipy.sparse import csr_array
 
-        self.columns: Any = csr_array(compressed[::-1], shape=(len(means), len(target)))
-        self.means, self.ones, self.target, self.diagonal = means, ones, target, diagonal
-        self.total = float(target @ target)
+        super().__init__(csr_array(compressed[::-1], (len(means), len(target))), target, diagonal)
+        self.means, self.ones = means, ones
 
-    def _column(self, j: int) -> Floats:
-        column, held = -self.means[j] * self.ones, slice(*self.columns.indptr[j : j + 2])
-        column[self.columns.indices[held]] += self.columns.data[held]
-        return column  # type: ignore[no-any-return]
+    def _column(self, j: int) -> Any:
+        column, stored = -self.means[j] * self.ones, slice(*self.columns.indptr[j : j + 2])
+        column[self.columns.indices[stored]] += self.columns.data[stored]
+        return column
 
-    def _combine(self, coef: Floats) -> Floats:
-        return self.columns.T @ coef - (self.means @ coef) * self.ones  # type: ignore[no-any-return]
-
-    def evaluate(self, coef: Floats) -> tuple[Floats, float]:
-        """See `Quadratic`."""
-        self.residual = self.target - self._combine(coef)
-        self.correlations = self.columns @ self.residual
-        return self.correlations.copy(), float(self.residual @ self.residual)
-
-    def curvature(self, support: Indices, direction: Floats) -> Floats:
-        """Return X'X times a direction, both restricted to `support`."""
-        coef = np.zeros(len(self.means))
-        coef[support] = direction
-        return (self.columns @ self._combine(coef))[support]  # type: ignore[no-any-return]
-
-    def correlation(self, j: int) -> float:
-        """See `Quadratic`."""
-        return float(self._column(j) @ self.residual)
-
-    def move(self, j: int, step: float) -> None:
-        """See `Quadratic`."""
-        self.residual -= step * self._column(j)
-
-
-class DenseColumns(SparseColumns):
-    """Columns that are already centred, one in each row of `columns`."""
-
-    def __init__(self, columns: Floats, target: Floats, diagonal: Floats) -> None:
-        self.columns, self.target, self.diagonal = columns, target, diagonal
-        self.means, self.ones = np.zeros(len(columns)), np.zeros(len(target))
-        self.total = float(target @ target)
-
-    def _column(self, j: int) -> Floats:
-        return self.columns[j]  # type: ignore[no-any-return]
+    def _predict(self, coef: Floats) -> Any:
+        return self.columns.T @ coef - (self.means @ coef) * self.ones
 
 
 class Evaluated(Quadratic):
@@ -135,6 +126,5 @@ class Evaluated(Quadratic):
     def __init__(self, function: Callable[[Floats], tuple[Floats, float]], size: int) -> None:
         self.function = function
 
-    def evaluate(self, coef: Floats) -> tuple[Floats, float]:
-        """See `Quadratic`."""
+    def evaluate(self, coef: Floats, low: Floats | None = None) -> tuple[Floats, float]:
         return self.function(coef.copy())

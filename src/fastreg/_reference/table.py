@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._base.types import Array, Floats, Indices
-from fastreg._reference.double_double import Wide
+from fastreg._reference.double_double import DoubleDouble
 
 
 class Table:
@@ -32,8 +32,8 @@ class Table:
             from scipy.sparse import csr_array
 
             indptr, indices, values = sparse
-            held = slice(indptr[0], indptr[-1])
-            arrays = values[held], indices[held], indptr - indptr[0]
+            entries = slice(indptr[0], indptr[-1])
+            arrays = values[entries], indices[entries], indptr - indptr[0]
             self.sparse = csr_array(arrays, shape=(len(indptr) - 1, n_features))[self.rows]
 
     def blocks(self, start: int, stop: int, row_values: int) -> Iterator[slice]:
@@ -41,7 +41,7 @@ class Table:
         size = max(2**17 // max(row_values, 1), 1)
         return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
-    def exact_features(self, rows: slice) -> Wide:
+    def exact_features(self, rows: slice) -> DoubleDouble:
         """Return features; only polynomial terms have low parts."""
         stored = self.rows[rows]
         out = np.zeros((len(stored), self.n_features))
@@ -49,11 +49,11 @@ class Table:
             out += self.sparse[rows].todense()
         for at, part in self.parts:
             out[:, at : at + part.shape[1]] = part[stored]
-        features = Wide(out)
+        features = DoubleDouble(out)
         if self.expansion is not None:
             centre, scale, runs = self.expansion
             n = len(centre)
-            features[:, :n] = (features[:, :n] - Wide(centre)) * Wide(scale)
+            features[:, :n] = (features[:, :n] - DoubleDouble(centre)) * DoubleDouble(scale)
             for term, parent, length, j in runs:
                 features[:, term : term + length] = (
                     features[:, parent : parent + length] * features[:, j : j + 1]

@@ -1,4 +1,7 @@
-"""Regression trees, by sorting every feature at every node."""
+"""Regression trees, by sorting every feature at every node (CART).
+
+Features are drawn, and ties broken, by the kernels' hash, so that one seed gives one tree.
+"""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +20,7 @@ class _Split(NamedTuple):
     missing_left: bool
 
 
-def _scramble(x: int) -> int:
+def _hash(x: int) -> int:
     """SplitMix64's finaliser (Steele, Lea and Flood 2014)."""
     x %= 2**64
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
@@ -59,7 +62,7 @@ class TreeBuilder:
             too_few = len(rows) < max(self.min_split, 2 * self.min_leaf)
             if too_few or depth >= self.max_depth or not y.any():
                 continue
-            if split := self._search(rows, y - mean, s, _scramble(self.seed + node)):
+            if split := self._search(rows, y - mean, s, _hash(self.seed + node)):
                 gain, j, threshold, missing_left = split
                 gains[j] += gain
                 nodes[node] = threshold, j, -count if missing_left else count
@@ -71,20 +74,20 @@ class TreeBuilder:
 
     def _search(self, rows: Indices, y: Floats, s: Floats, seed: int) -> _Split | None:
         """Try `n_tried` random features, and then more until one can split the node."""
-        order, slack = self.candidates, _TIE * float(s @ y**2)
+        order, tolerance = self.candidates, _TIE * float(s @ y**2)
         splits: list[_Split] = []
         for drawn in range(len(order)):
             if drawn >= self.n_tried and splits:
                 break
-            pick = drawn + _scramble(seed - 1 - drawn) % (len(order) - drawn)
+            pick = drawn + _hash(seed - 1 - drawn) % (len(order) - drawn)
             order[drawn], order[pick] = order[pick], order[drawn]
-            if split := self._best_split(order[drawn], rows, y, s, slack):
+            if split := self._best_split(order[drawn], rows, y, s, tolerance):
                 splits.append(split)
-        tied = [split for split in splits if split.gain >= max(splits).gain - slack]
-        return max(tied, key=lambda split: _scramble(seed + split.feature), default=None)
+        tied = [split for split in splits if split.gain >= max(splits).gain - tolerance]
+        return max(tied, key=lambda split: _hash(seed + split.feature), default=None)
 
     def _best_split(
-        self, j: int, rows: Indices, y: Floats, s: Floats, slack: float
+        self, j: int, rows: Indices, y: Floats, s: Floats, tolerance: float
     ) -> _Split | None:
         x = self.X[rows, j]
         order, missing = np.argsort(x), np.isnan(x)
@@ -93,17 +96,18 @@ class TreeBuilder:
         # Each threshold with the missing values on the right, and then on the left.
         moved = np.outer([0, 1], sums[missing].sum(axis=0))
         sides = np.cumsum(sums[order], axis=0)[ends, None] + moved
+        # With y centred, a split removes total^2 W / (W_left W_right) from the sum of squares.
         total, weight, count = sides.reshape(-1, 3).T
         allowed = (self.min_leaf <= count) & (count <= len(x) - self.min_leaf) & (weight < s.sum())
         if not allowed.any():
             return None
         with np.errstate(all="ignore"):
             gains = np.where(allowed, total**2 * s.sum() / (weight * (s.sum() - weight)), -np.inf)
-        best = int((gains >= gains.max() - slack).argmax())
+        best = int((gains >= gains.max() - tolerance).argmax())
         low, high = x[ends[best // 2] :][:2]
         middle = low / 2 + high / 2 + 4 * np.finfo(float).eps * max(abs(low), abs(high))
         threshold = middle if low <= middle < high else low
-        if np.isnan(high):  # the split is between the values and the gaps
+        if np.isnan(high):  # the split is between the present and the missing values
             threshold = np.inf
         heavier = 2 * weight[best] > s.sum() * (1 + _TIE)
         return _Split(gains[best], j, threshold, bool(best % 2 if missing.any() else heavier))
