@@ -61,6 +61,38 @@ def exact_lasso(X, y, alpha, l1_ratio=1, centre=True):
     raise AssertionError("no sign pattern is optimal")
 
 
+def exact_minimum(gram, products, l1, lower, upper):
+    """Minimise w'Gw / 2 - b'w + l1'|w| within bounds, for a positive definite rational G.
+
+    Each round moves one coefficient to its own minimum, and then the free ones to theirs.
+    """
+    p = len(products)
+    coef = np.array([min(max(Fraction(0), lower[j]), upper[j]) for j in range(p)])
+
+    def best_alone(j):
+        pull = products[j] - gram[j] @ coef + gram[j, j] * coef[j]
+        shrunk = max(abs(pull) - l1[j], 0) * (1 if pull > 0 else -1) / gram[j, j]
+        return min(max(shrunk, lower[j]), upper[j])
+
+    while (j := next((j for j in range(p) if best_alone(j) != coef[j]), None)) is not None:
+        coef[j], length = best_alone(j), 0
+        while length < 1:
+            signs = np.array([(w > 0) - (w < 0) for w in coef], dtype=object)
+            free = [j for j in range(p) if lower[j] < coef[j] < upper[j] and (coef[j] or not l1[j])]
+            if not free:
+                break
+            step = solve_any(gram[free][:, free], (products - gram @ coef - l1 * signs)[free])[0]
+            lengths = [
+                (stop - coef[j]) / move
+                for j, move in zip(free, step, strict=True)
+                for stop in (lower[j], upper[j], *[0][: l1[j] > 0])
+                if move and abs(stop) < np.inf
+            ]
+            length = min([1, *(t for t in lengths if t > 0)])
+            coef[free] += length * step
+    return coef
+
+
 def relative_gap(X, y, coef, alpha, l1_ratio=1.0, weights=None, centre=True):
     """Return the elastic net's duality gap over the variance of y, from the data alone."""
     X = X.toarray() if hasattr(X, "toarray") else X
@@ -73,6 +105,19 @@ def relative_gap(X, y, coef, alpha, l1_ratio=1.0, weights=None, centre=True):
     shrink = l1 / max(l1, np.abs(X.T @ residual - l2 * coef).max())
     dual = shrink * residual @ y - shrink**2 * squares / 2
     return (squares / 2 + l1 * np.abs(coef).sum() - dual) / (y @ y)
+
+
+def refit_errors(new, alphas, X, y, splits, weights=None):
+    s = np.ones(len(y)) if weights is None else weights
+    return np.array(
+        [
+            [
+                np.average((new(a).fit(X[i], y[i], s[i]).predict(X[k]) - y[k]) ** 2, weights=s[k])
+                for i, k in splits
+            ]
+            for a in alphas
+        ]
+    )
 
 
 def make(n, p, correlation=0.0, density=1.0, noise=0.5, seed=0):

@@ -5,12 +5,12 @@ from typing import Any
 
 from fastreg import metrics, model_selection
 from fastreg._base.exceptions import shared as _shared
-from fastreg._moments.stream import Moments
+from fastreg._files.document import load
+from fastreg._moments.moments import Moments
 from fastreg._runtime.backend import backend
 from fastreg._terms.encoding import Encoder
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
-from fastreg.estimators.files import load
 from fastreg.estimators.gradient_descent import GradientDescentRegressor
 from fastreg.estimators.grouped import GroupedRegressor
 from fastreg.estimators.least_squares import LinearRegression, Ridge

@@ -7,6 +7,7 @@ import numpy as np
 from fastreg._base.types import Array
 
 _READABLE = frozenset(np.dtype(code) for code in "dfbhilqBHILQ?")
+_FLOAT = np.dtype(np.float64)
 
 
 def as_numbers(values: Any, name: str) -> Array:
@@ -35,6 +36,19 @@ def as_numbers(values: Any, name: str) -> Array:
         raise type(error)(
             f"{name} must hold numbers ({error}). Pass text columns of X in a data frame."
         ) from None
+
+
+def is_plain_pair(X: Any, y: Any) -> bool:
+    """Whether X and y are a float64 matrix and a matching vector, which need no reading."""
+    return (
+        type(X) is type(y) is np.ndarray
+        and X.dtype is y.dtype is _FLOAT
+        and X.ndim == 2
+        and y.shape == X.shape[:1]
+        and X.size > 0
+        and X.flags.aligned
+        and y.flags.aligned
+    )
 
 
 def _as_array(values: Any, name: str) -> Array:

@@ -5,9 +5,11 @@ from typing import Any
 
 
 def unwrap(X: Any) -> Any:
-    """Return the pandas object behind a proxy, such as formulaic's `ModelMatrix`."""
+    """Return the object behind a proxy, such as formulaic's `ModelMatrix`."""
     is_known = hasattr(type(X), "iloc") or hasattr(type(X), "to_physical")  # Polars is slow to deny
-    return X.iloc[:] if not is_known and hasattr(X, "iloc") else X
+    if is_known or hasattr(type(X), "columns"):
+        return X
+    return X.iloc[:] if hasattr(X, "iloc") else getattr(X, "__wrapped__", X)
 
 
 def is_frame(X: Any) -> bool:
@@ -17,11 +19,14 @@ def is_frame(X: Any) -> bool:
 
 def is_dask(X: Any) -> bool:
     """Whether X is a Dask collection. An xarray object is one only if it has chunks."""
-    return hasattr(type(X), "__dask_graph__") and getattr(X, "chunks", ()) is not None
+    is_lazy = hasattr(type(X), "__dask_graph__") and getattr(X, "chunks", ()) is not None
+    return is_lazy and not hasattr(type(X), "data_vars")
 
 
 def check_in_memory(X: Any) -> None:
-    """Refuse a Dask collection."""
+    """Refuse a Dask collection, or an xarray Dataset."""
+    if hasattr(type(X), "data_vars"):
+        raise TypeError("X is an xarray Dataset. Pass X.to_dataframe(), or one 2-D DataArray.")
     if is_dask(X):
         raise TypeError("This needs the rows in memory, not a Dask collection. Pass X.compute().")
 
@@ -29,7 +34,9 @@ def check_in_memory(X: Any) -> None:
 def as_series(values: Any) -> Any:
     """Return a frame library's vector as a series that `read_column` takes; else None."""
     if hasattr(type(values), "to_physical") or hasattr(type(values), "dictionary_encode"):
-        return values
+        return None if len(getattr(getattr(values, "dtype", None), "shape", ())) else values
+    if hasattr(type(values), "to_flat_index"):  # a MultiIndex gives one tuple for each row
+        values = values.to_flat_index()
     if hasattr(values, "factorize"):  # a pandas series, index or extension array
         return (
             values

@@ -197,12 +197,6 @@ class Design:
         """Return each row's weight."""
         return np.ones(self.n_rows) if self.weights is None else self.chosen(self.weights)
 
-    def target_variance(self) -> float:
-        """Return the weighted variance of the targets, averaged over them."""
-        y, weights = self.targets(), self.row_weights()
-        y = y - y[weights.argmax()]
-        return float(np.average((y - np.average(y, 0, weights)) ** 2, 0, weights).mean())
-
     def for_target(self, k: int) -> "Design":
         """Return the design with one of its targets."""
         return self if self.y is None or self.y.ndim == 1 else replace(self, y=self.y[:, k])

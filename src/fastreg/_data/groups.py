@@ -1,6 +1,7 @@
 """Group labels as sorted names and codes."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastreg._data.containers import as_series, check_aligned, is_frame
 from fastreg._data.frames import split_columns
 from fastreg._data.names import column_names
 from fastreg._data.text import check_sortable, warn_of_spellings
-from fastreg._data.values import TEXT, as_level, is_missing
+from fastreg._data.values import NUMBER, TEXT, as_level, is_missing
 
 _RANGE_PER_ROW = 4  # integer labels in a range this narrow are quicker to count than to sort
 
@@ -101,30 +102,37 @@ def _sorted(names: Array, codes: Indices, name: str) -> tuple[Array, Indices]:
 
 def read_clusters(labels: Any, weights: Floats) -> tuple[Indices, Indices]:
     """Return the rows of positive weight, and their clusters numbered from zero."""
-    counted, (_, codes) = (
-        np.flatnonzero(weights),
-        read_groups(labels, len(weights), check_spelling=True),
-    )
+    counted = np.flatnonzero(weights)
+    (_, codes) = read_groups(labels, len(weights), check_spelling=True)
     return counted, read_groups(codes[counted], len(counted))[1]
 
 
 def find_groups(known: Array, labels: Any, n_rows: int) -> Indices:
     """Return each row's position among the sorted `known` labels, or -1."""
-    names, codes = read_groups(labels, n_rows)
+    values = _as_vector(labels, "groups")
+    names, codes = _sorted(*_factorise(values, n_rows, "groups"), "groups")
     if len(names) and isinstance(names[0], str) != isinstance(known[0], str):
         raise TypeError(f"groups holds labels like {names[0]!r}, but training had {known[0]!r}.")
     at = np.searchsorted(known, names).clip(max=len(known) - 1)
+    unseen = names[known[at] != names]
+    if len(unseen) and names.dtype == object and not getattr(values, "declared", False):
+        warn_of_spellings("groups", unseen, known)
     return np.where(known[at] == names, at, -1)[codes]
 
 
 def sort_order(keys: Any, n_rows: int) -> Indices:
     """Return the rows sorted by their keys; a categorical sorts in its declared order."""
+    if (series := as_series(keys)) is not None:
+        with suppress(TypeError):  # so that decimals sort as numbers, and not as their labels
+            column = read_column(series, "order")
+            is_exact = column.kind == NUMBER and np.abs(column.values).max(initial=0) < 2**53
+            keys = column.values if is_exact else keys
     values = _as_vector(keys, "order")
     names, ranks = _sorted(*_factorise(values, n_rows, "order"), "order")
     if isinstance(values, Column) and values.order:
         places = {level: k for k, level in enumerate(values.order)}
         ranks = np.array([places[name] for name in names])[ranks]
-    elif names.dtype == object and not getattr(values, "declared", False):
+    elif names.dtype == object:
         check_sortable(names.tolist())
     return np.argsort(ranks, kind="stable")
 

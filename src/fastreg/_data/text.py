@@ -14,12 +14,14 @@ _NUMBER = rf"[+({_SIGNS}]*[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?[)%{_SIGNS}]*"
 _PLACEHOLDER = r"[-\u2013\u2014.?*_\s]*|n\.?/?a\.?|n/?d|na[nt]|null|none|missing|\\n|<na>|#.*"
 
 _DAY, _MONTH, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"([12]\d{3})"
-_MONTH_NAME = (
-    r"((jan|f[eé][bv]|m[aä]r|mrz|a[pbv]r|ma[yi]|jui?[nl]|aug|ago|ao[uû]|sep|o[ck]t|nov|d[eéi][cz]|ene)"
-    r"[^\W\d]*\.?)"
+_MONTH_NAME = (  # in English, French, German, Italian and Spanish
+    r"((jan(v|uary?|vier)?|ene(ro)?|gen(naio)?|f[eé][bv](r|ruary?|rier|rero|braio)?|m[aä]r(ch|s|z|zo)?"
+    r"|mrz|a[pbv]r(ile?)?|ma(y|i|yo|g|ggio)|jui?n(e|i|io)?|giu(gno)?|jul(y|i|io)?|juil(let)?"
+    r"|lug(lio)?|aug(ust)?|ago(sto)?|ao[uû]t?|se[pt](t|t?i?emb(er|re))?|o[ckt]t([ou]b(er|re))?"
+    r"|nov(i?emb(er|re))?|d[eéi][cz](i?emb(er|re))?)\.?)"
 )
 _DATES = (
-    rf"{_YEAR}[-/.年]\s?{_MONTH}[-/.月]\s?{_DAY}日?",
+    rf"{_YEAR}[-/._年]\s?{_MONTH}[-/._月]\s?{_DAY}日?",
     rf"({_DAY}[-/.]\s?{_MONTH}|{_MONTH}[-/.]{_DAY})[-/.]\s?({_YEAR}|\d\d)",
     rf"\d\d[-/.]{_MONTH}[-/.]{_DAY}",
     rf"{_YEAR}[-/](0[1-9]|1[0-2])|{_MONTH}[-/]{_YEAR}",
@@ -27,11 +29,17 @@ _DATES = (
     rf"{_DAY}[- ]?{_MONTH_NAME}(\d\d)?",
     rf"{_MONTH_NAME}[-/ ]{_DAY}(st|nd|rd|th)?[-/, ]+({_YEAR}|\d\d)",
     rf"{_YEAR}[-/ ]{_MONTH_NAME}([-/ ]{_DAY})?",
-    rf"{_YEAR}\d{{4}}T\d+z?",
+    rf"{_YEAR}\d{{4}}(T\d+z?|(?=\s\d\d?:))",
+    rf"{_YEAR}(-?W\d\d(-?\d)?|M{_MONTH}|年{_MONTH}月|[- :]?Q[1-4])|Q[1-4][-/ ]{_YEAR}",
+    r"(0[1-9]|1[0-2])/[0-3]\d|[0-3]\d/(0[1-9]|1[0-2])",
 )
-_WEEKDAY, _TIME = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", r"([T_]|,?\s+(at )?)\d\d?:\d\d.*"
-_DATE = rf"\s*({_WEEKDAY})?({'|'.join(_DATES)})({_TIME}|z)?\s*"
+_WEEKDAY, _TIME = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", r"\d\d?(:\d\d|\s?[ap]m)"
+_DATE = (
+    rf"\s*({_TIME}\S*(\s[ap]m)?,?\s+)?({_WEEKDAY})?({'|'.join(_DATES)})"
+    rf"(([T_:]|,?\s+(at )?){_TIME}.*|z)?\s*"
+)
 
+_READ_AS_MISSING = {"", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"}
 _MANY_NUMBERS = 4  # as many distinct numbers are measurements, however often the rest occurs
 _SHOWN = 3  # cells in a message
 
@@ -63,8 +71,8 @@ def worst_cells(counts: Counter[Level]) -> str:
     return ", ".join(map(repr, (bad or levels)[:_SHOWN]))
 
 
-def check_categories(name: str, counts: Counter[Level]) -> None:
-    """Refuse text that is really dates or numbers."""
+def check_categories(name: str, counts: Counter[Level], *, numbers: bool) -> None:
+    """Refuse text that is really dates or, if those are looked for, numbers."""
     candidates = _matching(r"(?s)\D*\d.*", counts)
     if _is_most(dates := _matching(_DATE, candidates), counts):
         raise ValueError(
@@ -72,7 +80,7 @@ def check_categories(name: str, counts: Counter[Level]) -> None:
             "for a trend, or make it categorical for an effect of each day. (Dask turns date "
             "objects into text; convert them to datetime64 first.)"
         )
-    if _is_most(_matching(_NUMBER, candidates), counts):
+    if numbers and _is_most(_matching(_NUMBER, candidates), counts):
         raise ValueError(
             f"Column {name!r} of X holds numbers as text, with cells such as "
             f"{worst_cells(counts)}. Convert it to numbers, reading any placeholder as missing, "
@@ -81,16 +89,27 @@ def check_categories(name: str, counts: Counter[Level]) -> None:
 
 
 def check_sortable(levels: list[Level]) -> None:
-    """Refuse to order rows by dates or numbers whose spelling does not sort as they do."""
+    """Refuse to order rows by sorted text whose numbers or dates might sort otherwise."""
     texts = [level for level in levels if isinstance(level, str)]
-    dates, numbers = _matching(_DATE, texts), _matching(_NUMBER, texts)
-    unsorted = set(dates) - set(_matching(r"\d{4}\W\d\d(\W\d\d([T ]\d\d:.*)?)?", dates))
-    if not dates and len({len(str(number)) for number in numbers}) > 1:
-        unsorted = set(numbers)
-    if 2 * len(unsorted) > len(levels):
+    iso = r"\d{4}(\W\d\d(\W\d\d([T ]\d\d:[\d:.]*(z|[-+][\d:]+)?)?)?|\W?[QWM]\d\d?)"
+    dates = set(_matching(rf"{_DATE}|{_TIME}.*[ap]m", texts)) - set(_matching(iso, texts))
+    by_value = sorted(texts, key=lambda text: re.sub(r"\d+", lambda run: run[0].zfill(30), text))
+    moved = [a for a, b in zip(texts, by_value, strict=True) if a != b]
+    signed = _matching(r"-\d[\d.]*", texts)
+    if unsorted := (sorted(dates) if 2 * len(dates) > len(levels) else moved or signed):
         raise ValueError(
-            f"order holds {'dates' if dates else 'numbers'} as text, such as {min(unsorted)!r}, "
+            f"order holds {'dates' if dates else 'numbers'} as text, such as {unsorted[0]!r}, "
             "which would sort by spelling. Parse them first."
+        )
+
+
+def warn_of_placeholders(name: str, counts: Counter[Level]) -> None:
+    """Warn of a level that some CSV readers take for a missing value, and others do not."""
+    if found := counts.keys() & _READ_AS_MISSING:
+        level = min(found)
+        warn(
+            f"Column {name!r} has {counts[level]} row(s) of {level!r}, which count as a level. If "
+            "they are missing, read them as such; if not, use a categorical type."
         )
 
 

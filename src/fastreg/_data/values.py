@@ -23,6 +23,8 @@ def as_level(value: Any) -> Level:
         return str(np.datetime_as_string(moment, unit="auto"))
     if isinstance(value, datetime.timedelta | np.timedelta64):
         value = as_days(value)
+    if isinstance(value, dict) and value.keys() == {"left", "right"}:  # a pandas bin, in Arrow
+        return f"({value['left']}, {value['right']}]"
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)

@@ -1,155 +1,149 @@
-"""Measuring the moments of a design, to the precision that a problem needs."""
+"""One threaded pass over rows for their cross-products, in float64 or in double-double."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from fastreg._base.checks import check_memory
-from fastreg._base.types import Floats
+from fastreg._base.types import Array, Floats
 from fastreg._data.design import LARGEST_SQUARES, SMALLEST_SQUARES, Design
-from fastreg._moments.products import CrossProducts, factorise, too_coarse
+from fastreg._moments.products import CrossProducts, join_targets
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans, thread_count
 
 _ALWAYS_PRECISE = 2**19  # rows times columns squared: double-double costs microseconds
-_CHUNK_WORK = 2e7  # the same measure, per task: about half a millisecond
+_CHUNK_WORK = 1.5e7  # the same measure, per chunk: under half a millisecond
 _CHUNK_ROWS_PER_COLUMN = 40  # so that reading a chunk outweighs merging it
-_CHUNKS_AT_ONCE = 16  # bounds the memory of unmerged chunks
-_STRIPED_COLUMNS = 256  # wider, threads share one set of sums instead of having one each
-_SAMPLE_SHARE = 64  # one row in this many predicts whether float64 will do
+_MOST_TASKS = 128  # each holds a p x p matrix until the end
+_MEMORY_SHARE = 20  # and together they take at most this fraction of X
+_STRIPED_COLUMNS = 256  # wider, threads with few tasks share one set of sums
+_TARGETS_AT_ONCE = 256  # so that a block of rows stays in cache
+_FAN_IN, _THREADED_MERGE = 8, 64  # parts to a merge; the columns from which merges use threads
+
+_Pair: TypeAlias = tuple[Floats, Floats]  # `CrossProducts.mean` and `scatter`
 
 
 def is_small(design: Design) -> bool:
-    """Whether precise moments cost too little to be worth avoiding."""
+    """Whether precise products cost too little to be worth avoiding."""
     return design.n_rows * (design.n_features + 8) ** 2 <= _ALWAYS_PRECISE
 
 
 def measure(design: Design, *, precise: bool, whole: Design | None = None) -> CrossProducts:
-    """Read a design once, in float64 or double-double. Errors name rows of `whole`."""
-    table = design.table()
-    width = design.n_features + table.n_targets
-    if is_small(design):
-        mean, scatter = _measure_span(kernels.Accumulator(table, 0, design.n_rows, precise))
-    else:
-        mean, scatter = _measure_in_chunks(design, table, precise)
-    if not kernels.in_range(mean, scatter, SMALLEST_SQUARES, LARGEST_SQUARES):
-        if whole is not None and not np.isfinite(scatter).all():
-            whole.check_finite()
-        design.check_range(mean[0, width], mean[0, :width], scatter[0].diagonal())
-    if design.weights is None:
-        return CrossProducts(mean, scatter, design.n_features, design.n_rows, design.resolution)
-    n_rows, log_weights = kernels.count_weights(table)
-    return CrossProducts(mean, scatter, design.n_features, n_rows, design.resolution, log_weights)
+    """Return a design's cross-products. Errors name the rows of `whole`."""
+    if is_small(design) and (design.y is None or design.y.ndim == 1):
+        table = design.table()
+        sums = kernels.Accumulator(table, 0, design.n_rows, precise)
+        sums.add()
+        return _checked(design, table, sums.moments(), whole)
+    return measure_each([design], precise=precise, whole=whole)[0]
+
+
+def measure_each(
+    designs: Sequence[Design], *, precise: bool, whole: Design | None = None
+) -> list[CrossProducts]:
+    """Return the cross-products of several sets of rows, from one flat list of tasks."""
+    step = max(_TARGETS_AT_ONCE, 4 * designs[0].n_features)
+    firsts = range(0, max(designs[0].n_targets, 1), step)
+    if len(firsts) > 1:
+        designs = [replace(d, y=d.y[:, t : t + step]) for d in designs for t in firsts]  # type: ignore[index]
+    tables = [design.table() for design in designs]
+    pairs = _accumulate(designs, tables, precise, centred=True)
+    found = [_checked(*one, whole) for one in zip(designs, tables, pairs, strict=True)]
+    if len(firsts) == 1:
+        return found
+    return [join_targets(found[k : k + len(firsts)]) for k in range(0, len(found), len(firsts))]
 
 
 def raw_products(design: Design) -> Floats:
-    """Return X'X, weighted but not centred, of dense values that were checked before."""
-    _, scatter = _measure_in_chunks(design, design.table(), False, centred=False)
-    products: Floats = scatter[0]
+    """Return X'X in float64, weighted but not centred, of dense values that were checked before."""
+    products: Floats = _accumulate([design], [design.table()], False, centred=False)[0][1][0]
     return products
 
 
-def _measure_span(accumulator: "kernels.Accumulator", n_stripes: int = 1) -> tuple[Floats, Floats]:
-    if n_stripes == 1:
-        accumulator.add()
-    else:
-        run(lambda stripe: accumulator.add(stripe, n_stripes), range(n_stripes), n_stripes)
-    return accumulator.moments()
+def exact_combinations(columns: Array, factors: Floats, *, centre: bool) -> Floats:
+    """Return columns @ factors, rounded only after its terms have cancelled.
+
+    With `centre`, each result is also moved to start at zero, so that an offset costs no digits.
+    """
+    (n, q), design = columns.shape, Design.of(factors)
+    blocks = [replace(design, y=columns[a:b].T) for a, b in spans(n, max(_TARGETS_AT_ONCE, 4 * q))]
+    pairs = _accumulate(blocks, [block.table() for block in blocks], True, centred=False)
+    width = factors.shape[1]
+    parts = np.concatenate([scatter[:, width:, :width] for _, scatter in pairs], axis=1)
+    combined: Floats = (parts - parts[:, :1] * centre).sum(axis=0)
+    return combined
 
 
-def _measure_in_chunks(
-    design: Design, table: "kernels.Table", precise: bool, *, centred: bool = True
-) -> tuple[Floats, Floats]:
-    width = design.n_features + design.n_targets
+def _checked(
+    design: Design, table: "kernels.Table", pair: _Pair, whole: Design | None
+) -> CrossProducts:
+    n_rows, logs = (design.n_rows, 0.0) if design.weights is None else kernels.count_weights(table)
+    mean, scatter = pair
+    products = CrossProducts(mean, scatter, design.n_features, n_rows, design.resolution, logs)
+    if not kernels.in_range(mean, scatter, SMALLEST_SQUARES, LARGEST_SQUARES):
+        if whole is not None and not np.isfinite(products.scatter).all():
+            whole.check_finite()
+        design.check_range(products.weight, products.means, products.spreads)
+    return products
+
+
+def _accumulate(
+    designs: Sequence[Design], tables: list["kernels.Table"], precise: bool, *, centred: bool
+) -> list[_Pair]:
+    """Cut each design into chunks and tasks by its size alone, and merge in a fixed tree."""
+    first, tasks = designs[0], []
+    p, n_jobs = first.n_features, first.n_jobs
+    n_values = (p + first.n_targets) * (p + 1)
     check_memory(
-        (8 if precise else 4) * width**2,
-        f"The cross-products of {design.n_features:,} columns",
+        (4 + 4 * precise) * n_values * (1 + len(designs) // 3),
+        f"The cross-products of {p:,} columns",
         "Use fewer columns, or a penalised model.",
     )
-    size = max(_CHUNK_WORK / (design.row_values + 12) ** 2, _CHUNK_ROWS_PER_COLUMN * width)
-    chunks = spans(design.n_rows, size)
-    striped = (design.sparse is None or design.expansion is not None) and (
-        width > _STRIPED_COLUMNS or (len(chunks) == 1 and design.n_rows * width**2 > _CHUNK_WORK)
-    )
-    n_stripes = thread_count(design.n_jobs) if striped else 1
-    at_once = 1 if striped else 2 if width > _STRIPED_COLUMNS else _CHUNKS_AT_ONCE
-    merged: list[tuple[Floats, Floats]] = []
-    for first in range(0, len(chunks), at_once):
-        merged += run(
-            lambda span: _measure_span(
-                kernels.Accumulator(table, *span, precise, centred), n_stripes
-            ),
-            chunks[first : first + at_once],
-            design.n_jobs,
+    row_work = (first.row_values + 12) * (first.row_values + 11 + first.n_targets)
+    size = max(_CHUNK_WORK / row_work, _CHUNK_ROWS_PER_COLUMN * (p + 1))
+    for d, design in enumerate(designs):
+        chunks = spans(design.n_rows, size)
+        most = min(
+            _MOST_TASKS / len(designs), design.n_rows * first.row_values / _MEMORY_SHARE / n_values
         )
-        n_planes = len(merged[-1][1])
-        if len(merged) > 1:
-            merged = [kernels.merge(merged)]
-    mean, scatter = merged[0]
-    return mean, scatter if len(scatter) == n_planes else scatter[:1].copy()
+        tasks += [(d, chunks[a:b]) for a, b in spans(len(chunks), len(chunks) / max(most, 2))]
+    work, n_stripes = sum(design.n_rows for design in designs) * row_work, 1
+    if work <= _CHUNK_WORK:
+        n_jobs = 1
+    elif first.sparse is None or first.expansion is not None:
+        threads = thread_count(n_jobs)
+        if len(tasks) == 1 or (p > _STRIPED_COLUMNS and len(tasks) < 4 * threads):
+            n_stripes, n_jobs = threads, 1
+
+    def accumulate(task: tuple[int, list[tuple[int, int]]]) -> _Pair:
+        total: _Pair | None = None
+        for span in task[1]:
+            sums = kernels.Accumulator(tables[task[0]], *span, precise, centred)
+            run(partial(sums.add, n_stripes=n_stripes), range(n_stripes), n_stripes)
+            pair = sums.moments()
+            total = pair if total is None else _merged([total, pair])
+        assert total is not None
+        return total
+
+    by_design: list[list[_Pair]] = [[] for _ in designs]
+    for (d, _), pair in zip(tasks, run(accumulate, tasks, n_jobs), strict=True):
+        by_design[d].append(pair)
+    return [
+        _merged_in_tree(parts, first.n_jobs if p >= _THREADED_MERGE else 1) for parts in by_design
+    ]
 
 
-class _Trial(NamedTuple):
-    sums: CrossProducts
-    needs_precision: bool
+def _merged(parts: list[_Pair]) -> _Pair:
+    mean, scatter = kernels.merge(parts)
+    return mean, scatter if len(parts[0][1]) == 2 else scatter[:1].copy()
 
 
-def measure_for_any_fit(design: Design) -> CrossProducts:
-    """Return moments that stay good enough whatever they are merged with.
-
-    Where least squares on a batch is well conditioned, its rounding errors are small beside
-    its own scatter in every direction, and so beside any scatter that includes it.
-    """
-
-    def judge(sums: CrossProducts) -> _Trial:
-        if sums.precise:
-            return _Trial(sums, False)
-        factor = factorise(sums)
-        fit = factor.regress(sums.n_features, sums.scatter.shape[1])
-        return _Trial(sums, too_coarse(sums, factor, fit))
-
-    if design.n_rows <= 2 * design.n_features:
-        return measure(design, precise=True)
-    return solve_on_moments(design, judge).sums.widened()
-
-
-class Judged(Protocol):
-    """A result that knows whether float64 moments were enough for it."""
-
-    @property
-    def needs_precision(self) -> bool:
-        """Whether it should be computed again from precise moments."""
-
-
-Result = TypeVar("Result", bound=Judged)
-
-
-def solve_on_moments(
-    data: Design | CrossProducts,
-    solve: Callable[[CrossProducts], Result],
-    *,
-    sample_first: bool = True,
-) -> Result:
-    """Solve from float64 moments where they suffice, and from double-double where not."""
-    if isinstance(data, CrossProducts):
-        return solve(data)
-    if not (is_small(data) or (sample_first and _sample_needs_precision(data, solve))):
-        result = solve(measure(data, precise=False))
-        if not result.needs_precision:
-            return result
-    return solve(measure(data, precise=True))
-
-
-def _sample_needs_precision(design: Design, solve: Callable[[CrossProducts], Judged]) -> bool:
-    """Whether a float64 pass looks wasted. This only saves time: the whole is judged anyway."""
-    n_rows = 8 * design.n_features + 256
-    if design.n_rows < _SAMPLE_SHARE * n_rows or design.sparse is not None:
-        return False
-    sample = design.take(np.arange(n_rows) * (design.n_rows // n_rows))
-    sums = measure(sample, precise=False, whole=design)
-    if sums.n_rows <= 2 * design.n_features:
-        return False
-    mean, copies = sums.mean.copy(), design.n_rows / n_rows
-    mean[:, -1] *= copies  # so that a ridge counts for as little as it will in the whole
-    return solve(sums._replace(mean=mean, scatter=sums.scatter * copies)).needs_precision
+def _merged_in_tree(parts: list[_Pair], n_jobs: int | None) -> _Pair:
+    while len(parts) > 1:
+        parts = run(
+            _merged, [parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN)], n_jobs
+        )
+    return parts[0]

@@ -1,4 +1,4 @@
-"""Moments as a record: selecting, recombining, merging and factoring them."""
+"""Means and centred cross-products: selecting, recombining, merging and factoring them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg._base.types import Floats, Indices
+from fastreg._moments.marginals import Marginals
 from fastreg._runtime.backend import kernels
 from fastreg._terms.powers import Steps
 
@@ -68,13 +69,9 @@ class CrossProducts(NamedTuple):
         )
 
     @property
-    def deviations(self) -> Floats:
-        """The standard deviation of each feature."""
-        return np.sqrt(self.spreads[: self.n_features] / self.weight)
-
-    def target_variance(self) -> float:
-        """Return the weighted variance of the targets, averaged over them."""
-        return float(self.spreads[self.n_features :].mean() / self.weight)
+    def marginals(self) -> Marginals:
+        """The means and the diagonal alone."""
+        return Marginals(self.weight, self.means, self.spreads, self.n_features, self.resolution)
 
     def about(self, *, centre: bool) -> "CrossProducts":
         """Return the moments about the means, or about zero for a fit with no intercept."""
@@ -175,14 +172,34 @@ def merge(parts: Sequence[CrossProducts]) -> CrossProducts:
     )
 
 
-def factorise(sums: CrossProducts, ridge: float | Floats = 0.0) -> "kernels.Factor":
+def factorise(products: CrossProducts, ridge: float | Floats = 0.0) -> "kernels.Factor":
     """Return the pivoted Cholesky factor of the features' scatter plus a ridge."""
-    return kernels.Factor(sums.mean, sums.scatter, sums.n_features, ridge, sums.resolution)
-
-
-def too_coarse(sums: CrossProducts, factor: "kernels.Factor", fit: Floats) -> bool:
-    """Whether the moments behind a result of `factor.regress` should have been precise."""
-    return not sums.precise and (
-        factor.condition() > CONDITION_LIMIT
-        or bool((sums.spreads[sums.n_features :] > CANCELLATION_LIMIT * fit[0, :, -1]).any())
+    return kernels.Factor(
+        products.mean, products.scatter, products.n_features, ridge, products.resolution
     )
+
+
+def too_coarse(products: CrossProducts, factor: "kernels.Factor", fit: Floats) -> bool:
+    """Whether a result of `factor.regress` magnifies the rounding of float64 products too far."""
+    return not products.precise and (
+        factor.condition() > CONDITION_LIMIT
+        or bool(
+            (products.spreads[products.n_features :] > CANCELLATION_LIMIT * fit[0, :, -1]).any()
+        )
+    )
+
+
+def join_targets(parts: Sequence[CrossProducts]) -> CrossProducts:
+    """Return the products of the same features and rows with all the parts' targets."""
+    first, p = parts[0], parts[0].n_features
+    means = [first.mean[:, :p], *(part.mean[:, p:-1] for part in parts), first.mean[:, -1:]]
+    rows = [first.scatter[:, :p], *(part.scatter[:, p:] for part in parts)]
+    return first._replace(mean=np.hstack(means), scatter=np.concatenate(rows, axis=1))
+
+
+def add_precisely(parts: Floats, values: Floats) -> Floats:
+    """Return the high and low parts of a vector plus some values, in double-double."""
+    rows = np.zeros((2, 2, len(values)))
+    rows[:, 0], rows[0, 1] = parts, values
+    kernels.add_rows(rows, np.zeros(1, np.intp), np.ones(1, np.intp), np.ones(1))
+    return rows[:, 0]

@@ -8,13 +8,13 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Executor
+from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from fastreg._base.interrupt import current
+from fastreg._base.interrupt import checkpoint, current
 from fastreg._base.limits import thread_limit, usable_cores
 from fastreg._runtime.backend import backend
 
@@ -23,8 +23,10 @@ Result = TypeVar("Result")
 
 # Values read by one task: several times the 80 us that waking a thread costs.
 TASK_VALUES = 2**18
-MOST_TASKS = 16  # until tasks grow long; each one takes the GIL twice
+_MOST_TASKS = 64  # until tasks grow long; each one takes the GIL twice
 
+
+_LONG_CALL = 5e8  # multiply-adds, which can take LAPACK a few tenths of a second
 
 _locks: "WeakKeyDictionary[object, threading.RLock]" = WeakKeyDictionary()
 
@@ -64,7 +66,7 @@ def spans(n: int, size: float) -> list[tuple[int, int]]:
 def row_spans(n_rows: int, row_values: float, least: float = 8) -> list[tuple[int, int]]:
     """Cut rows for a pass whose time goes into reading `row_values` values from each."""
     values = n_rows * row_values
-    task = min(max(TASK_VALUES, values / MOST_TASKS), 32 * TASK_VALUES)
+    task = min(max(TASK_VALUES, values / _MOST_TASKS), 32 * TASK_VALUES)
     return spans(n_rows, max(task / row_values, least))
 
 
@@ -106,3 +108,42 @@ def run(
     if failures:
         raise failures[min(failures)]
     return [results[k] for k in range(len(items))]
+
+
+def once(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """Cache a function that several tasks may ask for. The first call may use every thread."""
+    results: dict[Item, Result] = {}
+    lock = threading.RLock()
+
+    def cached(item: Item) -> Result:
+        with lock:
+            if item not in results:
+                outer, current.cancelled = current.cancelled, None
+                try:
+                    results[item] = function(item)
+                finally:
+                    current.cancelled = outer
+            return results[item]
+
+    return cached
+
+
+def interruptible(function: Callable[[], Result], work: float) -> Result:
+    """Return the result of a LAPACK call, waiting for a long one so that Ctrl-C gets through."""
+    if work < _LONG_CALL:
+        return function()
+    future: Future[Result] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=call, daemon=True).start()
+    except RuntimeError:  # no thread can start once the main one has ended
+        return function()
+    while not wait([future], timeout=0.1).done:
+        checkpoint()
+    return future.result()

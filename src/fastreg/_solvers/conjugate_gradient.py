@@ -12,21 +12,22 @@ dot = kernels.inner
 
 
 def conjugate_gradient(
-    curvature: Callable[[Floats], Floats], pull: Floats, scaling: Floats
+    curvature: Callable[[Floats], Floats], residual: Floats, scaling: Floats
 ) -> Iterator[tuple[Floats, Floats]]:
-    """Yield ever better x for H x = pull, each with pull - H x, until no progress is possible.
+    """Yield ever better x for H x = b, each with b - H x, until no progress is possible.
 
-    `curvature` multiplies by H, and `scaling` approximates the inverse of its diagonal.
+    `residual` starts as b. `curvature` multiplies by H, and `scaling` approximates 1 / diag(H).
     """
-    x, direction, previous = np.zeros_like(pull), np.zeros_like(pull), 1.0
+    x, direction, previous = np.zeros_like(residual), np.zeros_like(residual), 1.0
     while True:
         checkpoint()
-        scaled = scaling * pull
-        size = dot(scaled, pull)
+        scaled = scaling * residual
+        size = dot(scaled, residual)
         direction = scaled + size / previous * direction
-        bent = curvature(direction)
-        bend = dot(direction, bent)
-        if not (size > 0 and bend > 0):
+        image = curvature(direction)
+        second_derivative = dot(direction, image)
+        if not (size > 0 and second_derivative > 0):
             return
-        x, pull, previous = x + size / bend * direction, pull - size / bend * bent, size
-        yield x, pull
+        length = size / second_derivative
+        x, residual, previous = x + length * direction, residual - length * image, size
+        yield x, residual

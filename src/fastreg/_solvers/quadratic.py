@@ -1,52 +1,49 @@
-"""One target's centred sum of squares, as descent sees it: from moments or from the rows."""
+"""One target's centred sum of squares, as descent sees it: from cross-products or from the rows."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 
 from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
+from fastreg._moments.marginals import Centred
+from fastreg._moments.problem import Problem
 from fastreg._moments.products import CrossProducts
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run
-from fastreg._solvers.columns import ColumnMoments
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
-from fastreg._solvers.normal_equations import weights_for
-from fastreg._solvers.penalty import Penalty
 
 _FAR = 1e3
 _PASS_NOISE = 16 * float(np.finfo(np.float64).eps)  # of the magnitudes that a pass sums
 _CACHED_COLUMNS = 256  # wider, only row-major data can be read twice from cache
 
 
-class GramProblem:
-    """The sum of squares from moments: each evaluation costs p^2, whatever the rows."""
+class GramQuadratic(Centred):
+    """The sum of squares from cross-products: each evaluation costs p^2, whatever the rows."""
 
-    def __init__(self, sums: CrossProducts, *, centre: bool) -> None:
-        p, moments = sums.n_features, sums.about(centre=centre)
-        self.sums, self.moments, self.centre, self.weight = sums, moments, centre, sums.weight
-        self.means, self.target_means = np.split(moments.means, [p])
-        self.squares, self.target_squares = np.split(moments.spreads, [p])
-        self.quadratic, self.deviations = kernels.Gram(moments.scatter, p, p), sums.deviations
-        self.evaluate, self.curvature = self.quadratic.evaluate, self.quadratic.curvature
-
-    def penalty_table(self, penalty: Penalty) -> Floats:
-        """Return the penalty's weights and bounds for these features."""
-        return weights_for(penalty, self.sums, centre=self.centre)
+    def __init__(self, products: CrossProducts, *, centre: bool) -> None:
+        super().__init__(products.marginals, centre=centre)
+        self.products, p = products.about(centre=centre), products.n_features
+        self.kernel = kernels.Gram(self.products.scatter, p, p)
+        self.evaluate, self.curvature = self.kernel.evaluate, self.kernel.curvature
 
 
-class RowProblem(ColumnMoments):
+class RowQuadratic(Centred):
     """The sum of squares from one fused pass over the rows."""
 
-    def __init__(self, design: Design, *, centre: bool) -> None:
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.marginals, centre=problem.centre)
+        design = problem.design
         if design.rows is not None or design.expansion is not None:
-            design = design.consolidated()
+            design = problem.columns.design
         if design.n_features > _CACHED_COLUMNS and design.sparse is None:
-            matrix = design.consolidated().parts[0][1]
-            design = replace(design, parts=((0, np.ascontiguousarray(matrix)),))
-        super().__init__(design, centre=centre)
+            design = replace(
+                design, parts=((0, np.ascontiguousarray(design.consolidated().parts[0][1])),)
+            )
         # Centring implicitly would lose as many digits as a mean is larger than its deviation.
         far = np.flatnonzero(self.weight * self.means**2 > _FAR**2 * self.squares)
         self._offsets = self.means.copy()
@@ -60,8 +57,16 @@ class RowProblem(ColumnMoments):
         least = max(max(4 * design.n_features, 2 * TASK_VALUES) / design.row_values, 8)
         self._spans = row_spans(design.n_rows, design.row_values, least)
 
+    def with_target(self, y: Floats) -> "RowQuadratic":
+        """Return the sum of squares of another target on the same rows."""
+        twin, weights = copy.copy(self), self.design.row_weights()
+        twin.design, mean = replace(self.design, y=y), dot(weights, y) / self.weight * self.centre
+        twin.target_means, twin.target_squares = np.array([[mean], [dot(weights, (y - mean) ** 2)]])
+        twin._table = twin.design.table()
+        return twin
+
     @property
-    def quadratic(self) -> "kernels.Quadratic":
+    def kernel(self) -> "kernels.Quadratic":
         """The form that kernels take."""
         return kernels.Evaluated(self.evaluate, self.design.n_features)
 
@@ -100,45 +105,47 @@ def _centre_columns(design: Design, columns: Indices, means: Floats) -> Design:
     return replace(design, sparse=design.sparse._replace(values=values))
 
 
-Problem = GramProblem | RowProblem
+Quadratic: TypeAlias = GramQuadratic | RowQuadratic
 
 
 def minimise(
-    problem: Problem, ridge: Floats, usable: Mask, coef: Floats, tol: float, max_iter: int
+    quadratic: Quadratic, ridge: Floats, usable: Mask, coef: Floats, tol: float, max_iter: int
 ) -> Iterator[tuple[Floats, float, bool]]:
     """Yield conjugate-gradient iterates, their penalised squares, and whether they converged.
 
     They have when no column's slope exceeds `tol`, in units of that column and the target.
     """
-    diagonal = np.where(usable, problem.squares + ridge, np.inf)
-    norms, size = np.sqrt(diagonal), np.sqrt(problem.target_squares[0] or 1)
-    magnitudes = np.sqrt(problem.squares + problem.weight * problem.means**2) * usable
-    magnitudes = np.minimum(magnitudes, _FAR * norms) * isinstance(problem, RowProblem)
+    diagonal = np.where(usable, quadratic.squares + ridge, np.inf)
+    norms, size = np.sqrt(diagonal), np.sqrt(quadratic.target_squares[0] or 1)
+    magnitudes = np.sqrt(quadratic.squares + quadratic.weight * quadratic.means**2) * usable
+    magnitudes = np.minimum(magnitudes, _FAR * norms) * isinstance(quadratic, RowQuadratic)
 
-    def is_flat(coef: Floats, pull: Floats) -> bool:  # steps on rounding noise would run away
+    def is_flat(coef: Floats, gradient: Floats) -> bool:  # steps on rounding noise would run away
         noise = _PASS_NOISE * (size + np.sqrt(dot(coef * magnitudes, coef * magnitudes)))
-        return bool(np.abs(pull / norms).max() <= max(tol * size, noise))
+        return bool(np.abs(gradient / norms).max() <= max(tol * size, noise))
 
     # Scaled steps are quick whatever the units. Those scaled by the ridge alone, or not at all,
     # stay in the row space. Without a ridge, that leads to the minimum norm; with one, it spares
-    # wide data the many directions that only the ridge curves.
+    # wide data the many directions whose only curvature is the ridge.
     stages = [(1 / diagonal, max_iter)]
-    if isinstance(problem, RowProblem):
-        is_wide = np.count_nonzero(usable) > problem.design.n_rows
+    if isinstance(quadratic, RowQuadratic):
+        is_wide = np.count_nonzero(usable) > quadratic.design.n_rows
         if not ridge.any() or (is_wide and ridge[usable].all()):
             first = usable / np.where(ridge > 0, ridge, 1)
             stages = [(first, max_iter // 2), (1 / diagonal, max_iter - max_iter // 2)]
     for scaling, budget in stages:
-        start, (first_pull, squares) = coef, problem.evaluate(coef)
-        first_pull, squares = first_pull - ridge * coef, squares + dot(ridge * coef, coef)
-        if is_flat(coef, first_pull):
+        start, (first_gradient, squares) = coef, quadratic.evaluate(coef)
+        first_gradient, squares = first_gradient - ridge * coef, squares + dot(ridge * coef, coef)
+        if is_flat(coef, first_gradient):
             yield coef, squares, True
             return
-        steps = conjugate_gradient(lambda d: problem.curvature(d) + ridge * d, first_pull, scaling)
-        for step, pull in islice(steps, budget):
+        steps = conjugate_gradient(
+            lambda d: quadratic.curvature(d) + ridge * d, first_gradient, scaling
+        )
+        for step, gradient in islice(steps, budget):
             coef = start + step
-            converged = is_flat(coef, pull)
-            left = squares - dot(step, first_pull + pull)
+            converged = is_flat(coef, gradient)
+            left = squares - dot(step, first_gradient + gradient)
             if not -1e-6 * squares <= left <= 2 * squares:  # rounding has taken over
                 return
             yield coef, max(left, 0.0), converged

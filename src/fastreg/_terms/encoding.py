@@ -48,6 +48,7 @@ ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing 
 _NOWHERE, _AVERAGE, _UNSEEN = -1, -2, -3
 
 _tolerating = ContextVar("tolerating", default=False)
+is_tolerating = _tolerating.get
 
 
 @contextmanager
@@ -120,7 +121,7 @@ class ColumnEncoding(NamedTuple):
 
     @classmethod
     def learn(cls, name: str, stats: ColumnStatistics, encoder: Encoder) -> "ColumnEncoding":
-        """Return the code that a column's stats calls for."""
+        """Return the encoding that a column's statistics call for."""
         levels, weights = stats.ordered_levels(), stats.weights
         counts = tuple(stats.levels[level] for level in levels)
         fill = {"impute": stats.mean, ROUTE: math.nan}.get(encoder.missing)
@@ -182,7 +183,7 @@ class Encoding:
     def learn(
         cls, statistics: Statistics, encoder: Encoder, references: References, named: bool
     ) -> "Encoding":
-        """Return the encoding that a statistics calls for."""
+        """Return the encoding that some columns' statistics call for."""
         codes, drops = [], references == "all"
         for name, stats in statistics.items():
             code = ColumnEncoding.learn(name, stats, encoder)
@@ -260,7 +261,7 @@ class Encoding:
 
     def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
         """Return the features of a frame whose columns are this encoding's, in order."""
-        tolerant = tolerant or self.tolerant or _tolerating.get()
+        tolerant = tolerant or self.tolerant or is_tolerating()
         parts, indicators, unseen = [], [], []
         for column, (code, at, levels, missing, rare) in zip(
             frame.columns, self._plan, strict=True
@@ -270,9 +271,10 @@ class Encoding:
             if code.kind == TEXT:
                 new = rare if tolerant else _UNSEEN
                 lookup = [levels.get(level, new) for level in column.levels]
-                if self.tolerant and not column.declared and not levels.keys() >= {*column.levels}:
-                    strangers = [level for level in column.levels if level not in levels]
-                    warn_of_spellings(f"column {code.name!r}", strangers, levels)
+                if self.tolerant and not levels.keys() >= {*column.levels}:
+                    _check_unseen(
+                        code, [x for x in column.counts() if x not in levels], column.declared
+                    )
                 lookup.append(_UNSEEN if code.fill is None else missing)
                 indicators.append(np.array(lookup, dtype=np.int32)[column.values])
                 if (least := indicators[-1].min(initial=0)) == _UNSEEN:
@@ -321,6 +323,8 @@ class Encoding:
                 indicator = levels.get(as_level(value), rare if self.tolerant else _UNSEEN)
                 if indicator == _UNSEEN:
                     raise _unseen(code.name, 1, [value])
+                if as_level(value) not in levels:
+                    _check_unseen(code, [as_level(value)], False)
             if at >= 0:
                 entries.append((at, value))
             if indicator >= 0:
@@ -353,6 +357,18 @@ def _as_kind(column: Column, code: ColumnEncoding) -> Column:
         )
     gaps = np.full(len(column.values), -1 if code.kind == TEXT else np.nan)
     return Column(code.name, code.kind, gaps)
+
+
+def _check_unseen(code: ColumnEncoding, levels: list[Level], is_declared: bool) -> None:
+    """Refuse, or warn of, unseen levels that are most likely known ones in another form."""
+    as_text = set(map(str, code.levels))
+    if twins := [level for level in levels if str(level) in as_text]:
+        raise TypeError(
+            f"Column {code.name!r} holds {twins[0]!r}, which training had as "
+            f"{'a number' if isinstance(twins[0], str) else 'text'}. Convert the column."
+        )
+    if not is_declared:
+        warn_of_spellings(f"column {code.name!r}", levels, code.levels)
 
 
 def _refusal(column: Column, rows: Array) -> ValueError:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg._base.types import Array, Features, Floats, Indices, Target, Weights
-from fastreg._data.arrays import read_matrix
+from fastreg._data.arrays import is_plain_pair, read_matrix
 from fastreg._data.containers import check_aligned, check_in_memory, is_frame
 from fastreg._data.design import Design, Unseen
 from fastreg._data.frames import Frame, default_names, read_frame
@@ -16,7 +16,7 @@ from fastreg._data.sparse import read_sparse
 from fastreg._data.targets import fill_unweighted, read_target, read_weights
 from fastreg._data.text import worst_cells
 from fastreg._data.values import NUMBER, TEXT
-from fastreg._terms.encoding import ColumnEncoding, Encoder, Encoding, References
+from fastreg._terms.encoding import ColumnEncoding, Encoder, Encoding, References, is_tolerating
 from fastreg._terms.statistics import ALL_ROWS, Statistics, TextCheck, check_columns, count_columns
 
 
@@ -156,6 +156,8 @@ class Batch(NamedTuple):
         may_be_empty: bool = False,
     ) -> "Batch":
         """Check the arguments of a `fit`."""
+        if encoder is None and sample_weight is None and is_plain_pair(X, y):
+            return cls(Design(len(X), X.shape[1], ((0, X),)), np.asarray(y), None)
         source = read_source(X, kinds, imputes=encoder is not None and encoder.missing == "impute")
         width = source.n_features if isinstance(source, Design) else len(source.columns)
         if not width or not (source.n_rows or may_be_empty):
@@ -223,7 +225,10 @@ def learn_encoding(
     named: bool,
     check: TextCheck | None,
 ) -> Encoding:
-    """Return the encoding for a statistics, after any check of its text."""
+    """Return the encoding for some columns' statistics, after any check of their text."""
     if check is not None:
         check_columns(statistics, encoder.min_count, check)
-    return Encoding.learn(statistics, encoder, references, named)
+    encoding = Encoding.learn(statistics, encoder, references, named)
+    if not encoding.labels and (check is None or is_tolerating()):  # a fold may see one level only
+        return Encoding.learn(statistics, encoder, "no", named)
+    return encoding

@@ -10,7 +10,12 @@ from fastreg._base.types import Floats
 from fastreg._data.arrays import missing_values, unusable_values
 from fastreg._data.columns import Column, by_level
 from fastreg._data.frames import Frame
-from fastreg._data.text import check_categories, warn_of_spellings, worst_cells
+from fastreg._data.text import (
+    check_categories,
+    warn_of_placeholders,
+    warn_of_spellings,
+    worst_cells,
+)
 from fastreg._data.values import TEXT, Level, common_zoning
 
 _UNNAMED = {"Unnamed: 0", ""}  # what pandas and Polars call a first column with no header
@@ -56,7 +61,7 @@ Statistics = dict[str, ColumnStatistics]
 class TextCheck(NamedTuple):
     """How much text must be seen before a column is refused."""
 
-    least_rows: int  # to be taken for numbers
+    least_rows: int  # to be taken for numbers; dates need no more than one
     least_ids: int  # distinct values, to be taken for ids
 
 
@@ -70,7 +75,7 @@ def count_columns(frame: Frame, weights: Floats | None, missing: str) -> Statist
     """Count each column. Unless they are imputed, missing numbers are left for the pass."""
     counted = slice(None) if weights is None or weights.all() else weights > 0
     n_rows = frame.n_rows if weights is None else int(np.count_nonzero(weights))
-    plain = {}  # one stats serves every column of a kind
+    plain = {}  # one entry serves every column of a kind
     statistics = {}
     for column in frame.columns:
         if column.kind == TEXT:
@@ -158,22 +163,27 @@ def _common_order(
 def check_text(statistics: Statistics, min_count: int, check: TextCheck) -> None:
     """Refuse text columns that do not hold categories."""
     for name, stats in statistics.items():
-        if stats.kind == TEXT and not stats.declared and stats.n_held >= check.least_rows:
-            check_categories(name, stats.levels)
+        if stats.kind == TEXT and not stats.declared:
+            check_categories(name, stats.levels, numbers=stats.n_held >= check.least_rows)
     _check_ids(statistics, min_count, check.least_ids)
 
 
 def check_columns(statistics: Statistics, min_count: int, check: TextCheck) -> None:
     """Refuse columns that should not be features, and warn of levels that look misspelt."""
-    if unnamed := statistics.keys() & _UNNAMED:
-        raise ValueError(
-            f"Column {unnamed.pop()!r} of X had no header, so it most likely holds the row labels "
-            "that a CSV writer added. Drop it or, if it is a feature, give it a name."
-        )
+    for j, (name, stats) in enumerate(statistics.items()):
+        if name in _UNNAMED or (name.startswith("Unnamed: ") and not stats.n_held):
+            cause = "holds the row labels that a CSV writer added"
+            if j and not stats.n_held:
+                cause = "comes of a separator at the end of each line"
+            raise ValueError(
+                f"Column {name!r} of X had no header, so it most likely {cause}. Drop it or, if it "
+                "is a feature, give it a name."
+            )
     check_text(statistics, min_count, check)
     for name, stats in statistics.items():
         if stats.levels and not stats.declared:
             warn_of_spellings(f"column {name!r}", stats.levels)
+            warn_of_placeholders(name, stats.levels)
 
 
 def _check_ids(statistics: Statistics, min_count: int, least_ids: int) -> None:

@@ -1,47 +1,49 @@
-"""Cross-validation folds, as merged moments where that saves reading the rows again."""
+"""Cross-validation folds of rows or of streams, as merged cross-products wherever those serve."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cache, partial, reduce
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._base.types import Floats, Mask
-from fastreg._data.design import Design
-from fastreg._moments.measuring import is_small, measure
+from fastreg._base.types import Features, Indices, Target, Weights
+from fastreg._data.frames import Frame
+from fastreg._moments.measuring import is_small, measure_each
+from fastreg._moments.problem import Problem
 from fastreg._moments.products import CrossProducts, merge
-from fastreg._moments.recoding import Layout
-from fastreg._runtime.backend import kernels
-from fastreg._runtime.parallel import run
-from fastreg._solvers.elastic_net import lacks_precision
-from fastreg._solvers.solution import Solution
-from fastreg._validation.splits import Split, partition
+from fastreg._moments.stream import Stream
+from fastreg._moments.training import Recipe, Training
+from fastreg._runtime.parallel import once
+from fastreg._solvers.plan import uses_products
+from fastreg._solvers.task import Solution, Task
+from fastreg._terms.powers import Powers
+from fastreg._terms.reading import Batch
+from fastreg._terms.terms import Polynomial, Terms
+from fastreg._validation.splits import Rows, Split, count_of, partition
 
-_FEW_FOLDS = 20  # more folds keep their own moments only if those are smaller than their rows
+_FEW_FOLDS = 20  # more folds keep their own products only if those are smaller than their rows
+_KEPT_VALUES = 2**24  # of all the folds' products, up to which they are kept between visits
+# Streams serve while there are at most this many features, and few more than a part has rows.
+_MOST_STREAMED, _FEW_MORE = 1000, 16
 
 
 class Fold(NamedTuple):
-    """One fold's data, under the layout that its training rows decided."""
+    """One fold's data, under the terms that its training rows decided."""
 
-    train: Design | CrossProducts
-    test: Design | CrossProducts
-    layout: Layout
-    test_rows: Design | None = None  # unless it came from a stream
+    train: Problem
+    test: Problem
+    terms: Terms
 
     def with_mean_effects(self, fits: Solution) -> Solution:
         """Give each level that the training rows lack the mean effect of those that they have."""
-        (encoding, basis), train = self.layout, self.train
-        if encoding is None or basis is not None or not encoding.shares:
+        factors = [] if self.terms.basis else self.terms.factors
+        means = self.train.marginals.means if factors else np.zeros(0)
+        if not (lacking := [levels for levels, _ in factors if not means[levels].all()]):
             return fits
-        if isinstance(train, CrossProducts):
-            means = train.means
-        else:
-            weights = train.row_weights()
-            means = train.sparse.matrix().T @ weights / weights.sum()  # type: ignore[union-attr]
-        lacking = [levels for levels, _ in encoding.shares.values() if not means[levels].all()]
-        if not lacking:
-            return fits
-        coef = fits.full_coef(train.n_features).copy()
+        coef = fits.full_coef(self.train.n_features).copy()
         for levels in lacking:
             effects = coef[:, levels]
             effects[:, means[levels] == 0] = np.einsum("kj,j->k", effects, means[levels])[:, None]
@@ -51,23 +53,86 @@ class Fold(NamedTuple):
 class Folds(NamedTuple):
     """All the data, and its folds on demand."""
 
-    whole: Design | CrossProducts
+    whole: Training
     n_folds: int
     get: Callable[[int], Fold]
 
-    def for_target(self, t: int) -> "Folds":
-        """Return the folds with one of the targets."""
+    def each_target(self) -> list["Folds"]:
+        """Return the folds with one target at a time."""
+        if self.whole.problem.n_targets == 1:
+            return [self]
+        kept = once(self.get)
 
-        def get(k: int) -> Fold:
-            fold = self.get(k)
-            return Fold(fold.train.for_target(t), fold.test.for_target(t), fold.layout)
+        def get(t: int, k: int) -> Fold:
+            train, test, terms = kept(k)
+            return Fold(train.for_target(t), test.for_target(t), terms)
 
-        return Folds(self.whole.for_target(t), self.n_folds, get)
+        wholes = enumerate(self.whole.each_target())
+        return [Folds(whole, self.n_folds, partial(get, t)) for t, whole in wholes]
+
+
+def folds_of_rows(training: Training, splits: list[Split], recipe: Recipe, task: Task) -> Folds:
+    """Return the folds in the form that the plan for a task on all the rows calls for."""
+    problem, terms, _, batch = training
+    rows, by_products, centre = problem.design, uses_products(problem, task), problem.centre
+    n, relearns = rows.n_rows, terms.encoding is not None and terms.encoding.depends_on_rows
+    if terms.basis is not None and terms.factors and not relearns:
+        relearns = not all(batch.has_every_level(split.train_rows(n)) for split in splits)
+    by_rows, plan = rows.by_rows(), None
+    if (
+        by_products
+        and not relearns
+        and (len(splits) <= _FEW_FOLDS or len(splits) * (rows.n_features + 16) <= n)
+    ):
+        plan = partition(splits, n)
+    if plan is not None:  # test sets that do not overlap take one pass in all
+        pieces = [by_rows.take(piece) for piece in plan[0]]
+
+        @once
+        def parts(precise: bool) -> list[CrossProducts]:
+            return measure_each(pieces, precise=precise or is_small(rows), whole=rows)
+
+        problem = Problem(rows, centre, lambda precise: merge(parts(precise)))
+    if by_products:
+        problem.products()
+
+    def get(k: int) -> Fold:
+        split, own = splits[k], terms
+        if plan is not None and (members := plan[1][k]) is not None:
+
+            def merged(precise: bool) -> CrossProducts:
+                return merge([parts(precise)[i] for i in members])
+
+            test = Problem(pieces[k], centre, lambda precise: parts(precise)[k])
+            return _checked(Fold(Problem(merged(False), centre, merged), test, terms), k)
+        if relearns:  # fills and levels come from the training rows alone
+            train, own, *_ = recipe.learn(batch.take(split.train_rows(n)), check=None)
+            test = Problem(
+                own.expand(batch.take(split.test).design(own.encoding, rows.n_jobs)), centre
+            )
+        elif by_products:
+            train, test = (
+                Problem(by_rows.take(some), centre) for some in (split.train_rows(n), split.test)
+            )
+        else:  # weights choose the training rows, which leaves X as it lies
+            stored = rows if rows.expansion else training.problem.columns.design
+            weights = np.bincount(split.train_rows(n), minlength=n) * rows.row_weights()
+            train = Problem(replace(stored, weights=weights), centre)
+            test = Problem(by_rows.take(split.test), centre)
+        fold = _checked(Fold(train, test, own), k)
+        if by_products:
+            train.products()
+            test.products()
+        return fold
+
+    n_values = 4 * rows.n_features**2 * by_products + n * (rows.n_features if relearns else 2)
+    is_kept = len(splits) * n_values <= _KEPT_VALUES
+    return Folds(training._replace(problem=problem), len(splits), cache(get) if is_kept else get)
 
 
 def _checked(fold: Fold, k: int) -> Fold:
-    for data, role in ((fold.train, "training"), (fold.test, "test")):
-        if not (data.n_rows if isinstance(data, CrossProducts) else data.row_weights().any()):
+    for problem, role in (fold.train, "training"), (fold.test, "test"):
+        if not problem.n_rows:
             raise ValueError(
                 f"Fold {k} has no {role} rows of positive weight. Drop the rows of weight zero, or "
                 "choose other splits."
@@ -75,94 +140,85 @@ def _checked(fold: Fold, k: int) -> Fold:
     return fold
 
 
-def _masked(columns: Design, rows: Design, split: Split, layout: Layout, k: int) -> Fold:
-    """Return a fold whose training rows are chosen by weights, which leave X as it lies."""
-    counts = np.bincount(split.train_rows(rows.n_rows), minlength=rows.n_rows)
-    train, test = replace(columns, weights=counts * rows.row_weights()), rows.take(split.test)
-    return _checked(Fold(train, test, layout, test), k)
+class StreamFolds:
+    """One stream for each of K folds: row i of all the batches belongs to fold i mod K."""
 
+    def __init__(self, parts: list[Stream], n_seen: int = 0) -> None:
+        self.parts, self.n_seen = parts, n_seen
 
-def _measured(design: Design, split: Split, layout: Layout, precise: bool, k: int) -> Fold:
-    train, test = design.take(split.train_rows(design.n_rows)), design.take(split.test)
-    return _checked(
-        Fold(measure(train, precise=precise), measure(test, precise=precise), layout, test), k
-    )
+    def updated(self, X: Features, y: Target, sample_weight: Weights = None) -> "StreamFolds":
+        """Return the folds with a batch's rows dealt to them."""
+        first, count = self.parts[0], len(self.parts)
+        batch = first.read(X, y, sample_weight)
+        parts = first.of_parts(batch, [slice(k, None, count) for k in range(count)])
+        return self + StreamFolds(parts, batch.source.n_rows)
 
+    def __add__(self, other: "StreamFolds") -> "StreamFolds":
+        turned = np.roll(np.arange(len(self.parts)), self.n_seen).tolist()
+        parts = [part + other.parts[k] for part, k in zip(self.parts, turned, strict=True)]
+        return StreamFolds(parts, self.n_seen + other.n_seen)
 
-def make_folds(design: Design, splits: list[Split], layout: Layout, precise: bool | None) -> Folds:
-    """Return the folds, as moments of that precision or, for None, as rows.
-
-    Where test sets do not overlap, their moments take one pass in all.
-    """
-    n = design.n_rows
-    stored, design = design, design.by_rows()
-    if precise is None:
-        columns = stored if stored.expansion else stored.consolidated()
-        return Folds(columns, len(splits), lambda k: _masked(columns, design, splits[k], layout, k))
-    affordable = len(splits) <= _FEW_FOLDS or len(splits) * (design.n_features + 16) <= n
-    if not affordable or (plan := partition(splits, n)) is None:
-        whole = measure(design, precise=precise)
-        return Folds(whole, len(splits), lambda k: _measured(design, splits[k], layout, precise, k))
-    pieces, members = plan
-    parts = run(
-        lambda rows: measure(design.take(rows), precise=precise, whole=design),
-        pieces,
-        design.n_jobs if len(pieces) > _FEW_FOLDS and not is_small(design) else 1,
-    )
-
-    def get(k: int) -> Fold:
-        chosen = members[k]
-        if chosen is None:
-            return _measured(design, splits[k], layout, precise, k)
-        train = merge([parts[i] for i in chosen])
-        return _checked(Fold(train, parts[k], layout, design.take(pieces[k])), k)
-
-    return Folds(merge(parts), len(splits), get)
-
-
-def held_out_errors(test: Design | CrossProducts, fits: Solution) -> tuple[Floats, bool]:
-    """Return each fit's mean squared error, and whether any lacks precision.
-
-    With k targets, fit i is of target i mod k.
-    """
-    if (k := test.n_targets) > 1:
-        each = [
-            held_out_errors(
-                test.for_target(t),
-                Solution(fits.coef[t::k], fits.intercept[t::k], columns=fits.columns),
+    def folds(self, recipe: Recipe) -> Folds:
+        """Return the folds, each under the terms that its own training rows call for."""
+        whole = reduce(operator.add, self.parts).training(recipe)
+        if not all(part.n_rows for part in self.parts):
+            raise ValueError(
+                f"The stream has too few rows of positive weight for {len(self.parts)} folds."
             )
-            for t in range(k)
-        ]
-        return np.column_stack([mse for mse, _ in each]).ravel(), any(coarse for _, coarse in each)
-    if isinstance(test, Design):
-        residuals = test.targets() - predictions(test, fits)
-        return np.average(residuals**2, axis=0, weights=test.row_weights()), False
-    p, coef = test.n_features, np.ascontiguousarray(fits.full_coef(test.n_features))
-    squares = kernels.Gram(test.scatter[:1], p, p).sums_of_squares(coef)
-    misses = test.means[p] - np.einsum("kj,j->k", coef, test.means[:p]) - fits.intercept
-    coarse = lacks_precision(test, coef, squares + test.weight * misses**2)
-    if coarse and test.precise:
-        squares = kernels.Gram(test.scatter, p, p).sums_of_squares(coef)
-    return squares / test.weight + misses**2, coarse and not test.precise
+        parts = [part.matched(whole.targets.names) for part in self.parts]
+
+        def get(k: int) -> Fold:
+            train, terms, *_ = reduce(operator.add, parts[:k] + parts[k + 1 :]).training(
+                recipe, None
+            )
+            return Fold(train, Problem(parts[k].under(terms), recipe.centre), terms)
+
+        return Folds(whole, len(parts), cache(get))
 
 
-def predictions(design: Design, fits: Solution) -> Floats:
-    """Return one column of predictions per fit, reading only the features that it uses."""
-    if fits.columns is not None and len(fits.columns) and design.is_in_one_matrix:
-        design, coef = design.select(fits.columns), fits.coef
-    else:
-        coef = fits.full_coef(design.n_features)
-    return design.predict(coef, fits.intercept, (len(coef),))
+class SharedPieces:
+    """Rows cut at the test sets and at `cuts`, and read once for all estimators and folds."""
+
+    def __init__(
+        self, rows: tuple[Features, Target, Weights], splits: list[Split], n_rows: int
+    ) -> None:
+        self.rows, self.n_rows, self.plan = rows, n_rows, cache(partial(partition, splits, n_rows))
+        self.cuts = [0, n_rows]  # row numbers at which a shortened training set may end
+        self._streams: dict[tuple[str, Polynomial | None], list[list[Stream]] | None] = {}
+
+    def fold(self, empty: Stream, k: int, train: Indices | None) -> tuple[Stream, Stream] | None:
+        """Return a fold's training rows, or those in `train`, and test rows, if they merge."""
+        plan, end = self.plan(), self.n_rows if train is None else train[-1] + 1
+        if plan is None or (members := plan[1][k]) is None or end not in self.cuts:
+            return None
+        if train is not None:  # it must be all the rows of those pieces before `end`
+            n_before = sum(count_of(_between(plan[0][i], 0, end)) for i in members)
+            if len(train) != n_before or (np.diff(train) <= 0).any():
+                return None
+        key = empty.encoder.missing, empty.recipe.polynomial
+        if key not in self._streams:
+            self._streams[key] = self._measure(empty, plan[0])
+        if (parts := self._streams[key]) is None:
+            return None
+        trained = sum((part for i in members for part in parts[i][: self.cuts.index(end)]), empty)
+        return Stream(empty.recipe, trained.state), sum(parts[k], empty)
+
+    def _measure(self, empty: Stream, pieces: list[Rows]) -> list[list[Stream]] | None:
+        batch, runs = Batch.read(*self.rows, empty.encoder), list(pairwise(self.cuts))
+        if isinstance(batch.source, Frame):
+            width = sum(len(column.levels) or 1 for column in batch.source.columns)
+        else:
+            width = batch.source.n_features
+        if empty.recipe.polynomial is not None:
+            width = Powers.of(*empty.recipe.polynomial, width, None).counts()[-1]
+        if width > min(_MOST_STREAMED, self.n_rows / len(pieces) / len(runs) + _FEW_MORE):
+            return None
+        return [empty.of_parts(batch, [_between(piece, *run) for run in runs]) for piece in pieces]
 
 
-def standard_error(errors: Floats) -> Any:
-    """Return the standard error of the mean over the folds, which are the last axis."""
-    if (n_folds := errors.shape[-1]) < 2:
-        raise ValueError('rule="1se" needs at least two folds.')
-    return errors.std(axis=-1, ddof=1) / np.sqrt(n_folds)
-
-
-def one_standard_error(errors: Floats, best: int) -> Mask:
-    """Return which candidates (rows) err, over the folds (columns), within an SE of the best."""
-    close: Mask = errors.mean(axis=1) <= errors[best].mean() + standard_error(errors[best])
-    return close
+def _between(rows: Rows, start: int, stop: int) -> Rows:
+    """Return those of the rows that lie from `start` to `stop`."""
+    if isinstance(rows, slice):
+        first = max(rows.start, start)
+        return slice(first, max(min(rows.stop, stop), first))
+    return rows[(start <= rows) & (rows < stop)]

@@ -34,6 +34,11 @@ class Split(NamedTuple):
         return np.arange(*self.test.indices(n_rows)) if isinstance(self.test, slice) else self.test
 
 
+def count_of(rows: Rows) -> int:
+    """Return the number of some rows."""
+    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
+
+
 def is_count(cv: Any) -> bool:
     """Whether `cv` is a number of folds, or None for five."""
     return cv is None or (isinstance(cv, Integral) and not isinstance(cv, bool))

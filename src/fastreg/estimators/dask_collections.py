@@ -1,15 +1,15 @@
 """Dask arrays and frames: one task per block, and a tree of merges."""
 
-import copy
 import operator
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from fastreg._data.containers import check_aligned, is_dask, is_frame
 from fastreg._data.targets import read_target
+from fastreg._predictors.predictor import Predictor
 
 _FAN_IN = 8  # parts to a merge: more make fewer tasks, but are all in memory at once
 
@@ -19,7 +19,10 @@ class _UnequalBlocks(ValueError):
 
 
 def _summarise(X: Any, y: Any, weights: Any = None, *, empty: Any) -> Any:
-    return copy.copy(empty).update(X, y, weights)
+    try:
+        return empty.updated(X, y, weights)
+    except ValueError as error:
+        raise ValueError(f"In one Dask block, counting rows from its start: {error}") from None
 
 
 def _summarise_block(*blocks: Any, empty: Any) -> Any:
@@ -71,7 +74,7 @@ def _whole_rows(X: Any) -> Any:
 
 
 def summarise(empty: Any, X: Any, y: Any, sample_weight: Any) -> Any:
-    """Return the sum of a copy of `empty` updated with each block.
+    """Return the sum of `empty` updated with each block.
 
     Each block is read once, unless blocks of unknown sizes have to be measured to pair them up.
     """
@@ -124,12 +127,12 @@ def _add_up(parts: list[Any]) -> Any:
     return parts[0].compute()
 
 
-def predict(model: Any, X: Any, shape: tuple[int, ...]) -> Any:
-    """Return a lazy array of predictions, by the model as it is now."""
-    X, frozen = _whole_rows(X), copy.copy(model)
-    meta = np.empty((0, *shape))
+def predict(predictor: Predictor, X: Any, n_jobs: int | None) -> Any:
+    """Return a lazy array of predictions."""
+    X, shape = _whole_rows(X), predictor.targets.shape
+    function, meta = partial(predictor.predict, n_jobs=n_jobs), np.empty((0, *shape))
     if is_frame(X):
-        return X.map_partitions(frozen.predict, meta=meta)
+        return X.map_partitions(function, meta=meta)
     if shape:
-        return X.map_blocks(frozen.predict, chunks=(X.chunks[0], shape), meta=meta)
-    return X.map_blocks(frozen.predict, drop_axis=1, meta=meta)
+        return X.map_blocks(function, chunks=(X.chunks[0], shape), meta=meta)
+    return X.map_blocks(function, drop_axis=1, meta=meta)

@@ -1,10 +1,6 @@
 """The lasso and the elastic net, with the strength chosen by cross-validation."""
 
-import math
-import operator
-from collections.abc import Callable
 from dataclasses import KW_ONLY
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,136 +8,56 @@ import numpy as np
 from fastreg._base.checks import check_non_negative
 from fastreg._base.docs import documented
 from fastreg._base.parameters import parameters
-from fastreg._base.progress import progress
-from fastreg._base.types import Floats
-from fastreg._data.design import Design
-from fastreg._moments.products import CrossProducts
-from fastreg._runtime.parallel import run
-from fastreg._solvers.columns import Columns
-from fastreg._solvers.elastic_net import (
-    Grid,
-    Settings,
-    largest_l1,
-    one_target,
-    solve_path,
-    suits_moments,
-)
-from fastreg._solvers.solution import Solution
-from fastreg._validation.folds import Fold, Folds, one_standard_error
-from fastreg.estimators.base import Training
-from fastreg.estimators.elastic_net import DescentOptions, check_gap, iteration_facts
-from fastreg.estimators.grid_edges import MATTERS, TRIFLE, warn_at_edge
-from fastreg.estimators.path_folds import Beyond, PathErrors, PathFolds
-from fastreg.estimators.paths import lasso_path, read_alphas
-from fastreg.estimators.validated import Search, ValidatedModel
-
-_DEFAULT_GRID = Grid(100, 1e-3)
-_PAST_THE_BEST = 10**0.5  # how far a longer grid goes past the best alpha that was probed
+from fastreg._moments.training import Training
+from fastreg._predictors.fit import LinearFit, join_results
+from fastreg._solvers.task import Task, stack
+from fastreg._terms.terms import Terms
+from fastreg._validation.folds import Folds
+from fastreg._validation.path_search import PathSearch
+from fastreg.estimators.elastic_net import iteration_results
+from fastreg.estimators.paths import elastic_net_task, enet_path, lasso_path, read_alphas
+from fastreg.estimators.penalties import PenalisedModel
+from fastreg.estimators.validated import ValidatedModel
 
 
 @parameters
-class _PathCV(DescentOptions, ValidatedModel):
+class _PathCV(PenalisedModel, ValidatedModel):
     _: KW_ONLY
     eps: float = 1e-3
     alphas: Any = 100
-    cv: Any = None
-    shuffle: bool = False
-    rule: str = "min"
+    tol: float = 1e-10
+    max_iter: int = 1000
+    verbose: bool | int = False
     precompute: Any = "auto"
+    copy_X: bool = True
+    selection: str = "cyclic"
 
-    def _suits_moments(self, design: Design) -> bool:
-        return suits_moments(design, 100)
+    def _tasks(self, terms: Terms) -> list[Task]:
+        """Return a task for each l1_ratio."""
+        shape, ratios = self._shape(terms), check_non_negative("l1_ratio", self.l1_ratio).tolist()  # type: ignore[attr-defined]
+        alphas = np.ones(read_alphas(self.alphas, self.eps, terms.n_features).size)
+        tasks = (elastic_net_task(shape, ratio, self.tol, self.max_iter) for ratio in ratios)
+        return [task._replace(alphas=alphas) for task in tasks]
 
-    def _search(self, folds: Folds, training: Training) -> Search:
-        searches = [
-            self._search_one(folds.for_target(t), one)
-            for t, one in enumerate(training.each_target())
-        ]
-        return Search(
-            self._join_targets([search.fitted for search in searches], training),
-            any(search.needs_precision for search in searches),
-            [warning for search in searches for warning in search.warnings],
+    def _task(self, training: Training) -> Task:
+        task = self._tasks(training.terms)[0]  # the folds multiply the fits that products serve
+        return task._replace(
+            alphas=np.ones(max(len(task.alphas), 2)), l1_ratio=task.l1_ratio or 1.0
         )
 
-    def _search_one(self, folds: Folds, training: Training) -> Search:
-        ratios, p = self._l1_ratios(), folds.whole.n_features
-
-        def settings_for(fold: Fold) -> list[Settings]:
-            return [self._settings(r, fold.train.n_features, fold.layout.encoding) for r in ratios]
-
-        settings = settings_for(Fold(folds.whole, folds.whole, training.layout))
-        whole = one_target(folds.whole, 0, centre=self.fit_intercept)
-        grid, top = read_alphas(self.alphas, self.eps, p), largest_l1(whole, settings[0])
-        validator = PathFolds(folds, settings_for, self.n_jobs)
-        alphas = np.array([grid.strengths(top, ratio) for ratio in ratios])
-        errors, r, path = self._run(validator, whole, settings, alphas)
-        is_default, least = grid.given is None and grid == _DEFAULT_GRID, errors.curves.min()
-        beyond, warnings = [], list[Callable[[], object]]()
-        if top > 0 and validator.variance and grid.size > 1:
-            tops = np.array([top / ratio if ratio else np.inf for ratio in ratios])
-            floor = max(self.tol, 1e-14) if is_default else TRIFLE
-            found = validator.look_above(errors, tops), validator.look_below(errors, floor)
-            beyond = [one for one in found if one and one.error < (1 - MATTERS / 2) * least]
-        if beyond and is_default:
-            longer = self._run(validator, whole, settings, _extended(alphas, beyond))
-            if longer[0].curves.min() < (1 - MATTERS) * least:
-                errors, r, path = longer
-        chosen = best = int(errors.curves[r].argmin())
-        if self.rule == "1se":
-            chosen = int(one_standard_error(errors.errors[r], best).argmax())
-        if beyond and not is_default and chosen == best:
-            error, factor, edge = min(beyond)
-            warnings += [
-                partial(warn_at_edge, edge * factor, edge, least, error, validator.variance)
-            ]
-        alphas, coefs = errors.alphas, path.full_coef(p)
-        final = solve_path(whole, alphas[r, [chosen]], settings[r], coefs[chosen], refine=True)
-        fitted = self._fitted(final, training) | iteration_facts(final)
-        fitted |= {
-            "alpha_": alphas[r, chosen],
-            "alphas_": alphas if grid.given is None and len(ratios) > 1 else alphas[0],
-            "mse_path_": errors.errors[0] if len(ratios) == 1 else errors.errors,
-            "coef_path_": coefs.T,
-            "intercept_path_": path.intercept,
-        }
-        if isinstance(self, ElasticNetCV):
-            fitted["l1_ratio_"] = ratios[r]
-        worst = next((fit for fit in (final, path, *errors.fits) if not fit.converged), final)
-        coarse = validator.needs_precision or final.needs_precision or path.needs_precision
-        return Search(fitted, coarse, [partial(check_gap, worst, settings[r]), *warnings])
-
-    def _run(
-        self,
-        validator: PathFolds,
-        whole: CrossProducts | Columns,
-        settings: list[Settings],
-        alphas: Floats,
-    ) -> tuple[PathErrors, int, Solution]:
-        """Return the folds' errors, the best l1_ratio, and its path on all the rows."""
-        n_folds = validator.folds.n_folds
-        with progress(self.verbose, n_folds * alphas.size + alphas.shape[1], "fit") as advance:
-            pairs = zip(alphas, settings, strict=True)
-            paths = [partial(solve_path, whole, *pair, advance=advance) for pair in pairs]
-            # With one ratio, the path of all the rows need not wait for the folds.
-            tasks = validator.tasks(alphas, advance) + (paths if len(paths) == 1 else [])
-            results = run(operator.call, tasks, validator.n_jobs)
-            errors = validator.join(alphas, results[:n_folds])
-            r = int(errors.curves.min(axis=1).argmin())
-            return errors, r, results[-1] if len(paths) == 1 else paths[r]()
-
-    def _l1_ratios(self) -> list[float]:
-        return [1.0]
-
-
-def _extended(alphas: Floats, beyond: list[Beyond]) -> Floats:
-    """Return geometric grids, one in each row, that go on in the same steps."""
-    step = alphas[0, 1] / alphas[0, 0]
-    for _, factor, _ in beyond:
-        count = math.ceil((abs(math.log(factor)) + math.log(_PAST_THE_BEST)) / -math.log(step))
-        shares = step ** np.arange(1, count + 1)
-        above, below = alphas[:, :1] / shares[::-1], alphas[:, -1:] * shares
-        alphas = np.hstack([above, alphas] if factor > 1 else [alphas, below])
-    return alphas
+    def _search(self, folds: Folds) -> LinearFit:
+        problem, finals, each = folds.whole.problem, [], []
+        grid = read_alphas(self.alphas, self.eps, problem.n_features)
+        for one in folds.each_target():
+            final, results = PathSearch(one, self._tasks, self.n_jobs, self.verbose).run(
+                grid, self.rule
+            )
+            if isinstance(self, LassoCV):
+                del results["l1_ratio_"]
+            finals.append(final)
+            each.append(results | iteration_results(final))
+        solution = stack(finals, problem.n_features, are_targets=True)
+        return self._fitted(folds.whole, solution, join_results(each), retain=False)
 
 
 @documented
@@ -214,5 +130,4 @@ class ElasticNetCV(_PathCV):
     _: KW_ONLY
     l1_ratio: Any = 0.5
 
-    def _l1_ratios(self) -> list[float]:
-        return list(check_non_negative("l1_ratio", self.l1_ratio).tolist())
+    path = staticmethod(enet_path)

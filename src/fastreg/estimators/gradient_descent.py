@@ -1,9 +1,10 @@
 """Gradient descent: full batch, mini-batch or stochastic."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,21 +21,32 @@ from fastreg._base.exceptions import warn_unconverged
 from fastreg._base.parameters import parameters
 from fastreg._base.progress import progress
 from fastreg._base.types import Features, Floats, Target, Weights
-from fastreg._data.design import Design
 from fastreg._data.names import target_names
+from fastreg._moments.problem import Problem
+from fastreg._moments.training import Training
+from fastreg._predictors.fit import LinearFit, Results, join_results
 from fastreg._runtime.parallel import lock_of
-from fastreg._solvers.gradient.batch import Plan, Stretch, descend, make_problem
-from fastreg._solvers.gradient.early_stopping import EarlyStopping, hold_out
-from fastreg._solvers.gradient.stochastic import Sampling, Walk, epochs
-from fastreg._solvers.solution import Solution
-from fastreg._terms.reading import Batch, read_outcome
-from fastreg.estimators.base import Training
+from fastreg._solvers.certificate import EXACT
+from fastreg._solvers.descent.batch import Descent, Iterates, descend, prepare
+from fastreg._solvers.descent.early_stopping import EarlyStopping, hold_out
+from fastreg._solvers.descent.stochastic import DescentState, Sampling, epochs
+from fastreg._solvers.task import Solution
+from fastreg._terms.reading import read_outcome
+from fastreg._terms.terms import Targets
 from fastreg.estimators.linear import LinearModel
 
 _POWERS = {"constant": 0.0, "inverse_sqrt": 0.5, "inverse": 1.0}
 _OR_AUTO = ' or use learning_rate="auto"'
-_HISTORIES = {"cost_history_", "coef_history_", "intercept_history_"}
-_LIKELY_EPOCHS = 8  # judging each takes a pass over the rows, which moments may be cheaper than
+_HISTORIES = "cost_history_", "coef_history_", "intercept_history_"
+_LIKELY_EPOCHS = 8  # assessing each takes a pass over the rows, which products may be cheaper than
+
+
+class _Run(NamedTuple):
+    """One target's descent."""
+
+    parameters: Floats  # the coefficients, and then the intercept
+    results: Results
+    problem: Problem  # of the features
 
 
 @documented
@@ -124,7 +136,7 @@ class GradientDescentRegressor(LinearModel):
         return not self.alpha
 
     @documented
-    def fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+    def fit(self, X: Features, y: Target | None = None, sample_weight: Weights = None) -> Self:
         """Descend until convergence or `max_iter`.
 
         Parameters
@@ -136,43 +148,51 @@ class GradientDescentRegressor(LinearModel):
         -------
         self
         """
-        plan, training = self._plan(), self._read(X, y, sample_weight)
-        walks = self._new_walks(training, resume=check_flag("warm_start", self.warm_start))
-        fits = [
-            self._fit_one(one, plan, walk)
-            for one, walk in zip(training.each_target(), walks, strict=True)
+        descent, training = self._descent(), self._recipe().read(X, y, sample_weight)
+        states = self._new_states(training, resume=check_flag("warm_start", self.warm_start))
+        start = states[0].rows[0].copy()
+        runs = [
+            self._fit_one(one.problem, descent, state)
+            for one, state in zip(training.each_target(), states, strict=True)
         ]
-        fitted = self._join_targets(fits, training)
-        return self._become(fitted | {"_walks": walks if self.batch_size else None})
+        fit = self._joined(training, runs)
+        fit.start = start if descent.keep_all else None
+        fit.descents = states if self.batch_size else None
+        return self._adopt(fit)
 
-    def _fit_one(self, training: Training, plan: Plan, walk: Walk) -> dict[str, Any]:
-        design, stopping = training.data, None
-        assert isinstance(design, Design)
+    def _fit_one(self, problem: Problem, descent: Descent, state: DescentState) -> _Run:
+        stopping = None
         if check_flag("early_stopping", self.early_stopping):
             share = check_number("validation_fraction", self.validation_fraction, 0, 1, strict=True)
-            design, test = hold_out(design, share, walk.random)
+            design, test = hold_out(problem.design, share, state.random)
             stopping = EarlyStopping(test, check_integer("n_iter_no_change", self.n_iter_no_change))
-        start = walk.state[0].copy()
-        stretches, deviations = self._descend(design, plan, walk, self.batch_size)
-        taken = self._take(stopping.watch(stretches) if stopping else stretches, plan)
-        fitted = self._record(taken, deviations, training, stopping)
-        return fitted | {"_start": start} if plan.keep_all else fitted
+            problem = Problem(design, problem.centre)
+        iterations = self._descend(problem, descent, state, self.batch_size)
+        taken = self._take(stopping.watch(iterations) if stopping else iterations, descent)
+        return self._record(taken, problem, stopping)
 
-    def _take(self, stretches: Iterator[Stretch], plan: Plan) -> list[Stretch]:
+    def _joined(self, training: Training, runs: list[_Run]) -> LinearFit:
+        parameters = np.array([run.parameters for run in runs])
+        solution = Solution(parameters[:, :-1].copy(), parameters[:, -1], EXACT, "gradient descent")
+        results = join_results([run.results for run in runs])
+        training = training._replace(problem=runs[0].problem)  # whose marginals are measured
+        return self._fitted(training, solution, results, retain=False)
+
+    def _take(self, iterations: Iterator[Iterates], descent: Descent) -> list[Iterates]:
         """Run a descent to its end, showing progress and warning if it stops short."""
-        taken: list[Stretch] = []
+        taken: list[Iterates] = []
         unit = "epoch" if self.batch_size else "step"
-        with progress(self.verbose, plan.max_iter, unit) as advance:
-            for stretch in stretches:
-                if taken and not plan.keep_all:
+        with progress(self.verbose, descent.max_iter, unit) as advance:
+            for iterates in iterations:
+                if taken and not descent.keep_all:
                     taken[-1] = taken[-1]._replace(parameters=np.empty(0))
-                taken.append(stretch)
-                advance(len(stretch.costs))
-        if plan.tol and not taken[-1].converged:
+                taken.append(iterates)
+                advance(len(iterates.costs))
+        if descent.tol and not taken[-1].converged:
             warn_unconverged(
-                f"Gradient descent stopped short of the optimum after max_iter={plan.max_iter}. "
-                f"Raise max_iter{'' if plan.rate is None else _OR_AUTO}, or set tol=0 if that many "
-                "iterations is what you want."
+                f"Gradient descent stopped short of the optimum after max_iter={descent.max_iter}. "
+                f"Raise max_iter{'' if descent.rate is None else _OR_AUTO}, or set tol=0 if "
+                "that many iterations is what you want."
             )
         return taken
 
@@ -195,36 +215,43 @@ class GradientDescentRegressor(LinearModel):
             return self._run_epoch(X, y, sample_weight)
 
     def _run_epoch(self, X: Features, y: Target, sample_weight: Weights) -> Self:
-        plan = self._plan()._replace(max_iter=1)
-        read = self._read_more if self.__sklearn_is_fitted__() else self._read
-        training = read(X, y, sample_weight)
-        if not training.data.n_rows:
+        descent = self._descent()._replace(max_iter=1)
+        last = self._linear_fit() if self.__sklearn_is_fitted__() else None
+        training = (
+            self._read_more(last, X, y, sample_weight)
+            if last
+            else self._recipe().read(X, y, sample_weight)
+        )
+        if not (n_rows := training.problem.design.n_rows):
             return self
-        walks = copy.deepcopy(getattr(self, "_walks", None))
-        walks = walks or self._new_walks(training, resume=True)
-        fits = []
-        for k, (one, walk) in enumerate(zip(training.each_target(), walks, strict=True)):
-            assert isinstance(one.data, Design)
-            size = self.batch_size or one.data.n_rows
-            stretches, deviations = self._descend(one.data, plan, walk, size)
-            fitted = self._record(list(stretches), deviations, one)
-            for name in _HISTORIES.intersection(fitted, self._fitted_names):
-                earlier = getattr(self, name)[k] if len(walks) > 1 else getattr(self, name)
-                fitted[name] = np.concatenate([earlier, fitted[name]])
-            fits.append(fitted | {"n_iter_": len(fitted["cost_history_"])})
-        return self._become(self._join_targets(fits, training) | {"_walks": walks})
+        states = copy.deepcopy(last and last.descents) or self._new_states(training, resume=True)
+        runs = []
+        for k, (one, state) in enumerate(zip(training.each_target(), states, strict=True)):
+            iterations = self._descend(one.problem, descent, state, self.batch_size or n_rows)
+            runs.append(self._record(list(iterations), one.problem))
+            results: Any = runs[-1].results
+            for name in set(_HISTORIES).intersection(results, last.results if last else ()):
+                earlier = getattr(self, name)[k] if len(states) > 1 else getattr(self, name)
+                results[name] = np.concatenate([earlier, results[name]])
+            results["n_iter_"] = len(results["cost_history_"])
+        fit = self._joined(training, runs)
+        fit.descents = states
+        return self._adopt(fit)
 
-    def _read_more(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
-        """Read rows under the layout of the last fit."""
-        design, n_targets = self._read_features(X).filled(), np.size(self.intercept_)
-        names = self._named_targets()
+    def _read_more(
+        self, last: LinearFit, X: Features, y: Target, sample_weight: Weights
+    ) -> Training:
+        """Read rows under the terms of the last fit."""
+        terms, (shape, names) = last.predictor.terms, last.predictor.targets
+        design = terms.read(X, self.n_jobs, type(self).__name__).filled()
         design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows, names)
-        if design.n_targets != n_targets:
-            raise ValueError(f"y had {n_targets} column(s) before, not {design.n_targets}.")
-        batch = Batch(design, design.y, design.weights, names or target_names(y))
-        return Training(design, self._layout, self._target_shape, batch)
+        if design.n_targets != math.prod(shape):
+            raise ValueError(f"y had {math.prod(shape)} column(s) before, not {design.n_targets}.")
+        return Training(
+            Problem(design, self.fit_intercept), terms, Targets(shape, names or target_names(y))
+        )
 
-    def _plan(self) -> Plan:
+    def _descent(self) -> Descent:
         if isinstance(self.learning_rate, str):
             check_choice("learning_rate", self.learning_rate, ["auto"])
             rate = None
@@ -247,7 +274,7 @@ class GradientDescentRegressor(LinearModel):
         if check_number("momentum", self.momentum, 0, 1) == 1:
             raise ValueError("momentum must be under 1.")
         check_flag("fit_intercept", self.fit_intercept)
-        return Plan(
+        return Descent(
             rate=rate,
             max_iter=max_iter,
             tol=tol,
@@ -259,52 +286,47 @@ class GradientDescentRegressor(LinearModel):
             keep_all=check_flag("store_history", self.store_history),
         )
 
-    def _new_walks(self, training: Training, *, resume: bool) -> list[Walk]:
-        k, p = training.data.n_targets, training.data.n_features
+    def _new_states(self, training: Training, *, resume: bool) -> list[DescentState]:
+        k, p = training.problem.n_targets, training.problem.n_features
         seed = self.random_state
         if seed is None and not (self.batch_size or self.early_stopping):
             seed = 0  # nothing is drawn, so NumPy's global state is left alone
-        states, random = np.zeros((k, 3, p + 1)), random_generator(seed)
+        rows, random = np.zeros((k, 3, p + 1)), random_generator(seed)
         if resume and hasattr(self, "coef_") and np.atleast_2d(self.coef_).shape == (k, p):
-            states[:, 0, :p] = self.coef_
+            rows[:, 0, :p] = self.coef_
             if self.fit_intercept:
-                states[:, 0, p] = self.intercept_
-        return [Walk(state, random) for state in states]
+                rows[:, 0, p] = self.intercept_
+        return [DescentState(own, random) for own in rows]
 
     def _descend(
-        self, design: Design, plan: Plan, walk: Walk, batch_size: int | None
-    ) -> tuple[Iterator[Stretch], Floats]:
-        """Return the steps, and the features' standard deviations."""
-        if plan.keep_all and self.max_iter:
-            check_memory(2 * plan.max_iter * design.n_features, "The history", "Lower max_iter.")
-        n_passes = plan.max_iter if batch_size is None else min(plan.max_iter, _LIKELY_EPOCHS)
-        problem, exact = make_problem(design, plan, n_passes, centre=self.fit_intercept)
+        self, problem: Problem, descent: Descent, state: DescentState, batch_size: int | None
+    ) -> Iterator[Iterates]:
+        if descent.keep_all and self.max_iter:
+            check_memory(
+                2 * descent.max_iter * problem.n_features, "The history", "Lower max_iter."
+            )
+        n_passes = descent.max_iter if batch_size is None else min(descent.max_iter, _LIKELY_EPOCHS)
+        quadratic, exact = prepare(problem, descent, n_passes)
         if batch_size is None:
-            steps = descend(problem, plan, walk.state[0], exact, singly=self.early_stopping)
-            return steps, problem.deviations
+            return descend(quadratic, descent, state.rows[0], exact, singly=self.early_stopping)
         average = (
-            plan.rate is None if self.average == "auto" else check_flag("average", self.average)
+            descent.rate is None if self.average == "auto" else check_flag("average", self.average)
         )
         sampling = Sampling(batch_size, check_flag("shuffle", self.shuffle), average)
-        return epochs(design, problem, plan, sampling, walk), problem.deviations
+        return epochs(problem.design, quadratic, descent, sampling, state)
 
     def _record(
-        self,
-        taken: list[Stretch],
-        deviations: Floats,
-        training: Training,
-        stopping: EarlyStopping | None = None,
-    ) -> dict[str, Any]:
-        costs = np.concatenate([stretch.costs for stretch in taken])
+        self, taken: list[Iterates], problem: Problem, stopping: EarlyStopping | None = None
+    ) -> _Run:
+        costs = np.concatenate([iterates.costs for iterates in taken])
         parameters = stopping.best if stopping else taken[-1].parameters[-1]
         if not (np.isfinite(costs[-1]) and np.isfinite(parameters).all()):
             raise ValueError(f"Gradient descent diverged. Lower learning_rate{_OR_AUTO}.")
-        solution = Solution(parameters[None, :-1].copy(), parameters[-1:], deviations=deviations)
-        fitted = self._fitted(solution, training)
-        fitted |= {"cost_history_": costs, "n_iter_": len(costs)}
+        results = Results(cost_history_=costs, n_iter_=len(costs))
         if stopping:
-            fitted["validation_history_"] = np.array(stopping.costs)
+            results["validation_history_"] = np.array(stopping.costs)
         if self.store_history:
-            history = np.concatenate([stretch.parameters for stretch in taken])
-            fitted |= {"coef_history_": history[:, :-1], "intercept_history_": history[:, -1]}
-        return fitted
+            history = np.concatenate([iterates.parameters for iterates in taken])
+            results["coef_history_"] = history[:, :-1]
+            results["intercept_history_"] = history[:, -1]
+        return _Run(parameters, results, problem)

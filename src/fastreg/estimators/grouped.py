@@ -2,54 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from fastreg._base.checks import check_integer, check_memory
 from fastreg._base.docs import documented
 from fastreg._base.parameters import clone, parameters
-from fastreg._base.types import Array, Features, Floats, Indices, Mask, Target, Weights
+from fastreg._base.types import Features, Target, Weights
 from fastreg._data.containers import check_aligned
-from fastreg._data.design import Design
 from fastreg._data.frames import split_columns
 from fastreg._data.groups import find_groups, read_groups
 from fastreg._data.names import column_names
 from fastreg._data.values import is_missing
+from fastreg._predictors.fit import Fit, Results
 from fastreg._runtime.parallel import spans
-from fastreg._terms.reading import read_outcome, read_row
-from fastreg.estimators import files
+from fastreg._solvers.groups import fit_groups
+from fastreg._solvers.solve import solve
+from fastreg._terms.reading import read_row
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
-from fastreg.estimators.group_fits import fit_groups
 from fastreg.estimators.least_squares import LinearRegression, Ridge
-from fastreg.metrics import r2_score
 
-
-class _FittedGroups(Estimator):
-    """What a fit to groups leaves, and checking that in a file."""
-
-    groups_: Array
-    coef_: Floats
-    intercept_: Floats
-    n_rows_: Indices
-    is_pooled_: Mask
-    pooled_: LinearRegression | Ridge | Lasso | ElasticNet
-
-    def _check_loaded(self) -> None:
-        pooled, names = self.pooled_, self.groups_
-        files.require(isinstance(pooled, LinearRegression | Ridge | Lasso | ElasticNet), "pooled_")
-        shape = (len(names), *pooled._target_shape)
-        files.require(names.ndim == 1 and len(names) and (names[1:] > names[:-1]).all(), "groups_")
-        files.require_floats(self.coef_, (*shape, pooled.coef_.shape[-1]), "coef_")
-        files.require_floats(self.intercept_, shape, "intercept_")
-        files.require(self.is_pooled_.shape == self.n_rows_.shape == shape[:1], "is_pooled_")
-        files.require(self.is_pooled_.dtype == bool, "is_pooled_")
-        files.require(self.__sklearn_is_fitted__(), "n_features_in_")
+_Plain: TypeAlias = LinearRegression | Ridge | Lasso | ElasticNet
 
 
 @parameters
-class GroupedRegressor(_FittedGroups):
+class GroupedRegressor(Estimator):
     """Fits a linear model to each group of rows, and a pooled one to all of them.
 
     What a group's rows leave open, such as the effect of a level that they lack or of a column
@@ -99,17 +78,16 @@ class GroupedRegressor(_FittedGroups):
         self
         """
         pooled = LinearRegression() if self.estimator is None else clone(self.estimator)
-        if not isinstance(pooled, LinearRegression | Ridge | Lasso | ElasticNet):
+        if not isinstance(pooled, _Plain):
             raise TypeError(
                 "estimator must be fastreg's LinearRegression, Ridge, Lasso or "
                 f"ElasticNet, not {pooled!r}."
             )
         features, labels = self._separate(X, groups)
-        training = pooled._read(features, y, sample_weight)
-        design = training.data
-        assert isinstance(design, Design)
+        training = pooled._recipe().read(features, y, sample_weight)
+        design, task = training.problem.design, pooled._task(training)
         names, codes = read_groups(labels, design.n_rows, check_spelling=True)
-        p, shape = design.n_features, training.target_shape
+        p, shape = design.n_features, training.targets.shape
         check_memory(
             2 * len(names) * design.n_targets * (p + 1), "The coefficients", "Use fewer groups."
         )
@@ -117,20 +95,22 @@ class GroupedRegressor(_FittedGroups):
         n_rows = np.bincount(counted, minlength=len(names))
         least = p + 1 + pooled.fit_intercept if self.min_rows is None else self.min_rows
         small = n_rows < check_integer("min_rows", least)
-        fits = fit_groups(pooled._become(pooled._solve(training)), training, codes, small)
-        fits[small, :, :p], fits[small, :, p] = pooled.coef_, pooled.intercept_
-        fitted = {
-            "groups_": names,
-            "coef_": np.ascontiguousarray(fits[..., :p]).reshape(-1, *shape, p),
-            "intercept_": np.ascontiguousarray(fits[..., p]).reshape(-1, *shape),
-            "n_rows_": n_rows,
-            "is_pooled_": small,
-            "pooled_": pooled,
-            "n_features_in_": pooled.n_features_in_ + (self.by is not None),
-        }
+        solution = solve(training.problem, task, warn=True)
+        fits = fit_groups(training.problem, task, solution, codes, small)
+        fit = pooled._fitted(training, solution, pooled._results(solution, training.problem))
+        fits[small, :, :p], fits[small, :, p] = solution.full_coef(p), solution.intercept
+        results = Results(
+            groups_=names,
+            coef_=np.ascontiguousarray(fits[..., :p]).reshape(-1, *shape, p),
+            intercept_=np.ascontiguousarray(fits[..., p]).reshape(-1, *shape),
+            n_rows_=n_rows,
+            is_pooled_=small,
+            pooled_=pooled._adopt(fit),
+            n_features_in_=training.terms.n_columns + (self.by is not None),
+        )
         if hasattr(pooled, "feature_names_in_"):
-            fitted["feature_names_in_"] = np.array(column_names(X), dtype=object)
-        return self._become(fitted)
+            results["feature_names_in_"] = np.array(column_names(X), dtype=object)
+        return self._adopt(Fit(fit.predictor, results))
 
     @documented
     def predict(self, X: Features, groups: Any = None, *, return_pooled: bool = False) -> Any:
@@ -149,19 +129,22 @@ class GroupedRegressor(_FittedGroups):
         pooled : ndarray of bool
             Only with `return_pooled`.
         """
-        self._check_fitted()
+        pooled, results = self._predictor(), self.__fastreg_fit__().results
         features, labels = self._separate(X, groups)
-        design = self.pooled_._read_features(features).filled()
-        out = self.pooled_._predict(design)
-        at = find_groups(self.groups_, labels, design.n_rows)
+        design = pooled.terms.read(
+            features, results["pooled_"].n_jobs, type(self).__name__
+        ).filled()
+        out, at = pooled.on_design(design), find_groups(results["groups_"], labels, design.n_rows)
         own = np.flatnonzero(at >= 0)
         if len(own):
             table = design.by_rows().take(own).table()
             for start, stop in spans(len(own), 2**16 / design.n_features):
                 rows = own[start:stop]
-                slopes = np.einsum("i...j,ij->i...", self.coef_[at[rows]], table.read(start, stop))
-                out[rows] = slopes + self.intercept_[at[rows]]
-        return (out, (at < 0) | self.is_pooled_[at]) if return_pooled else out
+                slopes = np.einsum(
+                    "i...j,ij->i...", results["coef_"][at[rows]], table.read(start, stop)
+                )
+                out[rows] = slopes + results["intercept_"][at[rows]]
+        return (out, (at < 0) | results["is_pooled_"][at]) if return_pooled else out
 
     def predict_one(self, row: Mapping[str, Any], group: Any = None) -> Any:
         """Predict the target for one row.
@@ -177,17 +160,19 @@ class GroupedRegressor(_FittedGroups):
         -------
         float, or ndarray with one value per target
         """
-        self._check_fitted()
-        pooled, group = self.pooled_, group if self.by is None else row.get(self.by)
+        results = self.__fastreg_fit__().results
+        pooled, group = self._predictor(), group if self.by is None else row.get(self.by)
         prediction = pooled.predict_one(row)
         if is_missing(group):
             raise ValueError(f"The row lacks its group, {self.by or 'passed as group'!r}.")
-        at = find_groups(self.groups_, [group], 1)[0]
+        at = find_groups(results["groups_"], [group], 1)[0]
         if at < 0:
             return prediction
-        entries = read_row(row, pooled._layout.encoding, pooled.n_features_in_)
-        total = self.intercept_[at] + sum(self.coef_[at, ..., j] * x for j, x in entries)
-        return total if pooled._target_shape else float(total)
+        entries = read_row(row, pooled.terms.encoding, pooled.terms.n_columns)
+        total = results["intercept_"][at] + sum(
+            results["coef_"][at, ..., j] * x for j, x in entries
+        )
+        return total if pooled.targets.shape else float(total)
 
     @documented
     def score(
@@ -205,10 +190,7 @@ class GroupedRegressor(_FittedGroups):
         -------
         float
         """
-        predictions = self.predict(X, groups)
-        names = self.pooled_._named_targets()
-        targets, weights = read_outcome(X, y, sample_weight, len(predictions), names)
-        return float(r2_score(targets, predictions, sample_weight=weights))
+        return self._score(self.predict(X, groups), X, y, sample_weight)
 
     def _allows_nan(self) -> bool:
         return isinstance(self.estimator, Estimator) and self.estimator._allows_nan()

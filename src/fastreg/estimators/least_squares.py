@@ -5,34 +5,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastreg._base.checks import check_flag, check_integer, check_non_negative, check_number
+from fastreg._base.checks import check_integer, check_non_negative, check_number
 from fastreg._base.docs import documented
-from fastreg._base.exceptions import warn_unconverged
 from fastreg._base.parameters import parameters
 from fastreg._base.types import Floats
+from fastreg._moments.problem import Problem
 from fastreg._moments.products import factorise
-from fastreg._solvers.penalty import NO_PENALTY
-from fastreg._solvers.ridge import solve_ridge, solve_ridge_per_target
-from fastreg._solvers.solution import Solution
-from fastreg.estimators.base import Training
-from fastreg.estimators.inferring import Inferring
-from fastreg.estimators.linear import IncrementalModel
-from fastreg.estimators.penalties import PenaltyOptions, settle_levels
-
-
-def check_converged(solution: Solution) -> Solution:
-    """Warn if an iterative ridge or least-squares solver gave up."""
-    if not solution.converged:
-        warn_unconverged(
-            "The solver stopped before it reached the optimum, as the problem is nearly singular. "
-            "Use Ridge with a larger alpha or max_iter."
-        )
-    return solution
+from fastreg._moments.training import Training
+from fastreg._predictors.fit import Results
+from fastreg._solvers.least_squares.dual import DualProblem
+from fastreg._solvers.penalty import UNIFORM
+from fastreg._solvers.task import LEAST_SQUARES, Solution, Task
+from fastreg.estimators import inferring, streams
+from fastreg.estimators.linear import LinearModel
+from fastreg.estimators.penalties import PenalisedModel, read_shape
 
 
 @documented
 @parameters
-class LinearRegression(Inferring, IncrementalModel):
+class LinearRegression(LinearModel):
     """Least squares: minimises ``sum(weight * residual**2)``.
 
     Where columns are dependent, it gives the solution of least norm.
@@ -68,41 +59,42 @@ class LinearRegression(Inferring, IncrementalModel):
     copy_X: bool = True
     tol: float = 1e-6
 
+    fit_batches, partial_fit = streams.fit_batches, streams.partial_fit
+    summary, predict_interval = inferring.summary, inferring.predict_interval
+
     def _is_unconstrained(self) -> bool:
         return not self.positive
 
-    def _solve(self, training: Training) -> dict[str, Any]:
-        data, centre = training.data, check_flag("fit_intercept", self.fit_intercept)
-        penalty = NO_PENALTY
-        if check_flag("positive", self.positive):
-            penalty = PenaltyOptions(positive=True)._penalty(data.n_features, None)
-        solution = check_converged(solve_ridge(data, 0.0, penalty, centre=centre))
-        if centre and self.positive:
-            solution = settle_levels(solution, penalty, training.layout.encoding)
-        fitted = self._fitted(solution, training)
-        fitted["rank_"], fitted["_row_products"] = solution.rank, solution.row_products
-        fitted["_is_least_squares"] = not self.positive
-        if self.positive and solution.sums is not None:
-            fitted["rank_"] = factorise(solution.sums.about(centre=centre)).rank
-        return fitted
+    def _task(self, training: Training) -> Task:
+        return (
+            LEAST_SQUARES
+            if self.positive is False
+            else Task(shape=read_shape(training.terms, self.positive))
+        )
+
+    def _results(self, solution: Solution, problem: Problem) -> Results:
+        if self.positive and problem.has_products:
+            return {
+                "rank_": factorise(problem.trusted_products().about(centre=problem.centre)).rank
+            }
+        return {"rank_": solution.rank}
 
     @property
     def singular_(self) -> Floats:
         """The singular values of the centred, weighted features, computed on request."""
-        sums, products = vars(self).get("_sums"), vars(self).get("_row_products")
-        if sums is not None:
-            values = np.linalg.svd(
-                factorise(sums.about(centre=self._centred)).root(), compute_uv=False
-            )
-            return np.pad(values, (0, sums.n_features - len(values)))
-        if products is None:
+        fit = self._linear_fit()
+        if fit.retained is None or fit.results.get("rank_") is None:
             raise AttributeError("singular_ is known only after a fit by a direct method.")
-        return np.sqrt(np.linalg.eigvalsh(products)[::-1].clip(0))  # type: ignore[no-any-return]
+        if not fit.retained.has_products:
+            products = DualProblem(fit.retained.rows(fit.centre), UNIFORM).row_products
+            return np.sqrt(np.linalg.eigvalsh(products)[::-1].clip(0))  # type: ignore[no-any-return]
+        root = factorise(fit.retained.products().about(centre=fit.centre)).root()
+        return np.pad(np.linalg.svd(root, compute_uv=False), (0, root.shape[1] - len(root)))
 
 
 @documented
 @parameters
-class Ridge(PenaltyOptions, IncrementalModel):
+class Ridge(PenalisedModel):
     """Ridge: minimises ``sum(weight * residual**2) + alpha * sum(coef**2)``.
 
     Parameters
@@ -135,33 +127,35 @@ class Ridge(PenaltyOptions, IncrementalModel):
     solver: str = "auto"
     random_state: Any = None
 
-    def _is_unconstrained(self) -> bool:
-        return not (np.any(self.alpha) or self._is_bounded())
+    partial_fit = streams.partial_fit
 
-    def _solve(self, training: Training) -> dict[str, Any]:
-        data, centre = training.data, self.fit_intercept
-        penalty = self._penalty(data.n_features, training.layout.encoding)
+    def _is_unconstrained(self) -> bool:
+        return not (
+            (self.alpha if type(self.alpha) is float else np.any(self.alpha)) or self._is_bounded()
+        )
+
+    def _task(self, training: Training) -> Task:
         max_iter = None if self.max_iter is None else check_integer("max_iter", self.max_iter)
         check_number("tol", self.tol)
+        shape, k = self._shape(training.terms), training.problem.n_targets
         if isinstance(self.alpha, float | int):
-            alpha = check_number("alpha", self.alpha)
-            solution = solve_ridge(data, alpha, penalty, max_iter, centre=centre)
-        else:
-            alphas = per_target("alpha", self.alpha, data.n_targets)
-            solution = solve_ridge_per_target(data, alphas, penalty, max_iter, centre=centre)
-        if centre and penalty.bounds is not None and not np.any(self.alpha):
-            solution = settle_levels(solution, penalty, training.layout.encoding)
-        fitted = self._fitted(check_converged(solution), training)
-        fitted["rank_"], fitted["n_iter_"] = solution.rank, solution.n_iter
-        fitted["solver_"] = "conjugate_gradient" if solution.gap is None else "coordinate_descent"
+            return Task((check_number("alpha", self.alpha),), 0.0, shape, max_iter=max_iter)
+        alphas = check_non_negative("alpha", self.alpha)
+        if len(alphas) not in (1, k):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {k} target(s).")
+        differ = bool(np.ptp(alphas))
+        return Task(
+            alphas if differ else alphas[:1].tolist(),
+            0.0,
+            shape,
+            max_iter=max_iter,
+            per_target=differ,
+        )
+
+    def _results(self, solution: Solution, problem: Problem) -> Results:
         if solution.n_iter is None:
-            fitted["n_iter_"], fitted["solver_"] = np.ones(len(solution.coef), np.intp), "cholesky"
-        return fitted
-
-
-def per_target(name: str, values: Any, n_targets: int) -> Floats:
-    """Return one non-negative number for each target."""
-    numbers = check_non_negative(name, values)
-    if len(numbers) not in (1, n_targets):
-        raise ValueError(f"{name} has {len(numbers)} values, but y has {n_targets} target(s).")
-    return np.resize(numbers, n_targets)
+            n_iter = np.zeros(problem.n_targets, int)
+            n_iter.fill(1)  # several times quicker than `ones`
+            return {"rank_": solution.rank, "n_iter_": n_iter, "solver_": "cholesky"}
+        solver = "conjugate_gradient" if solution.gap is None else "coordinate_descent"
+        return {"rank_": solution.rank, "n_iter_": solution.n_iter, "solver_": solver}

@@ -6,22 +6,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastreg._base.checks import check_integer, check_memory, check_non_negative, check_number
+from fastreg._base.checks import (
+    check_flag,
+    check_integer,
+    check_memory,
+    check_non_negative,
+    check_number,
+)
 from fastreg._base.docs import documented
 from fastreg._base.progress import progress
 from fastreg._base.types import Features, Target
 from fastreg._data.arrays import check_finite
-from fastreg._data.design import Design
-from fastreg._moments.products import CrossProducts
-from fastreg._solvers.elastic_net import (
-    Grid,
-    largest_l1,
-    one_target,
-    solve_on_best_form,
-    solve_path,
-)
-from fastreg._solvers.solution import Solution
-from fastreg.estimators.elastic_net import ElasticNet, check_gap
+from fastreg._moments.training import Recipe
+from fastreg._solvers.elastic_net.path import largest_l1
+from fastreg._solvers.penalty import PenaltyShape
+from fastreg._solvers.solve import solve
+from fastreg._solvers.task import Task
+from fastreg._terms.encoding import Encoder
+from fastreg._validation.path_search import Grid
+from fastreg.estimators.penalties import read_shape
+
+_IGNORED = {"Xy", "check_input", "precompute", "copy_X", "selection", "random_state", "warm_start"}
+
+
+def elastic_net_task(shape: PenaltyShape, l1_ratio: Any, tol: Any, max_iter: Any) -> Task:
+    """Return the task for the parameters of those names, without its alphas."""
+    ratio, tol = check_number("l1_ratio", l1_ratio, 0, 1), check_number("tol", tol)
+    return Task((1.0,), ratio, shape, True, tol, check_integer("max_iter", max_iter))
 
 
 def read_alphas(alphas: Any, eps: Any, n_features: int) -> Grid:
@@ -50,9 +61,16 @@ def enet_path(
     sample_weight: ArrayLike | None = None,
     return_n_iter: bool = False,
     return_intercept: bool = False,
-    Xy: Any = None,
-    check_input: bool = True,
-    **params: Any,
+    tol: float = 1e-10,
+    max_iter: int = 1000,
+    positive: bool = False,
+    standardize: bool = False,
+    penalty_factor: Any = None,
+    bounds: Any = None,
+    encoder: Encoder | None = None,
+    n_jobs: int | None = None,
+    verbose: bool | int = False,
+    **ignored: Any,
 ) -> tuple[Any, ...]:
     """Fit `ElasticNet` at each of a decreasing sequence of strengths.
 
@@ -70,10 +88,11 @@ def enet_path(
     fit_intercept : bool, default=False
     sample_weight : array-like of shape (n,), optional
     return_n_iter, return_intercept : bool, default=False
-    Xy, check_input
-        Accepted for scikit-learn's sake.
-    **params
-        Other parameters of `ElasticNet`, such as `tol`, `positive` and `standardize`.
+    tol, max_iter, positive, standardize, penalty_factor, bounds, encoder, n_jobs, verbose
+        As for `ElasticNet`.
+    **ignored
+        `Xy`, `check_input`, `precompute`, `copy_X`, `selection`, `random_state` and `warm_start`
+        are accepted for scikit-learn's sake.
 
     Returns
     -------
@@ -85,33 +104,30 @@ def enet_path(
     intercepts : ndarray of shape (n_alphas,)
         Only with `return_intercept`.
     """
-    if "alpha" in params:
+    if "alpha" in ignored:
         raise TypeError("A path has no single alpha. Pass alphas=[...], or fit a Lasso.")
-    model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=fit_intercept, **params)
-    data, layout, shape, _ = model._read(X, y, sample_weight)
-    if data.n_targets > 1:
-        raise ValueError(f"A path has one target, but y has {data.n_targets} columns.")
-    settings = model._settings(l1_ratio, data.n_features, layout.encoding)
-    grid = read_alphas(n_alphas if alphas is None else alphas, eps, data.n_features)
-    start = None if coef_init is None else np.array(coef_init, dtype=np.float64).ravel()
+    if unknown := ignored.keys() - _IGNORED:
+        raise TypeError(f"A path has no parameter {unknown.pop()!r}.")
+    recipe = Recipe(encoder, n_jobs, check_flag("fit_intercept", fit_intercept))
+    problem, terms, targets, _ = recipe.read(X, y, sample_weight)
+    if problem.n_targets > 1:
+        raise ValueError(f"A path has one target, but y has {problem.n_targets} columns.")
+    p, shape = problem.n_features, read_shape(terms, positive, standardize, penalty_factor, bounds)
+    grid = read_alphas(n_alphas if alphas is None else alphas, eps, p)
+    start = None if coef_init is None else np.array(coef_init, dtype=np.float64).reshape(1, -1)
     if start is not None:
         check_finite(start, "coef_init")
-        if len(start) != data.n_features:
-            raise ValueError(f"coef_init has {len(start)} values for {data.n_features} features.")
-    strengths = np.zeros(grid.size)
-
-    def solve(data: Design | CrossProducts) -> Solution:
-        problem = one_target(data, 0, centre=settings.centre)
-        top = largest_l1(problem, settings) if grid.given is None else np.nan
-        strengths[:] = grid.strengths(top, l1_ratio)
-        return solve_path(problem, strengths, settings, start, advance)
-
-    with progress(model.verbose, grid.size, "alpha") as advance:
-        path = check_gap(solve_on_best_form(data, grid.size, solve), settings)
-    coefs = path.full_coef(data.n_features).T
-    result: list[Any] = [strengths, coefs[None] if shape else coefs, path.gap]
-    if return_n_iter and path.n_iter is not None:
-        result.append(path.n_iter.tolist())
+        if start.size != p:
+            raise ValueError(f"coef_init has {start.size} values for {p} features.")
+    task = elastic_net_task(shape, l1_ratio, tol, max_iter)._replace(alphas=np.ones(grid.size))
+    strengths = grid.alphas(largest_l1(problem, task) if grid.given is None else np.nan, l1_ratio)
+    with progress(verbose, grid.size, "alpha") as advance:
+        task = task._replace(alphas=strengths, start=start, is_final=False, advance=advance)
+        path = solve(problem, task, warn=True)
+    coefs, gaps = path.full_coef(p).T, np.zeros(grid.size) if path.gap is None else path.gap
+    result: list[Any] = [strengths, coefs[None] if targets.shape else coefs, gaps]
+    if return_n_iter:
+        result.append([1] * grid.size if path.n_iter is None else path.n_iter.tolist())
     return (*result, path.intercept) if return_intercept else tuple(result)
 
 

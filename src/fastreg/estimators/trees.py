@@ -1,10 +1,10 @@
 """Regression trees and random forests: the non-linear baseline."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,13 +19,16 @@ from fastreg._base.docs import documented
 from fastreg._base.exceptions import warn
 from fastreg._base.parameters import parameters
 from fastreg._base.progress import progress
-from fastreg._base.types import Array, Features, Floats, Indices, Mask, Target, Weights
+from fastreg._base.types import Features, Floats, Indices, Mask, Target, Weights
 from fastreg._data.arrays import check_finite
 from fastreg._data.design import Design
-from fastreg._trees.forest import NODE, Forest, Grown, Growth, grow_forest
+from fastreg._moments.training import Recipe
+from fastreg._predictors.fit import Fit, Results
+from fastreg._predictors.predictor import ForestPredictor
+from fastreg._terms.encoding import Encoder
+from fastreg._trees.forest import Forest, Grown, Growth, grow_forest
 from fastreg._trees.ranks import rank_columns
-from fastreg.estimators import files
-from fastreg.estimators.base import Regressor
+from fastreg.estimators.base import Estimator
 from fastreg.metrics import r2_score
 
 _FEW_DRAWS = 30  # too few for a tree to learn from
@@ -41,48 +44,8 @@ def _count(
     return max(rounding(share * whole), least)
 
 
-class _FittedTrees(Regressor):
-    """Predicting from a forest for each target, and storing those."""
-
-    _routes_missing: ClassVar[bool] = True
-
-    _forests: list[Forest]
-
-    def _predict(self, design: Design) -> Floats:
-        predictions = [forest.predict(design) for forest in self._forests]
-        return np.column_stack(predictions) if self._target_shape else predictions[0]
-
-    def _stored(self) -> dict[str, Any]:
-        stored = super()._stored()
-        stored.pop("oob_prediction_", None)
-        return stored | {"_forests": [_as_arrays(forest) for forest in self._forests]}
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        # A file holds each forest as plain arrays.
-        self._forests = [_from_arrays(arrays, self._n_encoded()) for arrays in self._forests]
-        files.require(len(self._forests) == math.prod(self._target_shape), "the number of targets")
-
-
-def _as_arrays(forest: Forest) -> list[Array]:
-    """Return a forest as files hold it: each field of its nodes, and then its roots."""
-    return [*(forest.nodes[name] for name in NODE.names or ()), forest.roots]
-
-
-def _from_arrays(arrays: Iterable[Array], n_features: int) -> Forest:
-    *fields, roots = arrays
-    nodes = np.empty(len(fields[0]), dtype=NODE)
-    for name, values in zip(NODE.names or (), fields, strict=True):
-        files.require(values.shape == nodes.shape and values.dtype == NODE[name], "a tree")
-        nodes[name] = values
-    files.require(roots.ndim == 1 and roots.dtype == np.int64, "a tree's root")
-    forest = Forest(nodes, roots)
-    files.require(forest.is_sound(n_features), "a tree's node")
-    return forest
-
-
 @parameters
-class _Trees(_FittedTrees):
+class _Trees(Estimator):
     """The parameters that trees and forests share, and growing by them."""
 
     _: KW_ONLY
@@ -92,6 +55,16 @@ class _Trees(_FittedTrees):
     min_samples_leaf: float = 1
     max_features: float | str | None = None
     random_state: Any = None
+    encoder: Encoder | None = None
+    n_jobs: int | None = None
+
+    def _allows_nan(self) -> bool:
+        return True
+
+    def _forests(self) -> list[Forest]:
+        predictor = self._predictor()
+        assert isinstance(predictor, ForestPredictor)
+        return predictor.forests
 
     def _growth(self, design: Design) -> Growth:
         n, p, features = design.n_rows, design.n_features, self.max_features
@@ -107,7 +80,7 @@ class _Trees(_FittedTrees):
             None,
         )
 
-    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
+    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], Results]:
         raise NotImplementedError
 
     @documented
@@ -123,19 +96,18 @@ class _Trees(_FittedTrees):
         -------
         self
         """
-        training = self._read(X, y, sample_weight)
-        design, encoding = training.data, training.layout.encoding
-        assert isinstance(design, Design)
-        check_finite(training.source.y, "y")
-        grown, fitted = self._grow(design, self._growth(design))
+        recipe = Recipe(self.encoder, self.n_jobs, routes_missing=True)
+        problem, terms, targets, batch = recipe.read(X, y, sample_weight)
+        check_finite(batch.y, "y")
+        grown, results = self._grow(problem.design, self._growth(problem.design))
         importances = np.mean([one.importances for one in grown], axis=0)
-        if encoding is not None:
-            columns = {name: j for j, name in enumerate(encoding.kinds)}
-            importances = np.bincount(
-                [columns[name] for name, _ in encoding.positions], importances
-            )
-        fitted |= {"_forests": [one.forest for one in grown], "feature_importances_": importances}
-        return self._become(fitted | self._describe(training) | {"n_outputs_": len(grown)})
+        results["feature_importances_"] = (
+            terms.by_column(importances) if terms.encoding else importances
+        )
+        results["n_outputs_"] = len(grown)
+        return self._adopt(
+            Fit(ForestPredictor(terms, targets, [one.forest for one in grown]), results)
+        )
 
     def _grow_each(
         self, design: Design, growth: Growth, n_trees: int, verbose: bool | int, *, out_of_bag: bool
@@ -196,14 +168,13 @@ class DecisionTreeRegressor(_Trees):
     {tree_fitted}
     """
 
-    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
+    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], Results]:
         return self._grow_each(design, growth, 1, verbose=False, out_of_bag=False), {}
 
     @property
     def tree_(self) -> Tree:
         """The fitted tree."""
-        self._check_fitted()
-        nodes = self._forests[0].nodes
+        nodes = self._forests()[0].nodes
         leaf, left = nodes["feature"] < 0, np.abs(nodes["left"])
         return Tree(
             np.where(leaf, -2, nodes["feature"]),
@@ -262,7 +233,7 @@ class RandomForestRegressor(_Trees):
     oob_score: Any = False
     verbose: bool | int = False
 
-    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], dict[str, Any]]:
+    def _grow(self, design: Design, growth: Growth) -> tuple[list[Grown], Results]:
         n_trees = check_integer("n_estimators", self.n_estimators)
         scored = callable(self.oob_score) or check_flag("oob_score", self.oob_score)
         if check_flag("bootstrap", self.bootstrap):
@@ -283,7 +254,7 @@ class RandomForestRegressor(_Trees):
             return grown, {}
         return grown, self._out_of_bag(design, grown)
 
-    def _out_of_bag(self, design: Design, grown: list[Grown]) -> dict[str, Any]:
+    def _out_of_bag(self, design: Design, grown: list[Grown]) -> Results:
         by_target, weights = np.array([one.out_of_bag for one in grown]), design.row_weights()
         predictions = by_target.T.reshape(-1, *design.target_shape)
         known = ~np.isnan(by_target[0]) & (weights > 0)
@@ -306,13 +277,10 @@ class RandomForestRegressor(_Trees):
     @property
     def estimators_(self) -> list[DecisionTreeRegressor]:
         """The trees, as models that share this one's memory."""
-        self._check_fitted()
-        shared = {
-            name: getattr(self, name) for name in ("n_features_in_", "_layout", "_target_shape")
-        }
+        terms, targets = self._predictor().terms, self._predictor().targets
+        each = zip(*(forest.trees() for forest in self._forests()), strict=True)
+        forests = ([Forest(nodes, np.zeros(1, np.intp)) for nodes in trees] for trees in each)
         return [
-            DecisionTreeRegressor()._become(
-                shared | {"_forests": [Forest(nodes, np.zeros(1, np.intp)) for nodes in trees]}
-            )
-            for trees in zip(*(forest.trees() for forest in self._forests), strict=True)
+            DecisionTreeRegressor()._adopt(Fit(ForestPredictor(terms, targets, one), {}))
+            for one in forests
         ]

@@ -1,6 +1,7 @@
 """Tests of independence, normality and equal variance, each with an effect size."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,15 +9,16 @@ import numpy as np
 
 from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._moments.measuring import measure_for_any_fit
+from fastreg._moments.problem import products_for_any_fit
 from fastreg._moments.products import CrossProducts
-from fastreg._moments.recoding import learn_layout
+from fastreg._moments.training import learn_terms
 from fastreg.inference.whitening import Whitening
 
 ERROR_RATIO = 1.2  # of true to classical errors, at which 95% intervals cover 90%
 _MOST_LAGS, _ROWS_PER_LAG = 10, 5  # more lags see further, but blunt the test
 # Past these, White's test would be slow or would mostly fit noise.
 _MOST_WHITE_TERMS, _ROWS_PER_WHITE_TERM = 600, 4
+_SLIGHT = 0.01  # parameters^2 / df, under which they shift a correlation by 0.1 standard errors
 _MOST_SHAPIRO_ROWS = 5000  # for which its p-value is known
 _ROUNDING = 1e-20  # squared residuals whose relative variance is under this are all equal
 
@@ -46,29 +48,42 @@ def extendable(design: Design) -> Design:
     return design if design.expansion is None and design.rows is None else design.consolidated()
 
 
-def durbin_watson(residuals: Floats) -> Evidence:
-    """The statistic, with its large-sample p-value; the effect is the lag-one correlation."""
-    steps = np.diff(residuals)
+def _autocorrelations(series: Floats, lags: int) -> Floats:
+    return np.array([series[k:] @ series[:-k] for k in range(1, lags + 1)]) / (series @ series)
+
+
+def independence(
+    residuals: Floats,
+    lags: int | None,
+    significance: float,
+    df: int,
+    simulate: Callable[[], Floats],
+) -> tuple[Evidence, Evidence]:
+    """Durbin and Watson's test, and Ljung and Box's. Each effect is the largest autocorrelation.
+
+    Fitting correlates residuals: by -1 / m among m rows with an effect of their own. So a finding
+    is confirmed against the residuals of independent noise, which `simulate` gives in its rows.
+    """
+    n, steps = len(residuals), np.diff(residuals)
+    lags = min(max(min(_MOST_LAGS, n // _ROWS_PER_LAG), 1) if lags is None else lags, n - 1)
     statistic = float(steps @ steps / (residuals @ residuals))
-    correlation = 1 - statistic / 2
-    p = math.erfc(abs(correlation) * math.sqrt(len(residuals) / 2))
-    return Evidence(statistic, p, correlation)
-
-
-def ljung_box(residuals: Floats, lags: int | None, significance: float) -> Evidence:
-    """The test of the first autocorrelations together; the effect is the largest."""
-    n, centred = len(residuals), residuals - residuals.mean()
-    if lags is None:
-        lags = max(min(_MOST_LAGS, n // _ROWS_PER_LAG), 1)
-    steps = np.arange(1, min(lags, n - 1) + 1)
-    correlations = np.array([centred[k:] @ centred[:-k] for k in steps]) / (centred @ centred)
-    statistic = n * (n + 2) * np.sum(correlations**2 / (n - steps))
-    evidence = _chi_squared(statistic, len(steps), correlations[np.abs(correlations).argmax()])
-    # Box and Pierce's form of the statistic rejects less often in a short series.
-    p = _chi_squared(n * correlations @ correlations, len(steps), 0).p
+    first, found = 1 - statistic / 2, _autocorrelations(residuals - residuals.mean(), lags)
+    watson = Evidence(statistic, math.erfc(abs(first) * math.sqrt(n / 2)), first)
+    statistic = n * (n + 2) * np.sum(found**2 / (n - np.arange(1, lags + 1)))
+    ljung = _chi_squared(statistic, lags, found[np.abs(found).argmax()])
+    if not min(watson.p, ljung.p) < significance:
+        return watson, ljung
+    if (n - df) ** 2 > _SLIGHT * df:
+        expected = np.mean([_autocorrelations(noise, lags) for noise in simulate()], axis=0)
+        first, found = first - expected[0], found - expected
+    # Each has a variance of at most n / df^2. Box and Pierce's sum suits a short series better.
+    p = _chi_squared(df**2 / n * float(found @ found), lags, 0).p
     # Correlations multiply the variance of a mean by 1 + 2 * their sum.
-    is_large = 1 + 2 * correlations.sum() > ERROR_RATIO**2
-    return evidence._replace(confirmation=p, is_costly=is_large and p < significance)
+    is_costly = 1 + 2 * found.sum() > ERROR_RATIO**2 and p < significance
+    return (
+        watson._replace(confirmation=math.erfc(abs(first) * df / math.sqrt(2 * n))),
+        ljung._replace(confirmation=p, is_costly=is_costly),
+    )
 
 
 def shape_of(residuals: Floats) -> tuple[float, float]:
@@ -104,19 +119,23 @@ def jarque_bera(residuals: Floats, scaled: Floats, significance: float) -> Evide
     return evidence._replace(confirmation=float(shapiro(scaled).pvalue))
 
 
-def _variance_test(sums: CrossProducts) -> Evidence:
+def _variance_test(products: CrossProducts) -> Evidence:
     """N R2 of the squared residuals; the effect is the fitted variances' relative deviation.
 
     The same test of the second target, the absolute residuals, confirms it: those are less skewed.
     """
-    whitening, totals = Whitening(sums, centre=True), sums.spreads[-2:]
+    whitening, totals = Whitening(products, centre=True), products.spreads[-2:]
     rank, left, df = whitening.factor.rank, whitening.residual_squares, whitening.degrees_of_freedom
-    if not rank or df < 1 or (totals <= _ROUNDING * sums.weight * sums.means[-2:] ** 2).any():
+    if (
+        not rank
+        or df < 1
+        or (totals <= _ROUNDING * products.weight * products.means[-2:] ** 2).any()
+    ):
         return NOTHING
     beyond_chance = max(totals[0] - left[0] - rank * left[0] / df, 0)
-    effect = math.sqrt(beyond_chance / sums.n_rows) / sums.means[-2]
+    effect = math.sqrt(beyond_chance / products.n_rows) / products.means[-2]
     squared, absolute = (
-        _chi_squared(x, rank, effect) for x in sums.n_rows * (1 - left / totals).clip(0)
+        _chi_squared(x, rank, effect) for x in products.n_rows * (1 - left / totals).clip(0)
     )
     return squared._replace(confirmation=absolute.p)
 
@@ -129,7 +148,7 @@ def variance_targets(residuals: Floats, scaled: Floats) -> Floats:
 
 def breusch_pagan(design: Design, targets: Floats) -> Evidence:
     """Koenker's form of the test that the variance does not follow the features."""
-    return _variance_test(measure_for_any_fit(replace(design, y=targets, weights=None)))
+    return _variance_test(products_for_any_fit(replace(design, y=targets, weights=None)))
 
 
 def white(design: Design, fitted: Floats, targets: Floats) -> Evidence:
@@ -138,4 +157,4 @@ def white(design: Design, fitted: Floats, targets: Floats) -> Evidence:
     if n_terms > min(_MOST_WHITE_TERMS, design.n_rows / _ROWS_PER_WHITE_TERM):
         design = Design.of(fitted[:, None], design.n_jobs)
     design = replace(extendable(design), y=targets, weights=None)
-    return breusch_pagan(learn_layout(design, None, (2, False)).expand(design), targets)
+    return breusch_pagan(learn_terms(design, None, (2, False)).expand(design), targets)

@@ -82,4 +82,5 @@ class Diagnosis(Report):
 
     def _notes(self) -> list[str]:
         failed = [check for check in self.checks.values() if not check.ok]
-        return list(dict.fromkeys(f"{c.assumption.capitalize()}: {c.remedy}" for c in failed))
+        longer = [c for c in failed if not any(o.remedy.endswith(f" {c.remedy}") for o in failed)]
+        return list(dict.fromkeys(f"{c.assumption.capitalize()}: {c.remedy}" for c in longer))

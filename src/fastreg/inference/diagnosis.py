@@ -11,15 +11,16 @@ from fastreg._base.checks import check_integer, check_number
 from fastreg._base.docs import documented
 from fastreg._base.types import Features, Floats, Indices, Target, Weights
 from fastreg._data.design import Design
-from fastreg._data.frames import default_names
 from fastreg._data.groups import labels_for, read_clusters, sort_order
 from fastreg._data.targets import read_target
 from fastreg._data.values import TEXT
-from fastreg._moments.measuring import measure_for_any_fit
-from fastreg._moments.recoding import Layout, numeric_features
-from fastreg._solvers.columns import ColumnMoments
+from fastreg._moments.problem import Problem, products_for_any_fit
+from fastreg._moments.training import learn_terms
+from fastreg._predictors.fit import LinearFit, linear_fit_of
+from fastreg._solvers.solve import solve
 from fastreg._terms.encoding import Encoder
 from fastreg._terms.reading import Batch, read_outcome
+from fastreg._terms.terms import Terms
 from fastreg.inference import assumptions, linearity, sandwich
 from fastreg.inference.assumptions import ERROR_RATIO, NOTHING, Evidence
 from fastreg.inference.checks import Check, Diagnosis
@@ -29,6 +30,7 @@ from fastreg.inference.linearity import ColumnPowers
 from fastreg.inference.sandwich import FULL_LEVERAGE
 from fastreg.inference.whitening import Whitening
 
+_SIMULATIONS = 32  # whose mean adds 3% to the variance of an autocorrelation
 _ROUNDING = 1e-14  # residuals under this share of y are rounding, and have nothing to test
 
 # For each check: the assumption, the effect size from which it matters, and the remedy.
@@ -104,13 +106,11 @@ def diagnose(
     """
     check_number("significance", significance, 0, 1, strict=True)
     lags = None if lags is None else check_integer("lags", lags)
-    raw, layout, columns = _read(model, X, y, sample_weight)
-    design, weights = layout.expand(raw).filled().by_rows(), raw.row_weights()
-    centre, omitted = (
-        bool(getattr(model, "fit_intercept", True)),
-        getattr(model, "_redundant", None),
-    )
-    whitening = Whitening(measure_for_any_fit(design), centre=centre, omitted=omitted)
+    fit = linear_fit_of(model)
+    raw, terms = _read(fit, X, y, sample_weight)
+    design, weights = terms.expand(raw).filled().by_rows(), raw.row_weights()
+    centre, omitted = bool(getattr(model, "fit_intercept", True)), fit.redundant if fit else None
+    whitening = Whitening(products_for_any_fit(design), centre=centre, omitted=omitted)
     whitening.require_freedom(3)
     fitted = np.asarray(model.predict(X), dtype=np.float64).reshape(design.n_rows)
     residuals = design.targets()[:, 0] - fitted
@@ -123,21 +123,31 @@ def diagnose(
     evidence = {name: NOTHING for name in _CHECKS if groups is not None or name != "Clusters"}
     counted = slice(None) if weights.all() else np.flatnonzero(weights)
     shape, size = (math.nan, math.nan), np.sqrt(weights @ fitted**2)
-    if np.std(errors[counted]) * math.sqrt(whitening.sums.n_rows) > _ROUNDING * size:
-        residuals_only = replace(design, y=residuals / np.abs(errors).max())
-        errors /= np.abs(errors).max()
-        series = errors[counted] if sequence is None else errors[sequence[weights[sequence] > 0]]
-        shape, worst = assumptions.shape_of(series), float(np.fmax.reduce(cooks))
-        rows, powers = residuals_only.take(counted), _numeric_powers(raw.take(counted), layout)
+    if np.std(errors[counted]) * math.sqrt(whitening.products.n_rows) > _ROUNDING * size:
+        rows = replace(design, y=residuals / np.abs(errors).max()).take(counted)
         rows = rows if isinstance(counted, slice) else rows.consolidated()
-        h, labels = leverage[counted], layout.labels(len(columns))
-        scaled = errors[counted] / np.sqrt(np.where(h < FULL_LEVERAGE, 1 - h, np.nan))
-        sizes = assumptions.variance_targets(errors[counted], scaled)
+        if fit is not None and not fit.is_least_squares:  # shrinkage leaves a slope in them
+            rows.y = _residuals_of(rows, rows.targets(), centre)[:, 0]
+        roots, powers = np.sqrt(weights[counted]), _numeric_powers(raw.take(counted), terms)
+        errors = roots * rows.targets()[:, 0]
+        places = np.cumsum(weights > 0) - 1
+        in_order = slice(None) if sequence is None else places[sequence[weights[sequence] > 0]]
+
+        def simulate() -> Floats:
+            noise = np.random.default_rng(0).normal(size=(len(roots), _SIMULATIONS))
+            return (_residuals_of(rows, noise / roots[:, None], centre).T * roots)[:, in_order]
+
+        series, df = errors[in_order], whitening.degrees_of_freedom
+        watson, ljung = assumptions.independence(series, lags, significance, df, simulate)
+        shape, worst = assumptions.shape_of(series), float(np.fmax.reduce(cooks))
+        h, labels = leverage[counted], terms.labels()
+        scaled = errors / np.sqrt(np.where(h < FULL_LEVERAGE, 1 - h, np.nan))
+        sizes = assumptions.variance_targets(errors, scaled)
         evidence |= {
             "RESET": linearity.reset(whitening, rows, fitted[counted], h, significance),
             "Curvature": linearity.curvature(whitening, rows, *powers, h, significance),
-            "Durbin-Watson": assumptions.durbin_watson(series),
-            "Ljung-Box": assumptions.ljung_box(series, lags, significance),
+            "Durbin-Watson": watson,
+            "Ljung-Box": ljung,
             "Jarque-Bera": assumptions.jarque_bera(series, scaled, significance),
             "Breusch-Pagan": assumptions.breusch_pagan(rows, sizes),
             "White": assumptions.white(rows, fitted[counted], sizes),
@@ -154,12 +164,18 @@ def diagnose(
             f"{len(alone)} row(s) of leverage 1 alone decide a coefficient: {alone[:5].tolist()}."
         )
         evidence["Cook"] = Evidence(math.inf, math.nan, math.inf, subject=subject)
-    terms, vif, evidence["VIF"] = _collinearity(whitening, layout, columns)
+    labels, vif, evidence["VIF"] = _collinearity(whitening, terms)
     arguments = {"order": _shown(order), "groups": _shown(groups)}
     checks = {name: _judge(name, one, significance, arguments) for name, one in evidence.items()}
     if not weights.all():
         residuals[np.isnan(read_target(y)).ravel()] = np.nan
-    return Diagnosis(checks, *shape, terms, vif, fitted, residuals, leverage, studentized, cooks)
+    return Diagnosis(checks, *shape, labels, vif, fitted, residuals, leverage, studentized, cooks)
+
+
+def _residuals_of(rows: Design, targets: Floats, centre: bool) -> Floats:
+    """Return what least squares on the features leaves of some targets."""
+    fits = solve(Problem(replace(rows, y=targets), centre))
+    return targets - rows.predict(fits.coef, fits.intercept, targets.shape[1:])
 
 
 def _shown(argument: Any) -> str:
@@ -167,39 +183,35 @@ def _shown(argument: Any) -> str:
 
 
 def _read(
-    model: Any, X: Features, y: Target, sample_weight: Weights
-) -> tuple[Design, Layout, list[str]]:
-    """Return the encoded rows, the model's layout, and the names of the input columns."""
-    if hasattr(model, "coef_table"):
-        design, layout = model._read_features(X), model._layout
+    fit: LinearFit | None, X: Features, y: Target, sample_weight: Weights
+) -> tuple[Design, Terms]:
+    """Return the encoded rows, under a linear model's own terms or else under plain ones."""
+    if fit is not None:
+        design = (terms := fit.predictor.terms).read(X, None)
         design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
     else:
         encoder = Encoder(missing="impute")  # if gaps are wrong, the model's `predict` says so
         batch = Batch.read(X, y, sample_weight, encoder)
-        layout = Layout(batch.learn(encoder, "all", check=None))
-        design = batch.design(layout.encoding, None)
+        design = batch.design(encoding := batch.learn(encoder, "all", check=None), None)
+        terms = learn_terms(design, encoding, None)
     if design.n_targets > 1:
         raise ValueError("diagnose takes a model of one target. Fit and check each in turn.")
-    columns = list(layout.encoding.kinds) if layout.encoding else default_names(design.n_features)
-    return design, layout, columns
+    return design, terms
 
 
-def _numeric_powers(rows: Design, layout: Layout) -> tuple[ColumnPowers, list[str]]:
+def _numeric_powers(rows: Design, terms: Terms) -> tuple[ColumnPowers, list[str]]:
     """Return the next two powers of all columns but levels and flags, and their names."""
-    encoding, basis = layout
-    names = encoding.labels if encoding else default_names(rows.n_features)
-    numeric = np.flatnonzero(numeric_features(encoding, rows.n_features))
+    names, numeric = terms._replace(basis=None).labels(), np.flatnonzero(terms.numeric)
     means = deviations = np.zeros(0)
     if len(numeric):
         rows = rows.select(numeric) if len(numeric) < rows.n_features else rows
-        moments = ColumnMoments(rows.consolidated(), centre=True)
-        means, deviations = moments.means, moments.deviations
+        marginals = Problem(rows, True).marginals
+        means, deviations = marginals.means[: len(numeric)], marginals.deviations
     is_flag = np.abs(means * (1 - means) - deviations**2) < 1e-12 * np.abs(means)
     kept = np.flatnonzero((deviations > 0) & ~is_flag)
     rows = rows.select(kept) if 0 < len(kept) < len(numeric) else rows
-    first = 2 if basis is None else max(map(len, basis.powers.terms())) + 1
-    if basis is not None and all(j < partner for j, partner in enumerate(basis.powers.partners)):
-        first = 2
+    degree, lacks_powers = terms.polynomial or (1, False)
+    first = 2 if lacks_powers else degree + 1
     powers = ColumnPowers(rows.by_rows(), means[kept], deviations[kept], first)
     return powers, [names[j] for j in numeric[kept]]
 
@@ -207,7 +219,7 @@ def _numeric_powers(rows: Design, layout: Layout) -> tuple[ColumnPowers, list[st
 def _error_ratios(
     whitening: Whitening,
     rows: Design,
-    terms: list[str],
+    labels: list[str],
     leverages: Floats,
     kurtosis: float,
     clusters: Indices | None,
@@ -217,30 +229,28 @@ def _error_ratios(
     variance = float(rows.row_weights() @ residuals**2) / whitening.degrees_of_freedom
     robust = sandwich.heteroskedastic(whitening, rows, residuals, "HC2", leverages, variance)
     found = [
-        error_ratio(whitening, rows, (robust, variance * np.eye(k)), terms, leverages, kurtosis)
+        error_ratio(whitening, rows, (robust, variance * np.eye(k)), labels, leverages, kurtosis)
     ]
     if clusters is not None:
         pair = sandwich.cluster_products(whitening, rows, residuals, clusters), robust
-        found.append(error_ratio(whitening, rows, pair, terms, leverages, codes=clusters))
+        found.append(error_ratio(whitening, rows, pair, labels, leverages, codes=clusters))
     return found
 
 
-def _collinearity(
-    whitening: Whitening, layout: Layout, columns: list[str]
-) -> tuple[list[str], Floats, Evidence]:
+def _collinearity(whitening: Whitening, terms: Terms) -> tuple[list[str], Floats, Evidence]:
     """Return the sets of source columns, their inflation factors, and the worst of those."""
-    encoding, complete = layout.encoding, []
+    encoding, columns, complete = terms.encoding, terms.columns, []
     if encoding is not None:
         codes = (code for code in encoding.codes if code.kind == TEXT and not code.drops_first)
         complete = [encoding.slices[code.name] for code in codes]
-    found = variance_inflation(whitening, layout.sources(len(columns)), complete)
-    terms = ["*".join(columns[j] for j in source) for source in found]
+    found = variance_inflation(whitening, terms.sources(), complete)
+    labels = ["*".join(columns[j] for j in source) for source in found]
     vif, df = np.array(list(found.values())).T
     inflation = vif ** (0.5 / df)
     worst = int(inflation.argmax())
-    subject = f"The worst is {terms[worst]!r}."
+    subject = f"The worst is {labels[worst]!r}."
     return (
-        terms,
+        labels,
         vif,
         Evidence(float(vif[worst]), math.nan, float(inflation[worst]), subject=subject),
     )

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._moments.measuring import is_small, measure, measure_for_any_fit
+from fastreg._moments.measuring import is_small, measure
+from fastreg._moments.problem import products_for_any_fit
 from fastreg._moments.products import CONDITION_LIMIT, CrossProducts, merge
 from fastreg._runtime.parallel import run, spans
 from fastreg.inference.assumptions import NOTHING, Evidence, extendable
@@ -55,9 +56,9 @@ class AddedPowers:
         """`design` has the residuals as y. `noise` is the powers' relative rounding error."""
         self.whitening, self.design, self.powers = whitening, design, powers
         p, m = design.n_features, len(powers.centres)
-        self.sums = sums = self._measure().about(centre=whitening.centre)
-        explained = whitening.factor.whiten(sums.scatter[:, p:, :p].copy())[0]
-        scatter, pairs = sums.scatter[0, p:, p:], np.arange(2 * m).reshape(2, m).T
+        self.products = products = self._measure().about(centre=whitening.centre)
+        explained = whitening.factor.whiten(products.scatter[:, p:, :p].copy())[0]
+        scatter, pairs = products.scatter[0, p:, p:], np.arange(2 * m).reshape(2, m).T
         # By Frisch and Waugh, regress what the features leave of the residuals on what they leave
         # of the powers.
         blocks = np.column_stack([pairs, np.full(m, 2 * m)])
@@ -113,7 +114,7 @@ class AddedPowers:
             return min(2 * p, 1.0)
         design = replace(self.design, weights=weights)
         whitening = Whitening(
-            measure_for_any_fit(design),
+            products_for_any_fit(design),
             centre=self.whitening.centre,
             omitted=self.whitening.omitted,
         )
@@ -132,9 +133,9 @@ class AddedPowers:
 
         design, factor, p = self.design, self.whitening.factor, self.design.n_features
         columns = [p + j, p + j + len(self.added), -1]
-        coef = factor.solve(self.sums.scatter[0, columns, :p].copy())
+        coef = factor.solve(self.products.scatter[0, columns, :p].copy())
         values = np.column_stack([self.powers.select(j).read(slice(None)), design.targets()])
-        offsets = self.sums.means[columns] - coef @ self.sums.means[:p]
+        offsets = self.products.means[columns] - coef @ self.products.means[:p]
         left = (values - design.predict(coef, offsets, (3,))) * np.sqrt(design.row_weights())[
             :, None
         ]

@@ -63,9 +63,9 @@ def heteroskedastic(
     scores[alone] = np.sqrt(weights[alone] * (variance or whitening.variance))
     scale = np.abs(scores).max() or 1.0
     scores /= scale
-    sums = measure(replace(design, weights=scores * scores), precise=whitening.sums.precise)
-    correction = whitening.sums.n_rows / whitening.degrees_of_freedom if kind == "HC1" else 1
-    return whitening.whitened_products(sums) * (correction * scale**2)
+    products = measure(replace(design, weights=scores * scores), precise=whitening.products.precise)
+    correction = whitening.products.n_rows / whitening.degrees_of_freedom if kind == "HC1" else 1
+    return whitening.whitened_products(products) * (correction * scale**2)
 
 
 def _scores(

@@ -118,9 +118,9 @@ def summarise(
     """Return the table for one target's coefficients and then intercept."""
     from scipy.special import fdtrc, stdtr, stdtrit
 
-    sums, contrasts, df = whitening.sums, whitening.contrasts, whitening.degrees_of_freedom
-    n, rank, left = sums.n_rows, contrasts.shape[1], whitening.residual_squares[0]
-    total = (whitening.centred if whitening.has_constant else sums).spreads[-1]
+    products, contrasts, df = whitening.products, whitening.contrasts, whitening.degrees_of_freedom
+    n, rank, left = products.n_rows, contrasts.shape[1], whitening.residual_squares[0]
+    total = (whitening.centred if whitening.has_constant else products).spreads[-1]
     cov = robust or Covariance("classical", left / df * np.eye(whitening.n_parameters), df)
     order = np.arange(len(terms))
     if whitening.centre:
@@ -135,7 +135,7 @@ def summarise(
         covariance[blind], covariance[:, blind] = np.nan, np.nan
     # Errors of norm e in y move a coefficient by at most e times the norm of its loadings.
     is_rounding = (coef**2 <= floor * squares) & (left <= floor)
-    whitened_coef = whitening.factor.whiten(sums.scatter[:, -1:, :-1].copy())[0, 0]
+    whitened_coef = whitening.factor.whiten(products.scatter[:, -1:, :-1].copy())[0, 0]
     slopes = whitened_coef @ contrasts[: whitening.factor.rank]
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
         stderr = np.sqrt(covariance.diagonal().clip(0))
@@ -147,7 +147,7 @@ def summarise(
             f = slopes @ slopes / (left / df) / rank
         else:
             f = _wald(slopes, contrasts.T @ cov.whitened @ contrasts) / np.float64(rank)
-        log_likelihood = (sums.log_weights - n * (np.log(2 * np.pi * left / n) + 1)) / 2
+        log_likelihood = (products.log_weights - n * (np.log(2 * np.pi * left / n) + 1)) / 2
     r2 = 1 - left / total if total else 1.0
     return Summary(
         terms=terms,

@@ -9,7 +9,7 @@ from fastreg._data.design import Design
 from fastreg._moments.products import DOUBLE_DOUBLE_NOISE, CrossProducts, factorise
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import row_spans, run
-from fastreg._solvers.normal_equations import null_space
+from fastreg._solvers.null_space import null_vectors
 
 _ALIASED = 1e-7  # a sum that keeps this share of its terms' sizes did not cancel
 _CONSTANT = 1e-13  # features that miss no more of a column of ones than this add up to one
@@ -25,24 +25,24 @@ class Whitening:
     """
 
     def __init__(
-        self, sums: CrossProducts, *, centre: bool, omitted: Indices | None = None
+        self, products: CrossProducts, *, centre: bool, omitted: Indices | None = None
     ) -> None:
         self.omitted = np.zeros(0, dtype=np.intp) if omitted is None else omitted
         if len(self.omitted):
-            mean, scatter = sums.mean.copy(), sums.scatter.copy()
+            mean, scatter = products.mean.copy(), products.scatter.copy()
             mean[:, omitted] = scatter[:, omitted] = scatter[:, :, omitted] = 0
-            sums = sums._replace(mean=mean, scatter=scatter)
-        self.centred = sums
-        self.sums, self.centre = sums.about(centre=centre), centre
-        self.factor, self.n_features = factorise(self.sums), sums.n_features
+            products = products._replace(mean=mean, scatter=scatter)
+        self.centred = products
+        self.products, self.centre = products.about(centre=centre), centre
+        self.factor, self.n_features = factorise(self.products), products.n_features
         self.n_parameters = self.factor.rank + centre
-        self.degrees_of_freedom = sums.n_rows - self.n_parameters
+        self.degrees_of_freedom = products.n_rows - self.n_parameters
 
     def require_freedom(self, least: int = 1) -> None:
         """Raise unless enough rows are left over to estimate the noise."""
         if self.degrees_of_freedom < least:
             raise ValueError(
-                f"{self.sums.n_rows} rows are too few to judge {self.n_parameters} parameters; "
+                f"{self.products.n_rows} rows are too few to judge {self.n_parameters} parameters; "
                 f"that takes at least {self.n_parameters + least}. Use more rows or fewer columns."
             )
 
@@ -57,8 +57,8 @@ class Whitening:
         p, rank = self.n_features, self.factor.rank
         loadings = np.zeros((p + 1, self.n_parameters))
         loadings[:p, :rank] = self.basis
-        loadings[p, :rank] = -self.factor.whiten(self.sums.mean[:, None, :p].copy())[0, 0]
-        loadings[p, rank:] = self.sums.weight**-0.5
+        loadings[p, :rank] = -self.factor.whiten(self.products.mean[:, None, :p].copy())[0, 0]
+        loadings[p, rank:] = self.products.weight**-0.5
         return loadings
 
     @cached_property
@@ -67,7 +67,7 @@ class Whitening:
         if self.centre:
             return np.append(np.zeros(self.factor.rank), 1.0)
         means = self.factor.whiten(self.centred.mean[:, None, : self.n_features].copy())[0, 0]
-        return means * np.sqrt(self.sums.weight)  # type: ignore[no-any-return]
+        return means * np.sqrt(self.products.weight)  # type: ignore[no-any-return]
 
     @property
     def has_constant(self) -> bool:
@@ -85,26 +85,28 @@ class Whitening:
     def _sizes(self) -> Floats:
         """Each feature's root mean square."""
         p = self.n_features
-        return np.hypot(self.sums.means[:p], np.sqrt(self.sums.spreads[:p] / self.sums.weight))
+        return np.hypot(
+            self.products.means[:p], np.sqrt(self.products.spreads[:p] / self.products.weight)
+        )
 
     @cached_property
     def null_vectors(self) -> Floats:
         """Columns of coefficients and an intercept that change no training row's prediction."""
-        p, means = self.n_features, self.sums.means[: self.n_features]
-        vectors = null_space(self.sums, self.factor)
+        p, means = self.n_features, self.products.means[: self.n_features]
+        vectors = null_vectors(self.products, self.factor)
         dependent = self.factor.order[self.factor.rank :]
         constant = dependent[~vectors[:, dependent].any(axis=0) & ~np.isin(dependent, self.omitted)]
         vectors = np.vstack([vectors, np.eye(p)[constant]])
         offsets, sizes = vectors @ means, np.abs(vectors) * self._sizes
-        noise = _ROUNDINGS * (sizes * np.maximum(self.sums.resolution, 1e-14)).sum(axis=1)
+        noise = _ROUNDINGS * (sizes * np.maximum(self.products.resolution, 1e-14)).sum(axis=1)
         return np.vstack([vectors.T, -offsets * (np.abs(offsets) > noise)])
 
     @cached_property
     def residual_squares(self) -> Floats:
         """Each target's residual sum of squares; zero if it is under the rounding floor."""
         p = self.n_features
-        left = self.factor.regress(p, p + self.sums.n_targets)[0, :, -1]
-        return np.where(left > DOUBLE_DOUBLE_NOISE * self.sums.spreads[p:], left, 0)
+        left = self.factor.regress(p, p + self.products.n_targets)[0, :, -1]
+        return np.where(left > DOUBLE_DOUBLE_NOISE * self.products.spreads[p:], left, 0)
 
     @property
     def variance(self) -> float:
@@ -114,17 +116,17 @@ class Whitening:
     @property
     def rounding_squares(self) -> float:
         """The residual sum of squares that rounding alone could leave in the first target."""
-        p, sums = self.n_features, self.sums
-        terms = np.abs(self.factor.regress(p, p + 1)[0, 0, :p]) * self._sizes * sums.resolution
-        target = _EPS * np.hypot(sums.means[p], np.sqrt(sums.spreads[p] / sums.weight))
-        errors = sums.weight * _FEW_ROUNDINGS**2 * (terms @ terms + target**2)
-        return float(errors + DOUBLE_DOUBLE_NOISE * sums.spreads[p])
+        p, products = self.n_features, self.products
+        terms = np.abs(self.factor.regress(p, p + 1)[0, 0, :p]) * self._sizes * products.resolution
+        target = _EPS * np.hypot(products.means[p], np.sqrt(products.spreads[p] / products.weight))
+        errors = products.weight * _FEW_ROUNDINGS**2 * (terms @ terms + target**2)
+        return float(errors + DOUBLE_DOUBLE_NOISE * products.spreads[p])
 
     def leverages(self, design: Design) -> Floats:
         """Return z'z for each row, which times the row's weight is its leverage."""
         out, table = np.empty((design.n_rows, 1)), design.table()
         gains, coefs = np.ones((self.factor.rank, 1)), np.zeros((0, self.factor.rank, 1))
-        means, basis, base = self.sums.means, self.basis, self.centre / self.sums.weight
+        means, basis, base = self.products.means, self.basis, self.centre / self.products.weight
         run(
             lambda span: kernels.leave_one_out(table, means, basis, gains, coefs, base, *span, out),
             row_spans(design.n_rows, design.n_features * (1 + design.n_features / 16)),
@@ -134,21 +136,21 @@ class Whitening:
 
     def whitened(self, rows: Floats) -> Floats:
         """Return z for some rows of features."""
-        z = np.full((len(rows), self.n_parameters), self.sums.weight**-0.5)
-        z[:, : self.factor.rank] = (rows - self.sums.means[: self.n_features]) @ self.basis
+        z = np.full((len(rows), self.n_parameters), self.products.weight**-0.5)
+        z[:, : self.factor.rank] = (rows - self.products.means[: self.n_features]) @ self.basis
         return z
 
-    def whitened_products(self, sums: CrossProducts) -> Floats:
+    def whitened_products(self, products: CrossProducts) -> Floats:
         """Return sum(weight z z') under the weights of other moments of the same features."""
         p, rank = self.n_features, self.factor.rank
-        half = self.factor.whiten(sums.scatter[:, :p, :p].copy())
-        products = np.zeros((self.n_parameters, self.n_parameters))
-        products[:rank, :rank] = self.factor.whiten(half.swapaxes(1, 2).copy())[0]
-        gap = (sums.mean[:, :p] - self.sums.mean[:, :p]).sum(axis=0)
-        mean = np.full(self.n_parameters, self.sums.weight**-0.5)
+        half = self.factor.whiten(products.scatter[:, :p, :p].copy())
+        whitened = np.zeros((self.n_parameters, self.n_parameters))
+        whitened[:rank, :rank] = self.factor.whiten(half.swapaxes(1, 2).copy())[0]
+        gap = (products.mean[:, :p] - self.products.mean[:, :p]).sum(axis=0)
+        mean = np.full(self.n_parameters, self.products.weight**-0.5)
         mean[:rank] = self.factor.whiten(gap[None, None])[0, 0]
-        products += sums.weight * np.outer(mean, mean)
-        return products
+        whitened += products.weight * np.outer(mean, mean)
+        return whitened
 
     def determines(self, design: Design) -> Mask:
         """Return which rows have a prediction that every least-squares solution agrees on."""
@@ -156,5 +158,5 @@ class Whitening:
         if not vectors.shape[1]:
             return np.ones(design.n_rows, dtype=bool)
         misses = design.predict(vectors[:p].T, vectors[p], (vectors.shape[1],))
-        noise = self._sizes * np.maximum(_ROUNDINGS * self.sums.resolution, _ALIASED)
+        noise = self._sizes * np.maximum(_ROUNDINGS * self.products.resolution, _ALIASED)
         return np.asarray((np.abs(misses) <= noise @ np.abs(vectors[:p])).all(axis=1))

@@ -14,7 +14,7 @@ from fastreg._data.arrays import check_finite
 from fastreg._data.names import TargetNames, match_targets, target_names
 from fastreg._data.targets import read_target
 from fastreg._terms.encoding import tolerating_unseen
-from fastreg.estimators.linear import IncrementalModel
+from fastreg.estimators.streams import empty_stream
 from fastreg.model_selection.curves import vary
 from fastreg.model_selection.splitting import count_rows, take_rows, train_test_split
 from fastreg.model_selection.trials import fit
@@ -143,7 +143,7 @@ def _spread(
     for k in range(1, n_rounds + 1):
         rows = random.integers(n, size=n)
         # Counts as weights spare a copy of X; ridge sums over rows, so they mean the same to all.
-        if isinstance(estimator, IncrementalModel) and isinstance(X, np.ndarray):
+        if isinstance(X, np.ndarray) and empty_stream(estimator):
             model = fit(estimator, X, y, np.bincount(rows, minlength=n))
         else:
             model = fit(estimator, take_rows(X, rows), take_rows(y, rows), None)

@@ -12,8 +12,8 @@ from fastreg._base.parameters import clone
 from fastreg._base.progress import progress
 from fastreg._base.report import Report
 from fastreg._base.types import Array, Features, Floats, Indices, Target, Weights
+from fastreg._validation.scoring import own_score
 from fastreg._validation.splits import is_count
-from fastreg.estimators.scoring import own_score
 from fastreg.model_selection.splitting import read_size
 from fastreg.model_selection.trials import Trials, read_one_scoring
 
@@ -193,7 +193,7 @@ def learning_curve(
         raise ValueError(f"train_sizes must give from 1 to {most} rows, not {sizes.tolist()}.")
     if not shuffle:
         ends = {int(train[size - 1]) + 1 for train in rows for size in sizes}
-        trials.cuts = sorted(ends.union(trials.cuts))
+        trials.pieces.cuts = sorted(ends.union(trials.pieces.cuts))
     points = [(estimator, [train[:size] for train in rows]) for size in sizes]
     train_scores, test_scores, *times = _run(trials, scorers, points, verbose)
     shown = times if return_times else []

@@ -1,30 +1,18 @@
 """Fitting and scoring estimators on the same folds, from merged moments where that works."""
 
-import copy
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fastreg._base.parameters import clone
 from fastreg._base.types import Features, Indices, Target, Weights
-from fastreg._data.frames import Frame
 from fastreg._data.targets import read_target, read_weights
-from fastreg._moments.recoding import Shape
-from fastreg._moments.stream import Moments
-from fastreg._solvers.solution import Solution
+from fastreg._moments.stream import Stream
+from fastreg._predictors.fit import linear_fit_of
 from fastreg._terms.encoding import tolerating_unseen
-from fastreg._terms.powers import Powers
-from fastreg._terms.reading import Batch
-from fastreg._validation.folds import held_out_errors
-from fastreg._validation.splits import Rows, partition, read_splits, warn_of_drift
-from fastreg.estimators.base import Estimator
-from fastreg.estimators.linear import IncrementalModel
-from fastreg.estimators.scoring import (
+from fastreg._validation.folds import SharedPieces
+from fastreg._validation.scoring import (
     FROM_SQUARES,
     R2,
     check_scorable,
@@ -32,10 +20,10 @@ from fastreg.estimators.scoring import (
     score,
     score_from_squares,
 )
+from fastreg._validation.splits import count_of, read_splits, warn_of_drift
+from fastreg.estimators.base import Estimator
+from fastreg.estimators.streams import empty_stream
 from fastreg.model_selection.splitting import count_rows, has_rows, take_rows
-
-# Moments serve while there are at most this many features, and few more than a part has rows.
-_MOST_FEATURES, _FEW_MORE = 1000, 16
 
 
 class Trial(NamedTuple):
@@ -102,8 +90,7 @@ class Trials:
         )
         with suppress(TypeError, ValueError):  # another library's y need not be numbers
             warn_of_drift(self.splits, read_target(y), self.weights)
-        self.cuts = [0, self.n_rows]  # row numbers at which a shortened training set may end
-        self._moments: dict[tuple[str, Shape | None], list[list[Moments]] | None] = {}
+        self.pieces = SharedPieces((X, y, self.weights), self.splits, self.n_rows)
 
     def run(
         self,
@@ -120,12 +107,14 @@ class Trials:
         def train_rows() -> Indices:
             return split.train_rows(self.n_rows) if train is None else train
 
-        check_scorable(scorers.values(), _count(split.test))
-        trained, tested = self._merged(estimator, k, train)
-        if trained is None or not trained.n_rows:
-            model = fit(estimator, *self._take(train_rows()), **self._params(train_rows()))
-        else:
-            model = clone(estimator)._fit_stream(trained)
+        check_scorable(scorers.values(), count_of(split.test))
+        empty = None if self.params else empty_stream(estimator)
+        trained, tested = (empty and self.pieces.fold(empty, k, train)) or (None, None)
+        with tolerating_unseen():
+            if trained is None or not trained.n_rows:
+                model = fit(estimator, *self._take(train_rows()), **self._params(train_rows()))
+            else:
+                model = clone(estimator).fit(trained)
         fitted = time.perf_counter()
         test = self._score(model, scorers, tested, lambda: split.test_rows(self.n_rows))
         scored = time.perf_counter()
@@ -146,78 +135,22 @@ class Trials:
         self,
         model: Any,
         scorers: dict[str, Any],
-        moments: Moments | None,
+        stream: Stream | None,
         rows: Callable[[], Indices],
     ) -> dict[str, float]:
-        """Score from the moments if they are enough, and only otherwise list the rows."""
+        """Score from the cross-products if they are enough, and only otherwise list the rows."""
         by_squares = all(scorer in FROM_SQUARES for scorer in scorers.values())
-        if moments is None or not (by_squares and moments.n_rows):
+        if (
+            stream is None
+            or not (by_squares and stream.n_rows)
+            or not (fit := linear_fit_of(model))
+        ):
             data = self._take(rows())
             with tolerating_unseen():
                 return {name: score(scorer, model, *data) for name, scorer in scorers.items()}
-        sums, (coef, intercept) = moments._under(model._layout), model._fitted_terms()
-        mse, _ = held_out_errors(sums, Solution(np.atleast_2d(coef), np.ravel(intercept)))
-        variance = sums.spreads[sums.n_features :] / sums.weight
+        products = stream.matched(fit.predictor.targets.names).under(fit.predictor.terms)
+        mse = fit.predictor.mean_squared_errors(products)
+        variance = products.marginals.target_variances
         return {
             name: float(score_from_squares(s, mse, variance).mean()) for name, s in scorers.items()
         }
-
-    @cached_property
-    def _partition(self) -> tuple[list[Rows], list[list[int] | None]] | None:
-        return partition(self.splits, self.n_rows)
-
-    def _merged(
-        self, estimator: Any, k: int, train: Indices | None
-    ) -> tuple[Moments | None, Moments | None]:
-        """Return the moments of a fold's training and test rows, if they can be had by merging."""
-        if self.params or not isinstance(estimator, IncrementalModel) or self._partition is None:
-            return None, None
-        pieces, members = self._partition[0], self._partition[1][k]
-        empty = estimator._new_stream(estimator.n_jobs)
-        end = self.n_rows if train is None else train[-1] + 1
-        if members is None or end not in self.cuts:
-            return None, None
-        if train is not None:  # it must be all the rows of those pieces before `end`
-            n_before = sum(_count(_between(pieces[i], 0, end)) for i in members)
-            if len(train) != n_before or (np.diff(train) <= 0).any():
-                return None, None
-        key = empty.encoder.missing, empty._shape
-        if key not in self._moments:
-            self._moments[key] = self._measure(empty, pieces)
-        if (parts := self._moments[key]) is None:
-            return None, None
-        trained = sum((part for i in members for part in parts[i][: self.cuts.index(end)]), empty)
-        trained.encoder = empty.encoder  # not that of the estimator the parts were measured for
-        return trained, sum(parts[k], empty)
-
-    def _measure(self, empty: Moments, pieces: list[Rows]) -> list[list[Moments]] | None:
-        batch = Batch.read(self.X, self.y, self.weights, empty.encoder)
-        if isinstance(batch.source, Frame):
-            width = sum(len(column.levels) or 1 for column in batch.source.columns)
-        else:
-            width = batch.source.n_features
-        if empty._shape is not None:
-            width = Powers.of(*empty._shape, width, None).counts()[-1]
-        spans = list(pairwise(self.cuts))
-        if width > min(_MOST_FEATURES, self.n_rows / len(pieces) / len(spans) + _FEW_MORE):
-            return None
-        try:
-            return [
-                [copy.copy(empty)._add(batch.take(_between(piece, *span))) for span in spans]
-                for piece in pieces
-            ]
-        except ValueError:
-            copy.copy(empty)._add(batch)  # fails too, counting rows as the caller does
-            raise
-
-
-def _between(rows: Rows, start: int, stop: int) -> Rows:
-    """Return those of the rows that lie from `start` to `stop`."""
-    if isinstance(rows, slice):
-        first = max(rows.start, start)
-        return slice(first, max(min(rows.stop, stop), first))
-    return rows[(start <= rows) & (rows < stop)]
-
-
-def _count(rows: Rows) -> int:
-    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)

@@ -10,7 +10,7 @@ from fastreg._base.docs import documented
 from fastreg._base.progress import progress
 from fastreg._base.report import Report
 from fastreg._base.types import Features, Floats, Target, Weights
-from fastreg._validation.folds import standard_error
+from fastreg._validation.scoring import standard_error
 from fastreg.model_selection.trials import Trials, read_one_scoring, read_scoring
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from fastreg._base.docs import documented
 from fastreg._base.types import Features, Floats, Target
-from fastreg._moments.stream import Moments
+from fastreg._moments.moments import Moments
+from fastreg._predictors.fit import linear_fit_of
 from fastreg.plot.canvas import Axes, labelled, legend, pyplot
 from fastreg.plot.fits import read_line
 
@@ -28,7 +29,7 @@ def cost(models: Any, *, ax: Axes | None = None) -> Axes:
         named = [(f"learning rate {model.learning_rate}", model) for model in models]
     ax, entries = labelled(ax, "iteration", "cost"), []
     for name, model in named:
-        model._check_fitted()
+        linear_fit_of(model)
         if np.size(model.intercept_) > 1:
             raise ValueError("This plot needs a model of one target.")
         costs = model.cost_history_
@@ -44,7 +45,8 @@ def _steps(model: Any) -> tuple[Floats, Floats]:
     """Return the slope and the intercept at the start and after each step."""
     if np.shape(getattr(model, "coef_history_", ()))[1:] != (1,):
         raise ValueError("This plot needs a descent on one column, fitted with store_history=True.")
-    slope, intercept = getattr(model, "_start", (0, 0))
+    fit = linear_fit_of(model)
+    slope, intercept = (0, 0) if fit is None or fit.start is None else fit.start
     return np.append(slope, model.coef_history_), np.append(intercept, model.intercept_history_)
 
 

@@ -8,6 +8,7 @@ from fastreg._base.docs import documented
 from fastreg._base.types import Features, Floats, Target
 from fastreg._data.design import Design
 from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
+from fastreg._predictors.fit import linear_fit_of
 from fastreg._terms.reading import read_outcome, read_source
 from fastreg.inference import Diagnosis
 from fastreg.plot.canvas import GUIDE, Axes, cells, dates, labelled, legend, points, pyplot
@@ -81,7 +82,13 @@ def fit(
     ax, x, grid = line.axes(ax), line.x, np.linspace(np.nanmin(line.x), np.nanmax(line.x), 400)
     (curve,) = ax.plot(line.place(grid), model.predict(grid[:, None]), "C1")
     entries: list[tuple[Any, str]] = [(curve, "fit")]
-    if getattr(model, "_is_least_squares", False) and model._sums and len(x) > model.coef_.size + 1:
+    own = linear_fit_of(model)
+    if (
+        own
+        and own.is_least_squares
+        and hasattr(model, "predict_interval")
+        and len(x) > model.coef_.size + 1
+    ):
         lower, upper = map(np.ravel, model.predict_interval(grid[:, None], level, kind))
         band = ax.fill_between(line.place(grid), lower, upper, color="C1", alpha=0.25, linewidth=0)
         entries.append((band, f"{level * 100:g}% {kind} band"))
@@ -101,7 +108,7 @@ def _with_trend(ax: Axes, x: Floats, y: Floats) -> Axes:
 
 @documented
 def residuals(report: Diagnosis, *, ax: Axes | None = None) -> Axes:
-    """Draw residuals against fitted values. A bend in their running mean shows non-linearity.
+    """Draw residuals against fitted values. A curve in their running mean shows non-linearity.
 
     Parameters
     ----------

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg._base.docs import documented
 from fastreg._base.types import Array, Floats
-from fastreg.estimators.linear import deviations_in
+from fastreg._predictors.fit import linear_fit_of
 from fastreg.model_selection import BiasVariance, Curve
 from fastreg.model_selection.validation import mean_and_stderr
 from fastreg.plot.canvas import GUIDE, Axes, labelled, legend
@@ -60,16 +60,12 @@ def coefficient_path(path: Any, *, ax: Axes | None = None) -> Axes:
     if isinstance(path, tuple):
         alphas, coefs, names = path[0], path[1].reshape(-1, len(path[0])), None
     else:
-        path._check_fitted()
-        alphas, coefs, names = _chosen_ratio(path)[0], path.coef_path_, path._feature_labels()
-        if (
-            hasattr(path, "feature_names_in_")
-            and (deviations := deviations_in(vars(path))) is not None
-        ):
-            ax, coefs = (
-                labelled(ax, "alpha", "standardised coefficient"),
-                coefs * deviations[:, None],
-            )
+        if (fit := linear_fit_of(path)) is None:
+            raise TypeError("path must be a fitted CV estimator, or what a path function returns.")
+        alphas, coefs, names = _chosen_ratio(path)[0], path.coef_path_, fit.predictor.terms.labels()
+        if hasattr(path, "feature_names_in_") and (deviations := fit.deviations) is not None:
+            ax = labelled(ax, "alpha", "standardised coefficient")
+            coefs = coefs * deviations[:, None]
         entries.append((ax.axvline(path.alpha_, **GUIDE), "chosen"))
     order, sizes = np.argsort(alphas), np.abs(coefs).max(axis=1)
     alphas, ranked = _spread_out(ax, alphas[order]), np.argsort(-sizes)[: np.count_nonzero(sizes)]
@@ -89,7 +85,7 @@ def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     model : fitted LassoCV, ElasticNetCV, RidgeCV or PolynomialRegressionCV
     {ax}
     """
-    model._check_fitted()
+    linear_fit_of(model)
     if hasattr(model, "degree_"):
         name, values, errors = "degree", model.degrees_, model.mse_path_
     else:

@@ -5,45 +5,43 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._base.types import Floats, Indices
-from fastreg._data.design import Design
-from fastreg._moments.products import CrossProducts
-from fastreg._solvers.penalty import Penalty
-from fastreg._solvers.ridge import ridge_path, solve_ridge_per_target
-from fastreg._solvers.solution import Solution
+from fastreg._moments.problem import Problem
+from fastreg._solvers.solve import solve
+from fastreg._solvers.task import Solution, Task
 
-# What the closed forms resolve: condition numbers of products, and leverages this far under one.
-CLEAR_CONDITION, LEAST_SLACK = 1e6, 1e-6
+LEAST_SLACK = 1e-6  # the closed forms resolve leverages up to this far under one
 _MOST_REFITS = 2000
 
 
 class LeaveOneOut:
     """By refitting without each row in turn, which serves any ridge problem."""
 
-    def __init__(self, design: Design, penalty: Penalty, *, centre: bool) -> None:
-        self.design, self.penalty, self.centre = design, penalty, centre
-        self.whole: Design | CrossProducts = design
-        self.weights = design.row_weights()
-        if (n := np.count_nonzero(self.weights)) < 2:
+    round_size = 1  # how many alphas cost little more than one
+    least_alpha = 0.0  # for which it is accurate
+
+    def __init__(self, problem: Problem, task: Task) -> None:
+        self.problem, self.design, self.task = problem, problem.design, task
+        self.weights = self.design.row_weights()
+        if task.shape.standardize:  # the deviations are learnt once, from all the rows
+            scale = problem.marginals.deviations * problem.marginals.varying
+            self.task = task._replace(shape=task.shape._replace(standardize=False, scale=scale))
+        if (n := problem.n_rows) < 2:
             raise ValueError(f"Leave-one-out needs two rows of positive weight, but n_samples={n}.")
 
-    def path(self, alphas: Floats) -> Solution:
-        """Return the fits to all rows: each target's at the first alpha, and so on."""
-        return ridge_path(self.whole, alphas, self.penalty, centre=self.centre)
+    def path(self, alphas: Floats) -> Solution | None:
+        """Return the fits to all rows at each alpha, if this method has them at hand."""
+        return None
 
-    def solve(self, alphas: Floats) -> Solution:
-        """Return the exact fit to all rows, with one alpha for each target."""
-        return solve_ridge_per_target(self.whole, alphas, self.penalty, None, centre=self.centre)
-
-    def expect(self, alphas: Floats) -> None:
-        """Hear of alphas whose errors may be asked for later."""
+    def final(self, alpha: float) -> Solution | None:
+        """As `path`, for the exact fit at one alpha."""
+        return None
 
     def residuals(self, alphas: Floats) -> Floats:
         """Return the residuals by row, target and alpha."""
         if self.design.n_rows > _MOST_REFITS:
             raise ValueError(
-                "With bounds, an encoder that imputes or pools, or standardize on wide data, "
-                f"leave-one-out has to refit for every row, and allows {_MOST_REFITS:,} rows. "
-                "Pass cv=5 or another number of folds."
+                "With bounds, or an alpha of 0 on dependent wide rows, leave-one-out has to refit "
+                f"for every row, and allows {_MOST_REFITS:,} rows. Pass a number of folds as cv."
             )
         return self._refit(np.arange(self.design.n_rows), alphas)
 
@@ -60,15 +58,14 @@ class LeaveOneOut:
 
     def _refit(self, rows: Indices, alphas: Floats) -> Floats:
         out = np.empty((len(rows), self.design.n_targets, len(alphas)))
+        task = self.task._replace(alphas=alphas, is_final=False)
         for residuals, row in zip(out, rows, strict=True):
-            fits, test = self._without(row, alphas)
-            fitted = test.predict(fits.coef, fits.intercept, (len(fits.coef),))
+            weights = self.weights * (np.arange(self.design.n_rows) != row)
+            fits = solve(
+                Problem(replace(self.design, weights=weights), self.problem.centre), task, warn=True
+            )
+            test = self.design.take(slice(row, row + 1))
+            coef = fits.full_coef(self.design.n_features)
+            fitted = test.predict(coef, fits.intercept, (len(coef),))
             residuals[:] = (test.targets() - fitted.reshape(len(alphas), -1)).T
         return out
-
-    def _without(self, row: int, alphas: Floats) -> tuple[Solution, Design]:
-        """Return the path of the other rows, and that row."""
-        weights = self.weights * (np.arange(self.design.n_rows) != row)
-        others = replace(self.design, weights=weights)
-        fits = ridge_path(others, alphas, self.penalty, centre=self.centre)
-        return fits, self.design.take(slice(row, row + 1))

@@ -1,0 +1,273 @@
+"""Format 3: a fitted model as JSON, and back with every field checked. See docs/model-files.md."""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+
+from fastreg._base.checks import check_integer, check_jobs
+from fastreg._base.types import Indices
+from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
+from fastreg._files.values import (
+    read_array,
+    read_field,
+    read_value,
+    require,
+    write_parameters,
+    write_value,
+)
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.retained import Retained
+from fastreg._predictors.fit import Fit, LinearFit, Results
+from fastreg._predictors.predictor import ForestPredictor, LinearPredictor
+from fastreg._terms.encoding import ColumnEncoding, Encoding
+from fastreg._terms.powers import Basis, Powers
+from fastreg._terms.terms import Targets, Terms
+from fastreg._trees.forest import NODE, Forest
+
+_BY_ROW = "cv_results_", "oob_prediction_"  # a file holds nothing that grows with the rows
+_MOST_INFERRED = 2500  # features whose cross-products are measured just to be saved
+
+
+def write_model(model: Any) -> dict[str, Any]:
+    """Return a fitted estimator as JSON."""
+    fit: Fit = model.__fastreg_fit__()
+    entry, results = write_parameters(model), {name: getattr(model, name) for name in fit.results}
+    predictor = model.__fastreg_predictor__()
+    if "pooled_" in results:
+        entry["pooled"] = write_model(results.pop("pooled_"))
+    else:
+        entry |= _write_terms(predictor.terms, getattr(fit, "redundant", None))
+        entry["targets"] = {
+            "shape": list(predictor.targets.shape),
+            "names": predictor.targets.names and list(predictor.targets.names),
+        }
+        results = {
+            k: v for k, v in results.items() if k not in ("n_features_in_", "feature_names_in_")
+        }
+    if isinstance(fit, LinearFit):
+        entry["linear"] = _write_linear(fit, predictor)
+        if predictor.terms.basis is None:
+            del results["coef_"], results["intercept_"]
+    elif isinstance(predictor, ForestPredictor):
+        entry["forests"] = [
+            {name: write_value(forest.nodes[name]) for name in NODE.names or ()}
+            | {"roots": write_value(forest.roots)}
+            for forest in predictor.forests
+        ]
+    entry["results"] = {k[:-1]: write_value(v) for k, v in results.items() if k not in _BY_ROW}
+    return entry
+
+
+def read_model(entry: dict[str, Any]) -> Any:
+    """Return the fitted estimator, having checked all that predicting relies on."""
+    model, results = read_value({key: entry[key] for key in ("type", "parameters")}), Results()
+    for name, value in entry["results"].items():
+        require(f"{name}_" in Results.__annotations__ and name != "pooled", name)
+        cast(Any, results)[f"{name}_"] = (
+            np.float64(value) if type(value) is float else read_value(value)
+        )
+    check_jobs(getattr(model, "n_jobs", None))
+    if "by" in model.get_params(deep=False):
+        return model.__fastreg_adopt__(_read_groups(entry, model.by, results))
+    results.pop("n_features_in_", None)
+    terms, shape = _read_terms(entry), tuple(read_field(entry["targets"], "shape", list))
+    names = read_field(entry["targets"], "names", list, None)
+    require(len(shape) <= 1 and all(type(k) is int and k > 0 for k in shape), "the targets' shape")
+    require(
+        names is None
+        or ({*map(type, names)} == {str} and (len(names),) == (len({*names}),) == shape),
+        "names",
+    )
+    targets = Targets(shape, names and tuple(names))
+    require((terms.basis is None) != hasattr(model, "interaction_only"), "polynomial")
+    if hasattr(model, "coef_table"):
+        return model.__fastreg_adopt__(_read_linear(entry, terms, targets, results))
+    forests = [_read_forest(forest, terms.n_encoded) for forest in entry["forests"]]
+    require(len(forests) == math.prod(shape), "the number of forests")
+    return model.__fastreg_adopt__(Fit(ForestPredictor(terms, targets, forests), results))
+
+
+def _write_terms(terms: Terms, redundant: Indices | None) -> dict[str, Any]:
+    entry: dict[str, Any] = {"n_columns": terms.n_columns, "encoding": None, "polynomial": None}
+    if (encoding := terms.encoding) is not None:
+        columns = [
+            {
+                key: write_value(list(v) if isinstance(v, tuple) else v)
+                for key, v in zip(COLUMN_KEYS, code, strict=True)
+            }
+            for code in encoding.codes
+        ]
+        entry["encoding"] = {
+            "columns": columns,
+            "named": encoding.named,
+            "accepts_unseen": encoding.tolerant,
+        }
+    if terms.basis is not None and terms.polynomial is not None:
+        entry["polynomial"] = {
+            "degree": terms.polynomial[0],
+            "interaction_only": terms.polynomial[1],
+            "centre": write_value(terms.basis.centre),
+            "scale": write_value(terms.basis.scale),
+            "redundant_terms": [] if redundant is None else redundant.tolist(),
+        }
+    return entry
+
+
+# The key and the allowed types of each field of a `ColumnEncoding`, in order.
+COLUMN_KEYS: dict[str, tuple[Any, ...]] = {
+    "name": (str,),
+    "kind": (str,),
+    "levels": (list,),
+    "level_rows": (list,),
+    "min_count": (int,),
+    "missing_rows": (int,),
+    "fill": (float, None),
+    "has_reference": (bool,),
+    "has_time_zone": (bool, None),
+    "level_weights": (list,),
+}
+
+
+def _read_column(entry: dict[str, Any]) -> ColumnEncoding:
+    fields = (read_field(entry, key, *types) for key, types in COLUMN_KEYS.items())
+    code = ColumnEncoding._make(tuple(value) if type(value) is list else value for value in fields)
+    require(code.kind in (NUMBER, DATE, DURATION, TEXT), "a column's kind")
+    require({*map(type, code.levels)} <= {str, int, float, bool}, "a column's levels")
+    require(len(set(code.levels)) == len(code.levels) == len(code.counts), "a column's levels")
+    require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")
+    require(code.fill is None or not math.isinf(code.fill), "a column's fill")
+    require(len(code.weights) in (0, len(code.levels) + 1), "a column's weights")
+    require(all(type(count) is int and count > 0 for count in code.counts), "a column's rows")
+    require(
+        all(type(weight) is float and 0 <= weight < 1e300 for weight in code.weights),
+        "a column's weights",
+    )
+    require(
+        code.kind != TEXT or sum(code.weights or (*code.counts, code.n_missing)) > 0,
+        "a column's rows",
+    )
+    return code
+
+
+def _read_terms(entry: dict[str, Any]) -> Terms:
+    terms = Terms(read_field(entry, "n_columns", int))
+    encoded = entry["encoding"]
+    polynomial = entry["polynomial"]
+    if encoded is not None:
+        flags = (read_field(encoded, key, bool) for key in ("named", "accepts_unseen"))
+        encoding = Encoding(tuple(map(_read_column, encoded["columns"])), *flags)
+        require(len(encoding.kinds) == len(encoding.codes) == terms.n_columns, "n_columns")
+        require(
+            "forests" in entry or not any(code.fill != code.fill for code in encoding.codes),
+            "a column's fill",
+        )
+        terms = terms._replace(encoding=encoding)
+    require(n := terms.n_encoded, "n_columns")
+    if polynomial is None:
+        return terms
+    centre, scale = (read_array(polynomial, key, (n,)) for key in ("centre", "scale"))
+    degree = check_integer("degree", polynomial["degree"])
+    lacks_powers = read_field(polynomial, "interaction_only", bool)
+    return terms._replace(
+        basis=Basis(Powers.of(degree, lacks_powers, n, terms.encoding), centre, scale)
+    )
+
+
+def _write_linear(fit: LinearFit, predictor: LinearPredictor) -> dict[str, Any]:
+    entry = {
+        "coefficients": write_value(predictor.coef),
+        "intercepts": write_value(np.asarray(predictor.intercept)),
+        "has_intercept": fit.centre,
+        "is_least_squares": fit.is_least_squares,
+        "feature_deviations": write_value(fit.deviations),
+        "descent_start": write_value(fit.start),
+        "cross_products": None,
+    }
+    kept, is_small = fit.retained, predictor.terms.n_features <= _MOST_INFERRED
+    if fit.is_least_squares and kept and (kept.has_products or (is_small and not kept.is_wide)):
+        products = kept.products()
+        entry["cross_products"] = {
+            "means": write_value(products.mean),
+            "products": write_value(products.scatter),
+            "n_rows": products.n_rows,
+            "resolution": write_value(np.asarray(products.resolution)),
+            "log_weights": products.log_weights,
+        }
+    return entry
+
+
+def _read_linear(
+    entry: dict[str, Any], terms: Terms, targets: Targets, results: Results
+) -> LinearFit:
+    linear, p, shape = entry["linear"], terms.n_features, targets.shape
+    coef_shape = tuple(linear["coefficients"]["shape"])
+    require(coef_shape == (*shape, p) or (shape, coef_shape) == ((1,), (p,)), "coefficients")
+    coef = read_array(linear, "coefficients", coef_shape)
+    intercept = read_array(linear, "intercepts", shape)[()]
+    flags = (read_field(linear, key, bool) for key in ("has_intercept", "is_least_squares"))
+    fit = LinearFit(
+        LinearPredictor(terms, targets, coef, intercept), results, next(flags), next(flags)
+    )
+    if terms.basis is None:
+        results["coef_"], results["intercept_"] = coef, intercept
+    else:
+        read_array(entry["results"], "coef", coef_shape)
+        require(
+            np.isfinite(results["intercept_"]).all() and np.shape(results["intercept_"]) == shape,
+            "intercept",
+        )
+        redundant = read_field(entry["polynomial"], "redundant_terms", list)
+        require(all(type(t) is int and 0 <= t < p for t in redundant), "redundant_terms")
+        fit.redundant = np.array(redundant) if redundant else None
+    if linear["feature_deviations"] is not None:
+        fit.scales = read_array(linear, "feature_deviations", (p,))
+    if linear["descent_start"] is not None:
+        fit.start = read_value(linear["descent_start"])
+    if linear["cross_products"] is not None:
+        fit.retained = Retained(_read_products(linear["cross_products"], p, math.prod(shape)))
+    return fit
+
+
+def _read_products(entry: dict[str, Any], p: int, k: int) -> CrossProducts:
+    n_planes = 2 if entry["products"]["shape"][0] == 2 else 1
+    resolution = read_array(entry, "resolution", (p,) if entry["resolution"]["shape"] else ())
+    products = CrossProducts(
+        read_array(entry, "means", (2, p + k + 1)),
+        read_array(entry, "products", (n_planes, p + k, p + 1)),
+        p,
+        read_field(entry, "n_rows", int),
+        resolution if resolution.ndim else float(resolution),
+        read_field(entry, "log_weights", float),
+    )
+    require(products.n_rows > 0 and products.weight > 0, "cross_products")
+    return products
+
+
+def _read_forest(entry: dict[str, Any], n_features: int) -> Forest:
+    nodes = np.empty(len(read_value(entry["value"])), dtype=NODE)
+    for name in NODE.names or ():
+        values = read_value(entry[name])
+        require(values.shape == nodes.shape and values.dtype == NODE[name], "a tree")
+        nodes[name] = values
+    forest = Forest(nodes, read_array(entry, "roots", None, np.int64))
+    require(forest.is_sound(n_features), "a tree's node")
+    return forest
+
+
+def _read_groups(entry: dict[str, Any], by: Any, results: Results) -> Fit:
+    require("linear" in entry["pooled"] and entry["pooled"]["polynomial"] is None, "pooled")
+    results["pooled_"] = pooled = read_model(entry["pooled"])
+    predictor, labels = pooled.__fastreg_fit__().predictor, results["groups_"]
+    require(labels.ndim == 1 and len(labels) and (labels[1:] > labels[:-1]).all(), "groups")
+    require(labels.dtype != object or {*map(type, labels)} <= {str, int, float, bool}, "groups")
+    shape = len(labels), *predictor.targets.shape
+    read_array(entry["results"], "coef", (*shape, predictor.terms.n_features))
+    read_array(entry["results"], "intercept", shape)
+    read_array(entry["results"], "is_pooled", shape[:1], bool)
+    read_array(entry["results"], "n_rows", shape[:1], np.int64)
+    require(
+        results["n_features_in_"] == predictor.terms.n_columns + (by is not None), "n_features_in"
+    )
+    require(by is None or by in results.get("feature_names_in_", [by]), "by")
+    return Fit(predictor, results)

@@ -1,0 +1,210 @@
+"""Rows, their cross-products, or both: what every solver and scorer is given."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from fastreg._base.types import Floats, Indices
+from fastreg._data.design import Design
+from fastreg._moments.columns import Columns
+from fastreg._moments.marginals import Marginals
+from fastreg._moments.measuring import is_small, measure
+from fastreg._moments.products import CANCELLATION_LIMIT, CrossProducts, factorise, too_coarse
+from fastreg._runtime.backend import kernels
+
+_SAMPLE_SHARE = 64  # one row in this many predicts whether float64 will do
+
+Measure: TypeAlias = Callable[[bool], CrossProducts]  # given whether they must be precise
+
+
+class Problem:
+    """Data to fit or to score on. It alone decides when cross-products are measured, and how."""
+
+    rows: Design | None = None
+    known: CrossProducts | None = None  # the most precise that have been measured
+    has_products = True  # whether they take no further pass over the rows
+    is_small = False  # whether precise ones cost no more than others
+    is_tiny = False  # small, unweighted and not wide
+    _marginals: Marginals | None = None
+    _columns: Columns | None = None
+
+    def __init__(
+        self, data: Design | CrossProducts, centre: bool, measure: Measure | None = None
+    ) -> None:
+        """`centre` is whether fits have an intercept. `measure` stands in for reading the rows."""
+        self.centre, self.n_features, self.n_targets = centre, data.n_features, data.n_targets
+        self._measure = measure
+        if isinstance(data, Design):
+            self.rows, self.has_products, self.is_small = data, measure is not None, is_small(data)
+            self.is_tiny = self.is_small and data.weights is None and data.n_rows >= data.n_features
+        else:
+            self.known = data
+
+    @property
+    def design(self) -> Design:
+        """The rows, for a route that the plan chose because there are some."""
+        assert self.rows is not None
+        return self.rows
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows of positive weight."""
+        if self.has_products or self.rows is None:
+            return self.products().n_rows
+        weighted = self.rows.weights is not None
+        return int(np.count_nonzero(self.rows.row_weights())) if weighted else self.rows.n_rows
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether precise cross-products cost no more than others."""
+        return self.products().precise if self.has_products else self.is_small
+
+    def products(self, *, precise: bool = False) -> CrossProducts:
+        """Return the cross-products in float64 or better, or as precise as they can be had."""
+        known = self.known
+        if known is None or (precise and not known.precise):
+            if self._measure is not None:
+                known = self._measure(precise)
+            elif self.rows is not None:
+                known = measure(self.rows, precise=precise or self.is_small)
+            self.known, self.has_products = known, True
+        assert known is not None
+        return known
+
+    def sample_is_coarse(self, ridge: float = 0.0) -> bool:
+        """Whether a sample of the rows shows that a float64 pass would be wasted on ridge."""
+        rows, count = self.rows, 8 * self.n_features + 256
+        if self.has_products or not rows or rows.n_rows < _SAMPLE_SHARE * count or rows.sparse:
+            return False
+        step = rows.n_rows // count
+        sample = measure(rows.take(np.arange(count) * step), precise=False, whole=rows)
+        return sample.n_rows > 2 * self.n_features and self._is_coarse(sample, ridge / step)
+
+    def _is_coarse(self, products: CrossProducts, ridge: float = 0.0) -> bool:
+        if products.precise:
+            return False
+        products, p = products.about(centre=self.centre), self.n_features
+        factor = factorise(products, ridge)
+        return too_coarse(products, factor, factor.regress(p, p + self.n_targets))
+
+    def trusted_products(self) -> CrossProducts:
+        """Return cross-products that are good enough for any fit, also after merging with others.
+
+        Where least squares is well conditioned, the rounding errors are small beside the scatter
+        in every direction, and so beside any scatter that includes it.
+        """
+        is_flat = not self.has_products and self.design.n_rows <= 2 * self.n_features
+        if is_flat or self.sample_is_coarse() or self._is_coarse(self.products()):
+            return self.products(precise=True).widened()
+        return self.products().widened()
+
+    @property
+    def marginals(self) -> Marginals:
+        """Each column's mean and spread."""
+        if self._marginals is None:
+            if self.has_products:
+                self._marginals = self.products().marginals
+            elif self.design.rows is None and self.design.expansion is None:
+                self._marginals = Marginals.measure(self.design)
+            else:
+                self._marginals = self.columns.marginals
+        return self._marginals
+
+    @property
+    def target_variances(self) -> Floats:
+        """The variance of each target, without reading the features."""
+        if self.has_products or self._marginals is not None:
+            return self.marginals.target_variances
+        y, weights = self.design.targets(), self.design.row_weights()
+        y = y - y[weights.argmax()]
+        return np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
+
+    @property
+    def columns(self) -> Columns:
+        """The rows as one matrix of centred, weighted columns."""
+        if self._columns is None:
+            design = self.design.consolidated()
+            self._marginals = self._marginals or Marginals.measure(design)
+            self._columns = Columns(design, self._marginals, centre=self.centre)
+        return self._columns
+
+    def changed(
+        self,
+        on_rows: Callable[[Design], Design],
+        on_products: Callable[[CrossProducts], CrossProducts],
+    ) -> "Problem":
+        """Return the problem after a change: to the cross-products, if there are any."""
+        if not self.has_products:
+            is_joined = self._columns is not None and self.design.expansion is None
+            return Problem(on_rows(self.columns.design if is_joined else self.design), self.centre)
+        return Problem(
+            on_products(self.products()),
+            self.centre,
+            lambda precise: on_products(self.products(precise=precise)),
+        )
+
+    def for_target(self, k: int) -> "Problem":
+        """Return the problem of one of the targets."""
+        if self.n_targets == 1:
+            return self
+        problem = self.changed(
+            lambda rows: rows.for_target(k), lambda products: products.for_target(k)
+        )
+        if self._marginals is not None and not self.has_products:
+            problem._marginals = self._marginals.for_target(k)
+        return problem
+
+    def select(self, features: Indices) -> "Problem":
+        """Return the problem of some of the features."""
+        return self.changed(
+            lambda rows: rows.select(features), lambda products: products.select(features)
+        )
+
+    def mean_squared_errors(
+        self, coef: Floats, intercept: Floats, columns: Indices | None = None
+    ) -> Floats:
+        """Return the error of each fit, whose coefficients cover `columns` or all the features.
+
+        With k targets, fit i is of target i mod k.
+        """
+        k, p = self.n_targets, self.n_features
+        if not self.has_products:
+            rows = self.design
+            if columns is not None and len(columns) and rows.is_in_one_matrix:
+                rows, columns = rows.select(columns), None
+            fitted = rows.predict(on_all_features(coef, columns, p), intercept, (len(coef),))
+            residuals = fitted.reshape(len(fitted), -1, k) - rows.targets()[:, None]
+            weights = rows.row_weights()
+            return np.einsum("i,iak,iak->ak", weights / weights.sum(), residuals, residuals).ravel()  # type: ignore[no-any-return]
+        coef, products = on_all_features(coef, columns, p), self.products()
+        means, spreads = products.means, products.spreads
+        misses = means[p:] - (np.einsum("kj,j->k", coef, means[:p]) + intercept).reshape(-1, k)
+        offsets = products.weight * misses.ravel() ** 2
+        squares = _sums_of_squares(products.scatter[:1], coef, k) + offsets
+        terms = spreads[p:] + np.einsum("kj,kj,j->k", coef, coef, spreads[:p]).reshape(-1, k)
+        if not (terms.ravel() <= CANCELLATION_LIMIT * squares).all():
+            squares = _sums_of_squares(self.products(precise=True).scatter, coef, k) + offsets
+        return squares / products.weight  # type: ignore[no-any-return]
+
+
+def on_all_features(coef: Floats, columns: Indices | None, n_features: int) -> Floats:
+    """Return rows of coefficients that cover some `columns`, or all, with a zero for the rest."""
+    if columns is None:
+        return coef
+    full = np.zeros((len(coef), n_features))
+    full[:, columns] = coef
+    return full
+
+
+def _sums_of_squares(scatter: Floats, coef: Floats, n_targets: int) -> Floats:
+    p, squares = coef.shape[1], np.empty(len(coef))
+    for t in range(n_targets):
+        fits = np.ascontiguousarray(coef[t::n_targets])
+        squares[t::n_targets] = kernels.Gram(scatter, p, p + t).sums_of_squares(fits)
+    return squares
+
+
+def products_for_any_fit(design: Design) -> CrossProducts:
+    """Return `Problem.trusted_products` of some rows."""
+    return Problem(design, True).trusted_products()

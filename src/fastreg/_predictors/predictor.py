@@ -1,0 +1,91 @@
+"""Predicting from terms and fitted parameters."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastreg._base.types import Features, Floats
+from fastreg._data.design import Design, Unseen
+from fastreg._moments.problem import Problem
+from fastreg._moments.products import CrossProducts
+from fastreg._terms.reading import read_row
+from fastreg._terms.terms import Targets, Terms
+from fastreg._trees.forest import Forest
+
+
+@dataclass(slots=True, eq=False)
+class Predictor:
+    """Terms, and a function of their features."""
+
+    routes_missing: ClassVar[bool] = False  # whether NaN and unseen levels reach that function
+
+    terms: Terms
+    targets: Targets
+
+    def on_design(self, design: Design) -> Floats:
+        """Return the predictions for encoded rows."""
+        raise NotImplementedError
+
+    def predict(self, X: Features, n_jobs: int | None = None, owner: str = "the model") -> Floats:
+        """Return the predictions for rows as users give them."""
+        return self.on_design(self.terms.read(X, n_jobs, owner))
+
+    def predict_one(self, row: Mapping[str, Any]) -> Any:
+        """Return the prediction for one row, given by name."""
+        n_columns, encoding, _ = self.terms
+        unseen = list[Unseen]() if self.routes_missing else None
+        features = np.zeros((1, self.terms.n_encoded))
+        for j, value in read_row(
+            row, encoding, n_columns, unseen, keep_missing=self.routes_missing
+        ):
+            features[0, j] = value
+        design = Design.of(features)
+        design.names, design.unseen = encoding.labels if encoding else None, tuple(unseen or ())
+        prediction = self.on_design(design)[0]
+        return prediction if self.targets.shape else float(prediction)
+
+
+@dataclass(slots=True, eq=False)
+class LinearPredictor(Predictor):
+    """``features @ coef.T + intercept``. For one target, `coef` may be a vector."""
+
+    coef: Floats
+    intercept: Any
+
+    def on_design(self, design: Design) -> Floats:
+        """See `Predictor`."""
+        design = design if self.terms.basis is None else self.terms.basis.expand(design)
+        return design.predict(self.coef, self.intercept, self.targets.shape)
+
+    def predict_one(self, row: Mapping[str, Any]) -> Any:
+        """See `Predictor`."""
+        n_columns, encoding, basis = self.terms
+        if basis is None and not self.targets.shape:
+            total, coef = float(self.intercept), self.coef.item
+            for j, value in read_row(row, encoding, n_columns):
+                total += coef(j) * value
+            if math.isfinite(total):
+                return total
+        return Predictor.predict_one(self, row)
+
+    def mean_squared_errors(self, products: CrossProducts) -> Floats:
+        """Return each target's error on rows with those cross-products."""
+        coef, intercept = np.atleast_2d(self.coef), np.ravel(self.intercept)
+        return Problem(products, True).mean_squared_errors(coef, intercept)
+
+
+@dataclass(slots=True, eq=False)
+class ForestPredictor(Predictor):
+    """The mean of some trees, with a forest for each target."""
+
+    routes_missing: ClassVar[bool] = True
+
+    forests: list[Forest]
+
+    def on_design(self, design: Design) -> Floats:
+        """See `Predictor`."""
+        predictions = [forest.predict(design) for forest in self.forests]
+        return np.column_stack(predictions) if self.targets.shape else predictions[0]

@@ -1,0 +1,1 @@
+"""Routes for an L1 penalty, and for bounds."""

@@ -1,0 +1,90 @@
+"""Copies of a few centred, weighted columns, each in a slot, dense or sparse as the design is."""
+
+import numpy as np
+
+from fastreg._base.types import Floats, Indices
+from fastreg._data.sparse import Compressed
+from fastreg._moments.columns import Columns, product
+from fastreg._runtime.backend import kernels
+
+
+class DenseBlock:
+    """One column in each row of `values`."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.n_jobs = columns, columns.design.n_jobs
+        self.values = self._room = np.empty((0, len(columns.roots)))
+
+    @property
+    def n_values(self) -> float:
+        """The work of one sweep."""
+        return self.values.size
+
+    def cross_work(self) -> float:
+        """Return the work of multiplying all pairs of columns, which runs in tiles."""
+        return self.values.size * len(self.values) / 13
+
+    def put(self, index: Indices, slots: Indices) -> None:
+        """Hold the columns in `index`, of which only those in `slots` are new."""
+        new = self.columns.dense(index[slots])
+        if not len(self.values):
+            self.values = self._room = new
+            return
+        if len(index) > len(self._room):
+            self._room = np.empty((2 * len(index), new.shape[1]))
+            self._room[: len(self.values)] = self.values
+        self.values = self._room[: len(index)]
+        self.values[slots] = new
+
+    def cross(self, slots: Indices) -> tuple[Floats, Floats]:
+        """Return the products of some columns (rows) with all of them, and with the target."""
+        some = self.values[slots]
+        with_target = np.einsum("ji,i->j", some, self.columns.targets[0])
+        return product(self.values, some, self.n_jobs).T, with_target
+
+    def combine(self, coefs: Floats) -> Floats:
+        """Return the sum of the columns weighted by each row of `coefs`."""
+        return product(self.values.T, coefs, self.n_jobs).T
+
+    def quadratic(self, squares: Floats) -> "kernels.Columns":
+        """Return the sum of squares left by fitting the target."""
+        return kernels.DenseColumns(self.values, self.columns.targets[0], squares)
+
+
+class SparseBlock:
+    """As `DenseBlock`, with each row of `matrix` standing for itself less its mean."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.matrix, self.means = columns.sparse(np.zeros(0, dtype=np.intp))
+
+    @property
+    def n_values(self) -> float:
+        """See `DenseBlock`. An entry takes as long as ten dense values."""
+        return 10.0 * float(self.matrix.nnz)
+
+    def cross_work(self) -> float:
+        """See `DenseBlock`."""
+        return 3 * self.n_values * (1 + float(self.matrix.nnz) / len(self.columns.roots))
+
+    def put(self, index: Indices, slots: Indices) -> None:
+        """See `DenseBlock`."""
+        self.matrix, self.means = self.columns.sparse(index)
+
+    def cross(self, slots: Indices) -> tuple[Floats, Floats]:
+        """See `DenseBlock`."""
+        some = self.matrix[slots]
+        products = (some @ self.matrix.T).todense()
+        products -= np.outer(self.means[slots] * self.columns.weight, self.means)
+        return products, some @ self.columns.targets[0]
+
+    def combine(self, coefs: Floats) -> Floats:
+        """See `DenseBlock`."""
+        offsets = np.einsum("kj,j->k", coefs, self.means)
+        combined: Floats = coefs @ self.matrix - np.outer(offsets, self.columns.roots)
+        return combined
+
+    def quadratic(self, squares: Floats) -> "kernels.Columns":
+        """See `DenseBlock`."""
+        arrays, roots = Compressed.of(self.matrix).arrays, self.columns.roots
+        return kernels.SparseColumns(arrays, self.means, roots, self.columns.targets[0], squares)

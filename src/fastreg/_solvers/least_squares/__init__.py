@@ -1,0 +1,1 @@
+"""Routes for least squares and ridge."""

@@ -1,0 +1,162 @@
+"""Linear dependence among columns: finding it, and choosing the fit of least norm.
+
+A column is dependent if what the others leave of it is within the rounding of its own values.
+Left in a problem unpenalised, that rounding would be fitted, by huge coefficients.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._base.types import Floats, Indices
+from fastreg._data.design import Design
+from fastreg._moments.measuring import measure
+from fastreg._moments.problem import Problem, on_all_features
+from fastreg._moments.products import DOUBLE_DOUBLE_NOISE, CrossProducts, factorise
+from fastreg._runtime.backend import kernels
+from fastreg._solvers.penalty import Penalty
+
+MOST_COLUMNS = 2500  # whose cross-products are measured for this
+_NULL_NOISE = 8  # an entry of a null vector is noise under this many roundings of its column
+_NEARLY_SPANNED = 1e-6  # the share of its squares under which a column might be dependent
+_FEASIBLE = 1e-13  # relative; a bound may be missed by this much, and is then clipped
+
+
+def null_vectors(products: CrossProducts, factor: "kernels.Factor") -> Floats:
+    """Return one row for each dependent, varying column: the combination that vanishes."""
+    p, norms = products.n_features, np.sqrt(products.spreads[: products.n_features])
+    noise = products.resolution * np.hypot(norms, np.sqrt(products.weight) * products.means[:p])
+    dependent = factor.order[factor.rank :]
+    dependent = dependent[norms[dependent] > noise[dependent]]
+    vectors = np.zeros((len(dependent), p))
+    for vector, j in zip(vectors, dependent, strict=True):
+        vector -= factor.regress(j, j + 1)[0, 0, :p]
+        # Noise on a column in small units would be huge in its coefficient.
+        vector[np.abs(vector) * norms <= min(_NULL_NOISE * noise[j], 1e-3 * norms[j])] = 0
+        vector[j] = 1
+    return vectors
+
+
+def null_component(coef: Floats, vectors: Floats, metric: Floats | None = None) -> Floats:
+    """Return each row's projection on the span of `vectors`, under a diagonal `metric`."""
+    k, design = len(vectors), Design.of(vectors.T)
+    if not k:
+        return np.zeros_like(coef)
+    design.y, design.weights = coef.T, metric
+    products = measure(design, precise=True).about(centre=False)
+    amounts = factorise(products).regress(k, k + len(coef))[0, :, :k]
+    return design.predict(amounts, 0.0, (len(coef),)).T
+
+
+def factor_columns(problem: Problem, columns: Indices) -> tuple[CrossProducts, "kernels.Factor"]:
+    """Return some features' cross-products about the fit's origin, and their factor."""
+    products = problem.select(columns).trusted_products().about(centre=problem.centre)
+    return products, factorise(products)
+
+
+class NullSpace(NamedTuple):
+    """Combinations of some unpenalised columns that change neither a fit nor its penalty."""
+
+    columns: Indices
+    vectors: Floats
+    redundant: Indices  # those of the columns that the others can stand in for
+
+    @classmethod
+    def among(cls, problem: Problem, columns: Indices) -> "NullSpace | None":
+        """Return the null space of some columns, if they have one."""
+        if not 1 < len(columns) <= MOST_COLUMNS:
+            return None
+        products, factor = factor_columns(problem, columns)
+        vectors = null_vectors(products, factor)
+        involved = np.count_nonzero(vectors, axis=0) > 0
+        if not involved.any():
+            return None
+        redundant = factor.order[factor.rank :]
+        return cls(columns[involved], vectors[:, involved], columns[redundant[involved[redundant]]])
+
+    def least_norm(
+        self, coef: Floats, columns: Indices | None = None, penalty: Penalty | None = None
+    ) -> tuple[Floats, Indices]:
+        """Return the equal fits of least norm within any bounds, and the columns they cover."""
+        columns = np.arange(coef.shape[1]) if columns is None else columns
+        covered = np.union1d(columns, self.columns)
+        fits = on_all_features(coef, np.searchsorted(covered, columns), len(covered))
+        at = np.searchsorted(covered, self.columns)
+        feasible, least = fits[:, at], fits[:, at] - null_component(fits[:, at], self.vectors)
+        if penalty is not None and (own := penalty.take(self.columns)).bounded.any():
+            for k in np.flatnonzero((own.clip(least) != least).any(axis=1)):
+                least[k] = _nearest_within(own, least[k], feasible[k], self.vectors)
+        fits[:, at] = least
+        return fits, covered
+
+
+def _nearest_within(bounds: Penalty, least: Floats, feasible: Floats, vectors: Floats) -> Floats:
+    """Return the point of least + span(vectors) that is nearest to `least` within the bounds.
+
+    With orthonormal N, that is min |t| subject to G t >= h, which Lawson and Hanson (1974, chapter
+    23) turn into non-negative least squares. Should rounding defeat it, `feasible` stands.
+    """
+    from scipy.optimize import nnls
+
+    size, basis = np.linalg.norm(feasible - least), np.linalg.qr(vectors.T)[0]
+    slack = _FEASIBLE * (np.abs(least) + size * np.linalg.norm(basis, axis=1))
+    limits = np.append(bounds.lower - least - slack, least - bounds.upper - slack)
+    system = np.column_stack([np.vstack([basis, -basis]), limits / (size or 1)])[limits > -np.inf]
+    system /= np.linalg.norm(system, axis=1, keepdims=True).clip(1e-300)
+    goal = np.append(np.zeros(len(vectors)), 1.0)
+    with suppress(RuntimeError), np.errstate(all="ignore"):
+        residual = system.T @ nnls(system.T, goal)[0] - goal
+        move = feasible - least + basis @ residual[:-1] * (size / residual[-1])
+        if np.isfinite(move).all():  # the vectors themselves cancel more exactly than N does
+            point = feasible - null_component(move[None], vectors)[0]
+            if (np.abs(bounds.clip(point) - point) <= 10 * slack).all():
+                near = np.where(np.abs(point - bounds.lower) <= 10 * slack, bounds.lower, point)
+                return bounds.clip(near)
+    return feasible
+
+
+def remove_dependence(
+    problem: Problem, penalty: Penalty, *, is_penalised: bool
+) -> NullSpace | None:
+    """Pin the columns that others can stand in for at no cost, and return their null space.
+
+    Those are unpenalised ones, and any that the unpenalised, unbounded columns span. A bounded one
+    that is pinned may be needed after all, and the caller must then solve without the pin.
+    """
+    free = penalty.movable & ((penalty.l1 == 0) | (not is_penalised))
+    if not free.any():
+        return None
+    unbounded = np.flatnonzero(free & ~penalty.bounded)
+    if 0 < len(unbounded) <= MOST_COLUMNS:
+        penalty.pin(_spanned(problem, unbounded, np.flatnonzero(penalty.movable & ~free)))
+    if np.count_nonzero(free) >= min(problem.n_rows, MOST_COLUMNS) and not problem.has_products:
+        null_space = NullSpace.among(problem, unbounded)  # too many to say which bounded ones
+    else:
+        null_space = NullSpace.among(problem, np.flatnonzero(free))
+    if null_space is not None:
+        penalty.pin(null_space.redundant)
+    return null_space
+
+
+def _spanned(problem: Problem, basis: Indices, others: Indices) -> Indices:
+    """Return those of the `others` that some columns determine."""
+    if len(others) and not problem.has_products:  # look closely only at those that might be
+        columns, (_, factor) = problem.columns, factor_columns(problem, basis)
+        orthonormal = np.linalg.qr(columns.dense(basis[factor.order[: factor.rank]]).T)[0].T
+        explained = (columns.correlate(np.ascontiguousarray(orthonormal)) ** 2).sum(axis=1)
+        others = others[(explained > (1 - _NEARLY_SPANNED) * columns.squares)[others]]
+    if not 0 < len(others) <= MOST_COLUMNS:
+        return others[:0]
+    both, n = problem.select(np.append(basis, others)), len(basis)
+    for precise in False, True:
+        products = both.products(precise=precise).about(centre=problem.centre)
+        resolution = np.broadcast_to(products.resolution, both.n_features)
+        factor = kernels.Factor(products.mean, products.scatter, n, 0.0, resolution[:n].copy())
+        left = factor.regress(n, both.n_features)[0, :, -1]
+        spreads = products.spreads[n : both.n_features]
+        if (left > _NEARLY_SPANNED * spreads).all():
+            return others[:0]
+    raw = spreads + products.weight * products.means[n : both.n_features] ** 2
+    noise = np.maximum((resolution[n:] * (1 + np.sqrt(n))) ** 2, DOUBLE_DOUBLE_NOISE) * raw
+    return others[left <= np.minimum(noise, _NEARLY_SPANNED * spreads)]  # type: ignore[no-any-return]

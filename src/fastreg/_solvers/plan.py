@@ -1,0 +1,181 @@
+"""Which route solves a task, from estimated costs. A route changes the time, never the answer.
+
+Costs are in multiply-adds of the tiled product, of which a core does about 25 in a nanosecond.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from fastreg._base.checks import fits_in_memory
+from fastreg._data.design import Design
+from fastreg._moments.problem import Problem
+from fastreg._solvers.penalty import UNIFORM
+from fastreg._solvers.task import Task
+
+CHOLESKY, PRECISE_CHOLESKY, SPECTRAL = "cholesky", "precise cholesky", "spectral"
+DUAL, ROW_SPACE, CONJUGATE_GRADIENT = "dual", "row space", "conjugate gradient"
+GRAM_DESCENT, PRECISE_DESCENT = "gram descent", "precise descent"
+WORKING_SET, ACTIVE_SET = "working set", "active set"
+_ON_PRODUCTS = CHOLESKY, PRECISE_CHOLESKY, SPECTRAL, GRAM_DESCENT, PRECISE_DESCENT
+
+_PRECISE = 4  # a multiply-add in double-double
+_READ, _SCATTER, _HOLD = 25, 150, 300  # reading a value; adding a sparse pair; an entry of X'X
+_PASS_OVERHEAD = 1.5e6  # of Python, per pass
+_ITERATIONS, _SET_PASSES = 80, 16  # passes that conjugate gradients, and working sets, tend to take
+_SPECTRAL_ALPHAS = 12  # more take longer to factor one by one than one decomposition does
+_RANKED = 2500  # least squares also reports the rank, and so is factored up to this size
+_LEAST_SET, _SAMPLE_ROWS = 80, 1024  # the smallest working set; the rows that foretell its size
+_COLUMNS_PER_PASS = 32  # cross-products of so many columns cost one pass of gradient descent
+_GROUP_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
+_MANY_COLUMNS, _NEARLY_SQUARE = 128, 1.5  # from which leave-one-out may use the rows' products
+
+_forced: list[str] = []
+
+
+@contextmanager
+def forcing(route: str) -> Iterator[None]:
+    """Make every plan begin with one route, wherever that can solve the task. For tests."""
+    _forced.append(route)
+    try:
+        yield
+    finally:
+        _forced.pop()
+
+
+def plan(problem: Problem, task: Task) -> tuple[str, ...]:
+    """Return the routes to try in turn: the cheapest, and then ever surer ones."""
+    smooth = task.is_smooth
+    if problem.is_tiny and smooth and task.is_final and not _forced:
+        return PRECISE_CHOLESKY, ROW_SPACE  # weighing the costs would take longer
+    first = _ridge_route(problem, task) if smooth else _elastic_net_route(problem, task)
+    if _forced and _forced[-1] in (_SURER_RIDGE if smooth else _SURER_NET):
+        first = _forced[-1] if problem.rows or _forced[-1] in _ON_PRODUCTS else first
+    if first == CONJUGATE_GRADIENT and (direct := _direct_route(problem.design)):
+        return first, direct, *_SURER_RIDGE[direct]
+    return first, *(_SURER_RIDGE if smooth else _SURER_NET)[first]
+
+
+_SURER_RIDGE = {
+    CHOLESKY: (PRECISE_CHOLESKY, ROW_SPACE),
+    PRECISE_CHOLESKY: (ROW_SPACE,),
+    SPECTRAL: (PRECISE_CHOLESKY, ROW_SPACE),
+    DUAL: (ROW_SPACE,),
+    ROW_SPACE: (),
+    CONJUGATE_GRADIENT: (),
+}
+_SURER_NET = {
+    GRAM_DESCENT: (PRECISE_DESCENT, ACTIVE_SET),
+    PRECISE_DESCENT: (ACTIVE_SET,),
+    WORKING_SET: (ACTIVE_SET,),
+    ACTIVE_SET: (),
+}
+
+
+def uses_products(problem: Problem, task: Task) -> bool:
+    """Whether a task is solved from cross-products, which folds and targets can then share."""
+    return plan(problem, task)[0] in _ON_PRODUCTS
+
+
+def _pass_cost(rows: Design) -> float:
+    return _READ * rows.n_rows * rows.row_values + _HOLD * rows.n_features + _PASS_OVERHEAD
+
+
+def _products_cost(rows: Design) -> float:
+    n, p = rows.n_rows, rows.n_features
+    return n * min(p * p / 2, _SCATTER * (rows.row_values / 3) ** 2) + _HOLD * p * p
+
+
+def _direct_cost(rows: Design, n_factors: int) -> float:
+    size = min(rows.n_rows, rows.n_features)
+    gram = _products_cost(rows) * (size / rows.n_features) ** 2
+    return gram + _PRECISE * min(n_factors, _SPECTRAL_ALPHAS) * size**3 / 6
+
+
+def _direct_route(rows: Design) -> str | None:
+    """Return the route that factors a matrix, if there is room for it."""
+    is_wide = rows.n_features > rows.n_rows
+    if not fits_in_memory(8 * min(rows.n_rows, rows.n_features) ** 2):
+        return None
+    return DUAL if is_wide else PRECISE_CHOLESKY
+
+
+def affordable_passes(problem: Problem) -> int | None:
+    """Return how many passes cost as much as factoring would, or None if that is impossible."""
+    rows = problem.design
+    passes = int(_ITERATIONS + 2 * _direct_cost(rows, 1) / _pass_cost(rows))
+    return passes if _direct_route(rows) else None
+
+
+def _ridge_route(problem: Problem, task: Task) -> str:
+    rows, n_alphas = problem.rows, len(task.alphas)
+    if rows is not None and not problem.has_products:
+        if rows.sparse is not None and rows.expansion is None:
+            iterating = _ITERATIONS * n_alphas * problem.n_targets * _pass_cost(rows)
+            is_ranked = not any(task.alphas) and min(rows.n_rows, rows.n_features) <= _RANKED
+            if not is_ranked and (
+                iterating < _direct_cost(rows, n_alphas) or not _direct_route(rows)
+            ):
+                return CONJUGATE_GRADIENT
+        if rows.n_features > problem.n_rows:
+            return DUAL
+    if n_alphas > _SPECTRAL_ALPHAS and not task.is_final:
+        return SPECTRAL
+    if problem.is_precise:
+        return PRECISE_CHOLESKY
+    is_plain = not any(task.alphas) or (task.shape is UNIFORM and not task.per_weight)
+    return PRECISE_CHOLESKY if is_plain and problem.sample_is_coarse(min(task.alphas)) else CHOLESKY
+
+
+def _elastic_net_route(problem: Problem, task: Task) -> str:
+    rows = problem.rows
+    if rows is not None and not problem.has_products:
+        has_room = rows.n_features <= rows.n_rows and fits_in_memory(8 * rows.n_features**2)
+        if not has_room or (not problem.is_small and _is_set_cheaper(problem, task)):
+            return WORKING_SET
+    return PRECISE_DESCENT if task.is_final and problem.is_precise else GRAM_DESCENT
+
+
+def _is_set_cheaper(problem: Problem, task: Task) -> bool:
+    """Whether working sets cost less than the whole of a tall design's cross-products."""
+    rows, n_alphas = problem.design, len(task.alphas)
+    whole, p = _products_cost(rows), rows.n_features
+    if rows.sparse is not None:  # sweeps of sparse columns stay cheap however many are in use
+        whole += n_alphas * 4 * _READ * p * p
+        return bool(2 * _SET_PASSES * n_alphas**0.75 * _pass_cost(rows) < whole)
+
+    def cost(support: float) -> float:  # passes, copying the set, and its products as it grows
+        return _SET_PASSES * _pass_cost(rows) + rows.n_rows * support * (_HOLD + 1.5 * support)
+
+    if n_alphas > 1 or not task.l1_ratio or problem.n_targets * cost(_LEAST_SET) > whole:
+        return False
+    count = min(_SAMPLE_ROWS, rows.n_rows)
+    sample = Problem(
+        rows.take(np.arange(count) * (rows.n_rows // count)).for_target(0), problem.centre
+    )
+    if not sample.design.row_weights().any():
+        return False
+    columns = sample.columns
+    entries = task.penalty(sample).entry_strengths(columns.correlate(columns.targets)[:, 0])
+    support = np.count_nonzero(entries > task.l1_ratio * task.strengths(sample)[0])
+    return cost(max(int(support), _LEAST_SET)) < whole
+
+
+def descends_on_products(rows: Design, n_passes: int) -> bool:
+    """Whether gradient descent is cheaper on cross-products than with that many passes."""
+    p = rows.n_features
+    most = min(_COLUMNS_PER_PASS * (n_passes + 2), max(rows.n_rows, _COLUMNS_PER_PASS))
+    return p <= min(most, 2000 if rows.sparse is None else 256)
+
+
+def fits_groups_in_kernel(rows: Design, n_groups: int) -> bool:
+    """Whether groups are small enough for one kernel call to fit many of them."""
+    p = rows.n_features
+    return (rows.n_rows // n_groups + 8 * p) * p**2 < _GROUP_KERNEL_WORK
+
+
+def leaves_out_by_rows(problem: Problem) -> bool:
+    """Whether leave-one-out is cheaper from the products of the rows than of the columns."""
+    n, p = problem.n_rows, problem.n_features
+    return p + 1 >= n or (p >= _MANY_COLUMNS and n <= _NEARLY_SQUARE * p)

@@ -1,0 +1,109 @@
+"""What a model's features are: input columns, encoded ones, or polynomial terms of those."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastreg._base.types import Features, Floats, Mask
+from fastreg._data.design import Design
+from fastreg._data.frames import default_names
+from fastreg._data.names import TargetNames
+from fastreg._terms.encoding import VALUE, Encoding, Key
+from fastreg._terms.powers import Basis
+from fastreg._terms.reading import read_features
+
+Polynomial: TypeAlias = tuple[int, bool]  # its degree, and whether it lacks powers
+TermKey: TypeAlias = tuple[Key, ...]  # the encoded features that a term multiplies, sorted
+
+
+class Targets(NamedTuple):
+    """The shape of one row of y, and the names of its columns if it was a frame of several."""
+
+    shape: tuple[int, ...] = ()
+    names: TargetNames = None
+
+
+class Terms(NamedTuple):
+    """How input columns become features."""
+
+    n_columns: int
+    encoding: Encoding | None = None
+    basis: Basis | None = None
+
+    @property
+    def n_encoded(self) -> int:
+        """The number of features before any polynomial expands them."""
+        return len(self.encoding.labels) if self.encoding else self.n_columns
+
+    @property
+    def n_features(self) -> int:
+        """The number of features that a solver sees."""
+        return self.basis.powers.counts()[-1] if self.basis else self.n_encoded
+
+    @property
+    def columns(self) -> list[str]:
+        """The name of each input column."""
+        return list(self.encoding.kinds) if self.encoding else default_names(self.n_columns)
+
+    @property
+    def factors(self) -> list[tuple[slice, Floats]]:
+        """Each text column's features, and their shares of the training weight."""
+        return list(self.encoding.shares.values()) if self.encoding else []
+
+    @property
+    def numeric(self) -> Mask:
+        """Which encoded features are values rather than indicators."""
+        if self.encoding is None:
+            return np.ones(self.n_columns, dtype=bool)
+        return np.array([tag == VALUE for _, tag in self.encoding.positions])
+
+    @property
+    def polynomial(self) -> Polynomial | None:
+        """The degree, and whether powers are left out."""
+        if self.basis is None:
+            return None
+        partners = np.array(self.basis.powers.partners)
+        return self.basis.powers.degree, bool((partners > np.arange(len(partners))).all())
+
+    def labels(self) -> list[str]:
+        """Return each feature's name."""
+        labels = self.encoding.labels if self.encoding else self.columns
+        return self.basis.powers.labels(labels) if self.basis else labels
+
+    def sources(self) -> list[tuple[int, ...]]:
+        """Return the input columns that each feature is made of."""
+        owners = list(range(self.n_columns))
+        if self.encoding is not None:
+            places = dict(zip(self.encoding.kinds, owners, strict=True))
+            owners = [places[name] for name, _ in self.encoding.positions]
+        if self.basis is None:
+            return [(owner,) for owner in owners]
+        return [tuple(sorted({owners[j] for j in term})) for term in self.basis.powers.terms()]
+
+    def by_column(self, amounts: Floats) -> Floats:
+        """Return the sum over each input column's features. A product counts for each."""
+        sources = self.sources()
+        each = np.repeat(amounts, list(map(len, sources)))
+        return np.bincount(np.concatenate(sources), each, self.n_columns).astype(np.float64)
+
+    def keys(self) -> list[TermKey]:
+        """Return the features of an encoding, in a form that other encodings share."""
+        assert self.encoding is not None
+        keys = list(self.encoding.positions)
+        if self.basis is None:
+            return [(key,) for key in keys]
+        return [tuple(sorted(keys[j] for j in term)) for term in self.basis.powers.terms()]
+
+    def read(self, X: Features, n_jobs: int | None, owner: str = "the model") -> Design:
+        """Return the encoded features of new rows."""
+        design, encoding = read_features(X, self.encoding, n_jobs), self.encoding
+        if design.n_features != (len(encoding.labels) if encoding else self.n_columns):
+            raise ValueError(
+                f"X has {design.n_features} features, but {owner} is expecting {self.n_columns} "
+                "features as input."
+            )
+        return design
+
+    def expand(self, design: Design) -> Design:
+        """Return the features of an encoded design."""
+        return design if self.basis is None else self.basis.expand(design)

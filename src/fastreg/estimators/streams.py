@@ -1,0 +1,109 @@
+"""The methods that take rows in batches. An estimator lists those that it has."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from fastreg._base.docs import documented
+from fastreg._base.types import Features, Target, Weights
+from fastreg._data.frames import split_columns
+from fastreg._data.names import select_columns
+from fastreg._moments.stream import Stream
+from fastreg._moments.training import Recipe
+from fastreg._runtime.parallel import lock_of
+from fastreg._terms.powers import Powers
+from fastreg._terms.statistics import ROWS_SO_FAR
+from fastreg.estimators.linear import LinearModel
+
+Model = TypeVar("Model", bound=LinearModel)
+
+
+def fit_batches(
+    self: Model,
+    batches: Iterable[Any],
+    target: str | list[str] | None = None,
+    sample_weight: str | None = None,
+) -> Model:
+    """Fit to a stream in one pass, in memory that does not grow with its length.
+
+    Parameters
+    ----------
+    batches : iterable
+        Of ``(X, y)`` or ``(X, y, sample_weight)`` tuples, or of frames.
+    target : str or list of str, optional
+        For frames, the column or columns to predict.
+    sample_weight : str, optional
+        For frames, the column of weights.
+
+    Returns
+    -------
+    self
+    """
+    stream = self._new_stream(self.n_jobs)
+    for k, batch in enumerate(batches):
+        try:
+            stream = stream.updated(*_unpack(batch, target, sample_weight))
+        except (ValueError, TypeError) as error:
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"In batch {k} (counting from 0): {error}") from None
+    return self._adopt(self._solve_stream(stream))
+
+
+@documented
+def partial_fit(self: Model, X: Features, y: Target, sample_weight: Weights = None) -> Model:
+    """Add rows, and become the exact fit to all the rows so far.
+
+    Parameters
+    ----------
+    {X}
+    {y}
+
+    Returns
+    -------
+    self
+    """
+    with lock_of(self):
+        recipe = self._recipe()
+        stream = _stream_so_far(self, recipe).updated(X, y, sample_weight)
+        if stream.n_rows and stream.has_features(recipe):
+            self._adopt(self._solve(stream.training(recipe, ROWS_SO_FAR)))
+        elif stream.n_rows:  # only reference levels so far, which wait for a first fit
+            vars(self)["_waiting"] = stream
+        return self
+
+
+def _stream_so_far(model: LinearModel, recipe: Recipe) -> Stream:
+    """Return a stream that holds the rows of the last fit."""
+    if not model.__sklearn_is_fitted__():
+        waiting: Stream | None = vars(model).get("_waiting")
+        return Stream(recipe, waiting and waiting.state)  # type: ignore[arg-type]
+    fit = model._linear_fit()
+    terms, stream = fit.predictor.terms, fit.stream
+    asked = recipe.polynomial and Powers.of(*recipe.polynomial, terms.n_encoded, terms.encoding)
+    if asked != (terms.basis and terms.basis.powers):
+        raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
+    if stream is not None:
+        return Stream(recipe._replace(encoder=recipe.encoder or stream.encoder), stream.state)
+    if fit.retained is None:
+        raise ValueError(
+            "This model was loaded from a file that keeps no cross-products, so rows cannot be "
+            "added. Start a new model with partial_fit."
+        )
+    return Stream.resume(recipe, fit.retained.products(), terms, fit.predictor.targets)
+
+
+def empty_stream(estimator: Any) -> Stream | None:
+    """Return a stream that an estimator's `fit` takes once it has rows, if there is one."""
+    if getattr(type(estimator), "partial_fit", None) is not partial_fit:
+        return None
+    return Stream(estimator._recipe())
+
+
+def _unpack(batch: Any, target: str | list[str] | None, weight: str | None) -> tuple[Any, ...]:
+    if target is None:
+        if weight is not None or not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+            raise TypeError("Give (X, y) pairs, or frames and target='the column to predict'.")
+        return tuple(batch)
+    targets = [target] if isinstance(target, str) else list(target)
+    X, columns = split_columns(batch, targets + ([weight] if weight else []))
+    y = columns[0] if isinstance(target, str) else select_columns(batch, targets)
+    return X, y, columns[-1] if weight else None
