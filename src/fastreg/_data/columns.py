@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg._base.types import Array, Mask
 from fastreg._data.arrays import as_numbers
+from fastreg._data.containers import type_has
 from fastreg._data.values import (
     DATE,
     DURATION,
@@ -57,9 +58,9 @@ def by_level(levels: Iterable[Any], amounts: Array) -> Counter[Any]:
 
 def read_column(series: Any, name: str, wanted: str | None = None) -> Column:
     """Read one series, as text if that is `wanted` or is what it holds."""
-    if hasattr(type(series), "iloc"):
+    if type_has(type(series), "iloc"):
         return _read_pandas(series, name, wanted)
-    if hasattr(type(series), "to_physical"):
+    if type_has(type(series), "to_physical"):
         return _read_polars(series, name, wanted)
     return _read_arrow(series, name, wanted)
 

@@ -1,31 +1,34 @@
 """Telling kinds of container apart, and pairing their rows, without importing their libraries."""
 
 import sys
+from functools import lru_cache
 from typing import Any
+
+type_has = lru_cache(1024)(hasattr)  # Polars' classes are slow to deny an attribute
 
 
 def unwrap(X: Any) -> Any:
     """Return the object behind a proxy, such as formulaic's `ModelMatrix`."""
-    is_known = hasattr(type(X), "iloc") or hasattr(type(X), "to_physical")  # Polars is slow to deny
-    if is_known or hasattr(type(X), "columns"):
+    is_known = type_has(type(X), "iloc") or type_has(type(X), "to_physical")
+    if is_known or type_has(type(X), "columns"):
         return X
     return X.iloc[:] if hasattr(X, "iloc") else getattr(X, "__wrapped__", X)
 
 
 def is_frame(X: Any) -> bool:
     """Whether X has named columns."""
-    return hasattr(type(unwrap(X)), "columns")
+    return type_has(type(unwrap(X)), "columns")
 
 
 def is_dask(X: Any) -> bool:
     """Whether X is a Dask collection. An xarray object is one only if it has chunks."""
-    is_lazy = hasattr(type(X), "__dask_graph__") and getattr(X, "chunks", ()) is not None
-    return is_lazy and not hasattr(type(X), "data_vars")
+    is_lazy = type_has(type(X), "__dask_graph__") and getattr(X, "chunks", ()) is not None
+    return is_lazy and not type_has(type(X), "data_vars")
 
 
 def check_in_memory(X: Any) -> None:
     """Refuse a Dask collection, or an xarray Dataset."""
-    if hasattr(type(X), "data_vars"):
+    if type_has(type(X), "data_vars"):
         raise TypeError("X is an xarray Dataset. Pass X.to_dataframe(), or one 2-D DataArray.")
     if is_dask(X):
         raise TypeError("This needs the rows in memory, not a Dask collection. Pass X.compute().")
@@ -33,21 +36,21 @@ def check_in_memory(X: Any) -> None:
 
 def as_series(values: Any) -> Any:
     """Return a frame library's vector as a series that `read_column` takes; else None."""
-    if hasattr(type(values), "to_physical") or hasattr(type(values), "dictionary_encode"):
+    if type_has(type(values), "to_physical") or type_has(type(values), "dictionary_encode"):
         return None if len(getattr(getattr(values, "dtype", None), "shape", ())) else values
-    if hasattr(type(values), "to_flat_index"):  # a MultiIndex gives one tuple for each row
+    if type_has(type(values), "to_flat_index"):  # a MultiIndex gives one tuple for each row
         values = values.to_flat_index()
     if hasattr(values, "factorize"):  # a pandas series, index or extension array
         return (
             values
-            if hasattr(type(values), "iloc")
+            if type_has(type(values), "iloc")
             else sys.modules["pandas"].Series(unwrap(values))
         )
-    return values.to_native() if hasattr(type(values), "__narwhals_series__") else None
+    return values.to_native() if type_has(type(values), "__narwhals_series__") else None
 
 
 def _has_index(values: Any) -> bool:
-    return hasattr(type(unwrap(values)), "iloc") or hasattr(type(values), "divisions")
+    return type_has(type(unwrap(values)), "iloc") or type_has(type(values), "divisions")
 
 
 def check_aligned(first: Any, first_name: str, second: Any, second_name: str) -> None:

@@ -150,10 +150,9 @@ def _is_set_cheaper(problem: Problem, task: Task) -> bool:
 
     if n_alphas > 1 or not task.l1_ratio or problem.n_targets * cost(_LEAST_SET) > whole:
         return False
-    count = min(_SAMPLE_ROWS, rows.n_rows)
-    sample = Problem(
-        rows.take(np.arange(count) * (rows.n_rows // count)).for_target(0), problem.centre
-    )
+    if (step := rows.n_rows // _SAMPLE_ROWS) < 4:  # foretelling would cost as much as it saves
+        return True
+    sample = Problem(rows.take(np.arange(_SAMPLE_ROWS) * step).for_target(0), problem.centre)
     if not sample.design.row_weights().any():
         return False
     columns = sample.columns

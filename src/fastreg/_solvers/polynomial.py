@@ -4,7 +4,6 @@ import numpy as np
 
 from fastreg._base.types import Floats, Indices
 from fastreg._moments.problem import Problem, on_all_features
-from fastreg._moments.products import factorise
 from fastreg._moments.training import up_to
 from fastreg._solvers.null_space import factor_columns
 from fastreg._solvers.penalty import PenaltyShape
@@ -14,6 +13,7 @@ from fastreg._solvers.task import LEAST_SQUARES, Solution, Task
 from fastreg._terms.encoding import MISSING
 from fastreg._terms.terms import Terms
 
+_FEW_TERMS = 100  # which are quicker to fit than to check for redundant ones
 _TOL = 1e-10  # as the elastic net's default
 
 
@@ -34,8 +34,10 @@ def solve_terms(problem: Problem, terms: Terms, task: Task) -> tuple[Solution, I
         return solve(problem, task), None
     if not uses_products(problem, task):
         problem = Problem(problem.columns.design, True)
-    elif factorise(problem.trusted_products()).rank == p:
-        return solve(problem), None
+    elif p <= _FEW_TERMS and (fit := solve(problem)).rank == p:
+        return fit, None
+    else:
+        problem.products(precise=problem.sample_is_coarse())
     if not len(redundant := _redundant_terms(problem, terms)):
         return solve(problem), None
     kept = np.delete(np.arange(p), redundant)
@@ -50,11 +52,16 @@ def _redundant_terms(problem: Problem, terms: Terms) -> Indices:
     assert terms.basis is not None
     every, keys = terms.basis.powers.terms(), terms.encoding.positions if terms.encoding else {}
     places, names = {term: t for t, term in enumerate(every)}, [name for name, _ in keys]
-    redundant = np.zeros(len(every), dtype=bool)
+    columns = {}  # each one's missing indicator, if any, and its powers
     for j in range(terms.n_encoded):
         gaps = [keys[names[j], MISSING]] if keys and (names[j], MISSING) in keys else []
         powers = [places[(j,) * k] for k in range(1, len(every[-1]) + 1) if (j,) * k in places]
         if len(powers) > 1:
+            columns[j] = gaps, powers
+    redundant = np.zeros(len(every), dtype=bool)
+    together = np.array([t for gaps, powers in columns.values() for t in gaps + powers], np.intp)
+    if columns and factor_columns(problem, together)[1].rank < len(together):
+        for j, (gaps, powers) in columns.items():
             rank = factor_columns(problem, np.array(gaps + powers))[1].rank - len(gaps)
             if (highest := max(rank, 1)) < len(powers):
                 redundant |= np.array([term.count(j) for term in every]) > highest

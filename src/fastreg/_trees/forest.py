@@ -40,7 +40,8 @@ class Forest(NamedTuple):
 
     def predict(self, design: Design) -> Floats:
         """Return the trees' mean prediction."""
-        table, out = replace(design, unseen=()).table(), np.empty(design.n_rows)
+        known = replace(design, unseen=()) if design.unseen else design
+        table, out = known.table(), np.empty(design.n_rows)
         least = max(_TASK_WALKS / len(self.roots), min(design.n_rows / _TASKS, _TASK_ROWS))
         tasks = spans(design.n_rows, least)
         finite = run(

@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 
 from fastreg._moments.problem import Problem
-from fastreg._moments.products import factorise
 from fastreg._moments.recoding import recode
 from fastreg._moments.training import relearn_basis, up_to
 from fastreg._predictors.fit import Results
@@ -25,14 +24,7 @@ def search_degrees(
     folds: Folds, degrees: list[int], task_for: TaskFor, rule: str
 ) -> tuple[int, Results]:
     """Return the degree that the rule picks, and the errors of each."""
-    by_fold = []
-    for k in range(folds.n_folds):
-        fold = folds.get(k)
-        # The basis matters only to a penalty, or to the least norm of a fit that lacks full rank.
-        is_plain = fold.train.has_products and task_for(fold.train, fold.terms) is LEAST_SQUARES
-        if not is_plain or factorise(fold.train.trusted_products()).rank < fold.train.n_features:
-            fold = _about_training_means(fold)
-        by_fold.append([_errors(fold, degree, task_for) for degree in degrees])
+    by_fold = [_errors(folds.get(k), degrees, task_for) for k in range(folds.n_folds)]
     train, test = np.array(by_fold).T
     excess = test - test[test.mean(axis=1).argmin()]
     margin = _ROUNDING * folds.whole.problem.target_variances.mean()
@@ -44,12 +36,22 @@ def search_degrees(
     )
 
 
-def _errors(fold: Fold, degree: int, task_for: TaskFor) -> list[float]:
-    """Return the training and test errors of one degree."""
-    (train, terms), (test, _) = (up_to(degree, rows, fold.terms) for rows in fold[:2])
-    fit, _ = solve_terms(train, terms, task := task_for(train, terms))
-    fit.certificate.warn_unless_optimal(task.tol, task.max_iter, fit.n_iter)
-    return [fit.errors(rows).mean() for rows in (train, test)]
+def _errors(
+    fold: Fold, degrees: list[int], task_for: TaskFor, *, is_own: bool = False
+) -> list[list[float]]:
+    """Return the training and test errors of each degree. `is_own`: the basis is the fold's."""
+    errors = []
+    for degree in degrees:
+        (train, terms), (test, _) = (up_to(degree, rows, fold.terms) for rows in fold[:2])
+        task = task_for(train, terms)
+        # The basis matters only to a penalty, or to the least norm of a fit that lacks full rank.
+        is_plain = task is LEAST_SQUARES and train.has_products
+        fit = solve_terms(train, terms, task)[0] if is_own or is_plain else None
+        if fit is None or not (is_own or fit.rank == train.n_features):
+            return _errors(_about_training_means(fold), degrees, task_for, is_own=True)
+        fit.certificate.warn_unless_optimal(task.tol, task.max_iter, fit.n_iter)
+        errors.append([fit.errors(rows).mean() for rows in (train, test)])
+    return errors
 
 
 def _about_training_means(fold: Fold) -> Fold:
