@@ -36,6 +36,19 @@ def test_least_squares(race, name, n, p, targets):
     )
 
 
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_many_targets(race, name):
+    X, Y = data.dense(250, 3)[0], np.random.default_rng(0).standard_normal((250, 8000))
+    rivals = {"scikit-learn": lambda: peers.sklearn(name)().fit(X, Y).coef_}
+    race(
+        f"{name}, 250 x 3 with 8,000 targets",
+        lambda: getattr(fr, name)().fit(X, Y).coef_,
+        rivals,
+        data.close_to(rivals["scikit-learn"]()),
+        {"fastest": 2},
+    )
+
+
 def test_one_lasso(race):
     X, y = data.dense(1_000_000, 20)
     race(

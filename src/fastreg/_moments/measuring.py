@@ -28,7 +28,9 @@ _Pair: TypeAlias = tuple[Floats, Floats]  # `CrossProducts.mean` and `scatter`
 
 def is_small(design: Design) -> bool:
     """Whether precise products cost too little to be worth avoiding."""
-    return design.n_rows * (design.n_features + 8) ** 2 <= _ALWAYS_PRECISE
+    y, width = design.y, design.n_features + 8
+    more = y.shape[1] - 1 if y is not None and y.ndim == 2 else 0
+    return design.n_rows * width * (width + more) <= _ALWAYS_PRECISE
 
 
 def measure(design: Design, *, precise: bool, whole: Design | None = None) -> CrossProducts:
