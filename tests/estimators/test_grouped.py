@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -94,3 +96,20 @@ def test_dates_name_the_same_group_in_any_form(library, days, tmp_path):
 @pytest.mark.parametrize("labels", [list("ab") * 5, [3, 9] * 5])
 def test_groups_can_be_any_kind_of_vector(form, labels):
     assert list(fr.GroupedRegressor().fit(*make(10, 1), groups=form(labels)).groups_) == labels[:2]
+
+
+def test_wide_groups_take_their_null_space_from_the_pooled_fit():
+    (X, y), groups = make(60, 2600), np.arange(60) % 2
+    model = fr.GroupedRegressor(fr.Ridge(), min_rows=10).fit(X, y, groups=groups)
+    rows, own = X[::2] - X[::2].mean(axis=0), fr.Ridge().fit(X[::2], y[::2]).coef_
+    rest = model.pooled_.coef_ - own
+    assert_allclose(model.coef_[0], own + rest - np.linalg.lstsq(rows, rows @ rest)[0], atol=1e-10)
+    assert len(pickle.dumps(model)) < 2 * X.nbytes
+
+
+def test_an_intercept_set_by_hand_moves_predictions_and_intervals():
+    (X, y), groups = make(60, 2), np.arange(60) % 2
+    grouped, plain = fr.GroupedRegressor().fit(X, y, groups=groups), fr.LinearRegression().fit(X, y)
+    before = np.vstack([grouped.predict(X, groups), *plain.predict_interval(X)])
+    grouped.intercept_, plain.intercept_ = grouped.intercept_ + 9, plain.intercept_ + 9
+    assert_allclose(np.vstack([grouped.predict(X, groups), *plain.predict_interval(X)]), before + 9)

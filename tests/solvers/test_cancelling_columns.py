@@ -124,3 +124,10 @@ def test_unpenalised_levels_take_their_least_norm(shape, rng):
     halves = [(frame[:30], y[:30]), (frame[30:], y[30:])]
     streamed = fr.Lasso(0.3, penalty_factor={"c": 0}).fit_batches(halves)
     assert_allclose(streamed.coef_, model.coef_, atol=1e-9)
+
+
+def test_a_group_of_timestamps_is_refined_on_its_own_rows():
+    (X, y), groups = milliseconds(200, 4, 1), np.arange(200) % 2
+    ridge = fr.Ridge(fit_intercept=False, penalty_factor=[1, 1, 1, 1])
+    model = fr.GroupedRegressor(ridge).fit(X, y, groups=groups)
+    assert_allclose(model.coef_[1], exact_ridge(X[1::2], y[1::2], 1, centre=False)[0], 1e-10)

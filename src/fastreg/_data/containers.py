@@ -1,10 +1,12 @@
 """Telling kinds of container apart, and pairing their rows, without importing their libraries."""
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-type_has = lru_cache(1024)(hasattr)  # Polars' classes are slow to deny an attribute
+# `hasattr` of a class, which those of Polars are slow to deny.
+type_has: Callable[[Any, str], bool] = lru_cache(1024)(hasattr)
 
 
 def unwrap(X: Any) -> Any:

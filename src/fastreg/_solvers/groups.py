@@ -1,5 +1,7 @@
 """Fitting many groups: each to its own rows, and as near the pooled fit as those allow."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastreg._base.types import Floats, Indices, Mask
@@ -14,6 +16,7 @@ from fastreg._solvers.solve import solve
 from fastreg._solvers.task import Solution, Task
 
 _TASK_ROWS = 2**15
+_FEW_COLUMNS = 100  # whose cross-products are quick to factor, however few the rows
 
 
 def fit_groups(
@@ -24,7 +27,7 @@ def fit_groups(
     order, starts = kernels.sort_by_group(codes, len(skipped))
     rows, coef = design.by_rows().take(order), np.ascontiguousarray(pooled.full_coef(p))
     fits, rank = np.full((len(skipped), whole.n_targets, p + 1), np.nan), pooled.rank or p
-    if (any(task.alphas) or pooled.rank is None) and p <= MOST_COLUMNS:
+    if (any(task.alphas) or pooled.rank is None) and p <= min(MOST_COLUMNS, design.n_rows):
         rank = factorise(whole.trusted_products().about(centre=centre)).rank
     is_plain = task.shape is UNIFORM and not (task.per_weight or task.per_target)
     if is_plain and fits_groups_in_kernel(design, len(skipped)):
@@ -49,7 +52,12 @@ def _fill_open(fit: Floats, group: Problem, pooled: Floats, rank: int, task: Tas
     marginals, coef = group.marginals.about(centre=group.centre), fit[:, :-1]
     varying = marginals.varying
     step = (pooled - coef) * ~varying
-    if 1 < (n_varying := int(varying.sum())) <= MOST_COLUMNS:
+    if (n_varying := int(varying.sum())) > max(group.n_rows, _FEW_COLUMNS):
+        # The part in the row space is the least-norm fit to the difference's own predictions.
+        difference, rows = (pooled - coef) * varying, group.columns.design
+        rows = replace(rows, y=rows.predict(difference, 0.0, (len(coef),)))
+        step += difference - solve(Problem(rows, group.centre)).coef
+    elif 1 < n_varying <= MOST_COLUMNS:
         products, factor = factor_columns(group, np.flatnonzero(varying))
         if factor.rank < min(n_varying, rank):
             step[:, varying] = null_component(

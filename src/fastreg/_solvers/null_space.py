@@ -122,7 +122,7 @@ def remove_dependence(
     """Pin the columns that others can stand in for at no cost, and return their null space.
 
     Those are unpenalised ones, and any that the unpenalised, unbounded columns span. A bounded one
-    that is pinned may be needed after all, and the caller must then solve without the pin.
+    may be needed after all, so a null space with any of those is left to the active set.
     """
     free = penalty.movable & ((penalty.l1 == 0) | (not is_penalised))
     if not free.any():
@@ -134,14 +134,14 @@ def remove_dependence(
         null_space = NullSpace.among(problem, unbounded)  # too many to say which bounded ones
     else:
         null_space = NullSpace.among(problem, np.flatnonzero(free))
-    if null_space is not None:
+    if null_space is not None and not penalty.bounded[null_space.columns].any():
         penalty.pin(null_space.redundant)
     return null_space
 
 
 def _spanned(problem: Problem, basis: Indices, others: Indices) -> Indices:
     """Return those of the `others` that some columns determine."""
-    if len(others) and not problem.has_products:  # look closely only at those that might be
+    if len(others) > len(basis) and not problem.has_products:  # first find those that might be
         columns, (_, factor) = problem.columns, factor_columns(problem, basis)
         orthonormal = np.linalg.qr(columns.dense(basis[factor.order[: factor.rank]]).T)[0].T
         explained = (columns.correlate(np.ascontiguousarray(orthonormal)) ** 2).sum(axis=1)

@@ -129,7 +129,7 @@ class GroupedRegressor(Estimator):
         pooled : ndarray of bool
             Only with `return_pooled`.
         """
-        pooled, results = self._predictor(), self.__fastreg_fit__().results
+        pooled, results = self._predictor(), vars(self)
         features, labels = self._separate(X, groups)
         design = pooled.terms.read(
             features, results["pooled_"].n_jobs, type(self).__name__
@@ -160,7 +160,7 @@ class GroupedRegressor(Estimator):
         -------
         float, or ndarray with one value per target
         """
-        results = self.__fastreg_fit__().results
+        results = vars(self)
         pooled, group = self._predictor(), group if self.by is None else row.get(self.by)
         prediction = pooled.predict_one(row)
         if is_missing(group):

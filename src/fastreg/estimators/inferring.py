@@ -110,7 +110,10 @@ def predict_interval(
     level = check_number("level", level, 0, 1, strict=True)
     check_choice("kind", kind, ("prediction", "confidence"))
     fit = self._linear_fit()
-    whitening, predictor = Whitening(least_squares_products(fit), centre=fit.centre), fit.predictor
+    whitening, predictor = (
+        Whitening(least_squares_products(fit), centre=fit.centre),
+        self._predictor(),
+    )
     whitening.require_freedom()
     design = predictor.terms.read(X, self.n_jobs, type(self).__name__)
     noise: Floats | float = (

@@ -9,7 +9,6 @@ import numpy as np
 from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
 from fastreg._moments.measuring import measure
-from fastreg._moments.products import factorise
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import spans
 from fastreg.inference.whitening import Whitening
@@ -145,7 +144,10 @@ def _nested_rank(whitening: Whitening, blind: Floats, factors: Iterable[slice]) 
     nested = is_within(np.pad(features, ((0, int(whitening.centre)), (0, 0))))
     for levels in factors:
         nested[levels] = nested[levels].all()
-    return factorise(whitening.centred.select(np.flatnonzero(nested))).rank if nested.any() else 0
+    if not nested.any():
+        return 0
+    effects = Whitening(whitening.centred.select(np.flatnonzero(nested)), centre=whitening.centre)
+    return effects.n_parameters - effects.has_constant
 
 
 def autocorrelated(whitening: Whitening, design: Design, residuals: Floats, lags: int) -> Floats:

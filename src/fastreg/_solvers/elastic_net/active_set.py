@@ -23,6 +23,7 @@ from fastreg._solvers.task import Solution, Task
 
 _ALL_COLUMNS = 1000  # more, if there are only rows, are taken in as they violate the KKT conditions
 _MOST_COLUMNS = 4000
+_MODEST = 1e4  # a term's squares over those of y, up to which it cannot be fitting rounding errors
 _NEWTON_STEPS = 4  # each is rounded to float64, and two of them gain about 32 digits less cond
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -56,7 +57,7 @@ def solve(problem: Problem, task: Task, last: Solution | None = None) -> Solutio
 def _least_norm(problem: Problem, penalty: Penalty, coef: Floats) -> Floats:
     unpenalised = penalty.movable & (penalty.l1 == 0) & (penalty.l2 == 0)
     if np.count_nonzero(unpenalised) >= min(problem.n_rows, MOST_COLUMNS):
-        unpenalised &= (coef != 0) | ~penalty.bounded
+        unpenalised &= ~penalty.bounded
     null_space = NullSpace.among(problem, np.flatnonzero(unpenalised))
     if null_space is None:
         return coef
@@ -168,9 +169,17 @@ class ActiveSet:
         self, free: Indices, products: CrossProducts, factor: "kernels.Factor"
     ) -> None:
         """Move along a null vector until a coefficient stops: downhill, if the penalty slopes."""
-        vectors, j = null_vectors(products, factor), factor.order[-1]
+        coef, penalty, dependent = (
+            self.coef[0, free],
+            self.penalty.take(free),
+            factor.order[factor.rank :],
+        )
+        is_modest = (coef * self.norms[free]) ** 2 <= _MODEST * products.spreads[-1]
+        if not penalty.table[:2].any() and is_modest.all():  # any values will do, so keep these
+            self.free[free[dependent]] = False
+            return
+        vectors, j = null_vectors(products, factor), dependent[-1]
         vector = next((v for v in vectors if v[j]), np.eye(len(free))[j])
-        coef, penalty = self.coef[0, free], self.penalty.take(free)
         costs = (penalty.l1 * self.signs[free] + penalty.l2 * coef) * vector
         if abs(costs.sum()) > 1e-10 * np.abs(costs).sum():
             self._move(free, -costs.sum() * vector, 1 / (penalty.l2 @ vector**2 or 1e-300))

@@ -8,7 +8,7 @@ from fastreg._moments.marginals import Centred
 from fastreg._moments.problem import Problem
 from fastreg._moments.products import CANCELLATION_LIMIT, factorise
 from fastreg._runtime.backend import kernels
-from fastreg._solvers.certificate import Certificate
+from fastreg._solvers.certificate import ACCURATE, Certificate
 from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.elastic_net.working_set import WorkingSet
 from fastreg._solvers.null_space import MOST_COLUMNS, remove_dependence
@@ -23,7 +23,8 @@ _FEW_FEATURES = 32  # so few that a cold start costs nothing
 MOST_SWEEPS = 1000
 _SINGULAR = 1e7  # the condition number past which descent cannot be trusted without an L1 term
 _WEAK_L1 = 1e-5  # an L1 term is weak if the gradient's rounding error is this share of it
-_CORRELATION_NOISE = 64 * float(np.finfo(np.float64).eps)
+_EPS = float(np.finfo(np.float64).eps)
+_CORRELATION_NOISE = 64 * _EPS
 
 
 class GramSolver:
@@ -148,6 +149,9 @@ class _Setup:
         if columns is not None and np.count_nonzero(is_weak) >= min(
             self.problem.n_rows, MOST_COLUMNS
         ):
+            terms = self.total + fits.coefs[-1] ** 2 @ squares[columns]
+            if not (l1 or l2) and fits.squares[-1] + _EPS * terms <= ACCURATE * self.total:
+                return False  # there is nothing left to gain
             matters = squares > _SINGULAR * squares[is_weak].min()  # those in large units
             matters[columns[fits.coefs[-1] != 0]] = True
             is_weak &= matters

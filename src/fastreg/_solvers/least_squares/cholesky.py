@@ -85,7 +85,7 @@ def _ridge_shift(
 
 def _refinement(problem: Problem, ridge: float | Floats, coef: Floats) -> Floats:
     """Return the error d of a fit w, from exact residuals r: (X'X + ridge) d = ridge w - X'r."""
-    rows, p = problem.design, problem.n_features
+    rows, p = problem.design.consolidated(), problem.n_features
     stored = np.hstack([rows.table().read(0, rows.n_rows), rows.targets()])
     errors = exact_combinations(
         stored, np.vstack([coef.T, -np.eye(len(coef))]), centre=problem.centre
