@@ -8,7 +8,7 @@ from fastreg._base.exceptions import shared as _shared
 from fastreg._files.document import load
 from fastreg._moments.moments import Moments
 from fastreg._runtime.backend import backend
-from fastreg._terms.encoding import Encoder
+from fastreg._terms.encoder import Encoder
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
 from fastreg.estimators.gradient_descent import GradientDescentRegressor

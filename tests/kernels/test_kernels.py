@@ -1,6 +1,7 @@
 """Every compiled build against the NumPy reference, around each vector and block boundary."""
 
 import os
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from scipy import sparse
 
 import fastreg as fr
 from fastreg import _reference as reference
+from fastreg._data.chunks import Chunks
+from fastreg._data.codes import Codes
 from fastreg._data.design import Design
 from fastreg._data.sparse import Compressed
 from fastreg._runtime.backend import available_backends, load_backend
@@ -54,6 +57,21 @@ def tables(n, p):
         held = X * (rng.random(X.shape) < density) * (np.arange(p) != p // 2)
         stored = Compressed.of(sparse.csr_array(held)).arrays
         yield n, p, ((p // 2, X[:, :1]),), stored, y, weights, rows
+    for sizes in (2,), (40, 3, 9):  # codes, beside chunks with gaps
+        edges = np.cumsum([p, *sizes]).tolist()
+        codes = tuple(
+            Codes(
+                rng.integers(-(dtype == "i1"), b - a, n).astype(dtype),
+                rng.permutation([-1, *range(a, b)]).astype(np.int32),
+                slice(a, b),
+            )
+            for (a, b), dtype in zip(pairwise(edges), ["i1", "u2", "i8"], strict=False)
+        )
+        cuts = [np.split(column, [n // 3, n - n // 5]) for column in X.T.copy()]
+        gaps = [rng.random(n) < 0.2 if j == 4 else None for j in range(p)]
+        parts = tuple((j, Chunks(tuple(filter(len, cuts[j])), gaps[j], 0.5)) for j in range(p))
+        yield n, edges[-1], parts, None, y, None, None, None, codes
+        yield n, edges[-1], parts, None, Y, weights, rows, None, codes
     if p < 6:
         design = Basis(Powers.of(3, False, p, None), np.ones(p), np.full(p, 0.5)).expand(
             Design.of(X)
@@ -211,15 +229,13 @@ def test_products(both, n, p):
             )
             yield out
         yield from k.correlate_residuals(table, rng.normal(size=width), 0.5, True, 0, n)
-        fit = (
-            rng.normal(size=width + table.n_targets),
-            rng.random((width, 9)),
-            rng.random((9, 11)) * 1e-9,
-        )
+        rows = k.Projection(table, rng.normal(size=width), rng.random((width, 9)), rng.random(9))
+        yield rows.read(0, n)
+        clusters = rng.integers(5, size=n).astype(np.int32)
+        yield rows.sum_by_cluster(rng.normal(size=n), clusters, 5, 4, 0, n)
         h, left_out = np.empty((n, 11)), np.empty((n, table.n_targets, 11))
-        yield k.leave_one_out(
-            table, *fit, rng.random((table.n_targets, 9, 11)), 0.1, 0, n, h, left_out
-        )
+        fit = rng.random((9, 11)) * 1e-9, rng.random((table.n_targets, 9, 11))
+        yield k.leave_one_out(rows, rng.normal(size=table.n_targets), *fit, 0.1, 0, n, h, left_out)
         yield from (h, left_out)
 
     for table in tables(n, p):
@@ -309,8 +325,11 @@ def test_groups(both, centre, rng):
     def job(k, arguments):
         order, starts = k.sort_by_group(codes, 4)
         table = k.Table(*arguments)
-        pooled, out = np.ones((table.n_targets, 7)), np.empty((4, table.n_targets, 8))
-        k.regress_groups(table, starts, 0.5, 1e-16, centre, pooled, 7, out)
+        pooled, out = (
+            np.ones((table.n_targets, p := table.n_features)),
+            np.empty((4, table.n_targets, p + 1)),
+        )
+        k.regress_groups(table, starts, 0.5, 1e-16, centre, pooled, 0, out)
         return order, starts, out
 
     for table in tables(400, 7):

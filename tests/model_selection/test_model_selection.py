@@ -94,9 +94,9 @@ def test_validation_curves_match_scikit_learn_on_frames():
 
 
 def test_linear_models_read_each_row_once(monkeypatch):
-    rows, measure = [], stream.products_for_any_fit
+    rows, measure = [], stream.Problem.trusted_products
     monkeypatch.setattr(
-        stream, "products_for_any_fit", lambda d: rows.append(d.n_rows) or measure(d)
+        stream.Problem, "trusted_products", lambda p: rows.append(p.design.n_rows) or measure(p)
     )
     monkeypatch.setattr(training.Recipe, "read", None)
     X, y = make(2000, 3)

@@ -53,6 +53,14 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def suggestion(name: Any, known: Collection[str]) -> str:
+    """Return a sentence with the nearest known name, or else with some of them."""
+    import difflib
+
+    nearest = difflib.get_close_matches(str(name), list(known)[:10_000], 1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else f" Choose from {list(known)[:20]}."
+
+
 def check_non_negative(name: str, values: Any) -> Floats:
     """Return one or more finite, non-negative numbers as a vector."""
     try:

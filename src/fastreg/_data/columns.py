@@ -1,8 +1,8 @@
 """One series of pandas, Polars or Arrow as a plain column: numbers in place, text as codes."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -10,7 +10,10 @@ import numpy as np
 
 from fastreg._base.types import Array, Mask
 from fastreg._data.arrays import as_numbers
+from fastreg._data.chunks import Chunks
+from fastreg._data.codes import count_codes
 from fastreg._data.containers import type_has
+from fastreg._data.levels import NO_LEVELS, as_counter, factorise_integers, level_array
 from fastreg._data.values import (
     DATE,
     DURATION,
@@ -25,6 +28,11 @@ from fastreg._data.values import (
     is_zoned,
     kind_of,
 )
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import run, spans
+
+_TASK_ROWS = 2**17  # of text that one call encodes
+_FEW_CATEGORIES = 10_000  # unused ones are worth dropping only past this many
 
 
 class Column(NamedTuple):
@@ -32,41 +40,72 @@ class Column(NamedTuple):
 
     name: str
     kind: str
-    values: Array
-    levels: tuple[Level, ...] = ()
+    values: Any  # a vector or, for numbers, `Chunks`
+    levels: Array = NO_LEVELS  # distinct, but for None at codes that no row has
     declared: bool = False  # whether its owner made it categorical
     zoned: bool | None = None  # whether timestamps have a time zone; None for anything else
-    order: tuple[Level, ...] = ()  # the categories, if its type puts them in an order
+    is_ordered: bool = False  # whether its type puts the levels in this order
 
-    def missing(self) -> Array:
+    def array(self) -> Array:
+        """Return the values as one vector."""
+        return np.asarray(self.values).reshape(len(self.values))
+
+    def missing(self) -> Mask:
         """Return which rows have no value."""
-        return self.values < 0 if self.kind == TEXT else np.isnan(self.values)
+        if self.kind == TEXT:
+            return np.less(self.values, 0)  # type: ignore[no-any-return]
+        if not isinstance(self.values, Chunks):
+            return np.isnan(self.values)  # type: ignore[no-any-return]
+        gaps = np.concatenate([np.isnan(chunk) for chunk in self.values.chunks])
+        return gaps if self.values.gaps is None else gaps | self.values.gaps
 
     def counts(self) -> Counter[Level]:
         """Return the number of rows of each level."""
-        counts = np.bincount(self.values + 1, minlength=len(self.levels) + 1)
-        return by_level(self.levels, counts[1:])
+        return as_counter(self.levels, count_codes(self.values, len(self.levels))[0][1:])
 
 
-def by_level(levels: Iterable[Any], amounts: Array) -> Counter[Any]:
-    """Return the positive amounts by level. Two codes can stand for one level."""
-    totals: Counter[Any] = Counter()
-    for level, amount in zip(levels, amounts.tolist(), strict=True):
-        totals[level] += amount
-    return +totals
-
-
-def read_column(series: Any, name: str, wanted: str | None = None) -> Column:
+def read_column(
+    series: Any, name: str, wanted: str | None = None, n_jobs: int | None = 1
+) -> Column:
     """Read one series, as text if that is `wanted` or is what it holds."""
     if type_has(type(series), "iloc"):
-        return _read_pandas(series, name, wanted)
-    if type_has(type(series), "to_physical"):
-        return _read_polars(series, name, wanted)
-    return _read_arrow(series, name, wanted)
+        column = _read_pandas(series, name, wanted, n_jobs)
+    elif type_has(type(series), "to_physical"):
+        column = _read_polars(series, name, wanted)
+    else:
+        column = _read_arrow(series, name, wanted, n_jobs)
+    return as_factor(column) if wanted == TEXT else column
 
 
-def _numbers(name: str, values: Array) -> Column:
-    return Column(name, NUMBER, as_numbers(values, f"column {name!r}"))
+def as_factor(column: Column) -> Column:
+    """Return a column of numbers with each distinct value as a level."""
+    if column.kind == TEXT:
+        return column
+    values, gaps = column.values, None
+    if isinstance(values, Chunks):  # without its gaps, so that large integers keep their digits
+        values, gaps = np.concatenate(values.chunks), column.missing()
+    elif values.dtype.kind == "f":
+        gaps = column.missing()
+    held = values if gaps is None or not gaps.any() else values[~gaps]
+    if not len(held):
+        return column
+    if held.dtype.kind == "f" and np.abs(held).max() < 2**63 and (held == np.rint(held)).all():
+        held = held.astype(np.int64)
+    if held.dtype.kind in "iu":
+        levels, codes = factorise_integers(held)
+    else:
+        levels, codes = np.unique(held, return_inverse=True)
+        levels = level_array(list(map(as_level, levels.tolist())))
+    if gaps is not None and gaps.any():
+        every = np.full(len(values), -1, dtype=np.int32)
+        every[~gaps], codes = codes, every
+    return Column(column.name, TEXT, codes, levels, declared=True)
+
+
+def _numbers(name: str, *chunks: Array, gaps: Mask | None = None) -> Column:
+    return Column(
+        name, NUMBER, Chunks.of([as_numbers(x, f"column {name!r}") for x in chunks], gaps)
+    )
 
 
 def _times(name: str, values: Array, zoned: bool | None = None) -> Column:
@@ -79,45 +118,60 @@ def _times(name: str, values: Array, zoned: bool | None = None) -> Column:
 
 
 def _text(
-    name: str, codes: Array, levels: list[Any], *, declared: bool, order: Iterable[Any] = ()
+    name: str, codes: Array, levels: Any, *, declared: bool, is_ordered: bool = False
 ) -> Column:
-    if gaps := [k for k, level in enumerate(levels) if is_missing(level)]:
-        codes = np.where(np.isin(codes, gaps), -1, codes)
-        levels = ["" if is_missing(level) else level for level in levels]
-    if len(gaps) == len(levels):  # no values, and so no type
-        return Column(name, NUMBER, np.full(len(codes), np.nan))
-    categories = tuple(dict.fromkeys(as_level(x) for x in order if not is_missing(x)))
-    codes = np.asarray(codes, dtype=np.intp)
-    return Column(name, TEXT, codes, tuple(map(as_level, levels)), declared, order=categories)
+    """Return codes into a list or an array of values, which need not be plain or distinct."""
+    codes = np.require(codes, requirements=["C", "A"])
+    if isinstance(levels, np.ndarray):
+        is_plain = levels.dtype.kind == "i" and len(levels)
+        levels = levels.astype(np.int64) if is_plain else list(levels)
+    if isinstance(levels, list) and {*map(type, levels)} - {str, type(None)}:
+        plain = [None if is_missing(level) else as_level(level) for level in levels]
+        places: dict[Any, int] = {None: -1}
+        lookup = [places.setdefault(level, len(places) - 1) for level in (None, *plain)]
+        levels = list(places)[1:]
+        if len(levels) < len(plain):
+            codes = kernels.look_up(codes, np.array(lookup, dtype=np.int32))
+    if not len(levels) or codes.max(initial=-1 if codes.dtype.kind == "i" else 0) < 0:
+        return Column(name, NUMBER, np.full(len(codes), np.nan))  # no values, and so no type
+    levels = level_array(levels) if isinstance(levels, list) else levels
+    return Column(name, TEXT, codes, levels, declared, is_ordered=is_ordered)
 
 
 def _unreadable(name: str, dtype: Any) -> TypeError:
     return TypeError(f"Column {name!r} has type {dtype}. Convert it to numbers, text or dates.")
 
 
-def _read_pandas(series: Any, name: str, wanted: str | None) -> Column:
+def _read_pandas(series: Any, name: str, wanted: str | None, n_jobs: int | None = 1) -> Column:
     dtype = series.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and wanted != TEXT:
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return _numbers(name, series.to_numpy())
     import pandas
 
-    if isinstance(dtype, pandas.ArrowDtype):
-        return _read_arrow(series.array.__arrow_array__(), name, wanted)
-    is_categorical = isinstance(dtype, pandas.CategoricalDtype)
-    is_text = not is_categorical and pandas.api.types.infer_dtype(series) == "string"
-    if is_text or is_categorical or wanted == TEXT:
+    if isinstance(series.array, pandas.arrays.ArrowExtensionArray):
+        return _read_arrow(series.array.__arrow_array__(), name, wanted, n_jobs)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        if len(dtype.categories) > _FEW_CATEGORIES + len(series):
+            series = series.cat.remove_unused_categories()
+        categories = series.dtype.categories
+        levels = categories.to_numpy() if categories.dtype == np.int64 else categories.tolist()
+        return _text(name, series.array.codes, levels, declared=True, is_ordered=True)
+    is_text = pandas.api.types.infer_dtype(series) == "string"
+    if is_text or (wanted == TEXT and dtype.kind not in "fiub"):
         codes, levels = series.factorize()
-        order = dtype.categories.tolist() if is_categorical else ()
-        return _text(name, codes, levels.tolist(), declared=not is_text, order=order)
+        codes = codes.astype(np.min_scalar_type(-len(levels) - 1))
+        return _text(name, codes, levels.tolist(), declared=not is_text)
     if isinstance(dtype, pandas.PeriodDtype):
         return _times(name, series.dt.to_timestamp().to_numpy(), zoned=False)
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return _times(name, series.dt.tz_convert(None).to_numpy(), zoned=True)
     if dtype.kind in "mM":
         return _times(name, series.to_numpy(), zoned=False)
-    if dtype.kind in "fiub":  # nullable or sparse
-        gaps = {"dtype": np.float32 if dtype.name == "Float32" else np.float64, "na_value": np.nan}
-        return _numbers(name, series.to_numpy(**gaps if series.hasnans else {}))
+    if hasattr(series.array, "_mask"):  # nullable; no public method gives the values uncopied
+        mask = np.ascontiguousarray(series.array._mask)
+        return _numbers(name, series.array._data, gaps=mask if mask.any() else None)
+    if dtype.kind in "fiub":  # sparse
+        return _numbers(name, series.to_numpy())
     if dtype != np.dtype(object):
         raise _unreadable(name, dtype)
     return _read_objects(series.to_numpy(), series.notna().to_numpy(), name)
@@ -135,7 +189,9 @@ def _read_objects(every: Array, held: Mask, name: str) -> Column:
     if all(isinstance(value, str) for value in objects):
         levels, codes = np.unique(objects, return_inverse=True)
         values[held] = codes
-        return _text(name, np.nan_to_num(values, nan=-1), levels.tolist(), declared=False)
+        return _text(
+            name, np.nan_to_num(values, nan=-1).astype(np.int32), levels.tolist(), declared=False
+        )
     raise TypeError(
         f"Column {name!r} holds {sorted({type(value).__name__ for value in objects})}, such as "
         f"{' and '.join(map(repr, samples.values()))}. Convert it to all numbers, all text or all "
@@ -143,7 +199,7 @@ def _read_objects(every: Array, held: Mask, name: str) -> Column:
     )
 
 
-def _read_arrow(series: Any, name: str, wanted: str | None) -> Column:
+def _read_arrow(series: Any, name: str, wanted: str | None, n_jobs: int | None) -> Column:
     import pyarrow
     from pyarrow import types
 
@@ -159,22 +215,62 @@ def _read_arrow(series: Any, name: str, wanted: str | None) -> Column:
             pyarrow.dictionary(dtype.index_type, text, dtype.ordered) if is_dictionary else text
         )
     is_text = types.is_string(series.type) or types.is_large_string(series.type)
-    if is_text or is_dictionary or (wanted == TEXT and not types.is_null(dtype)):
-        encoded = series.combine_chunks().dictionary_encode()
-        codes, levels = encoded.indices.cast("int64").fill_null(-1), encoded.dictionary.to_pylist()
-        order = levels if is_dictionary and dtype.ordered else ()
-        return _text(name, codes.to_numpy(), levels, declared=not is_text, order=order)
+    is_number = types.is_integer(dtype) or types.is_floating(dtype)
+    if is_text or is_dictionary or (wanted == TEXT and not (is_number or types.is_null(dtype))):
+        codes, levels = _arrow_codes(series, n_jobs)
+        is_ordered = is_dictionary and dtype.ordered
+        return _text(name, codes, levels, declared=not is_text, is_ordered=is_ordered)
     if types.is_timestamp(dtype):
         return _times(name, series.to_numpy(), zoned=dtype.tz is not None)
     if types.is_date(dtype) or types.is_duration(dtype):
         return _times(name, series.to_numpy())
-    if types.is_integer(dtype) or types.is_floating(dtype):
-        return _numbers(name, series.to_numpy())
-    if types.is_boolean(dtype) and not series.null_count:
+    if is_number and len(series):
+        gaps = series.is_null().to_numpy() if series.null_count else None
+        return _numbers(name, *map(_arrow_values, filter(len, series.chunks)), gaps=gaps)
+    if is_number or (types.is_boolean(dtype) and not series.null_count):
         return _numbers(name, series.to_numpy())
     if types.is_decimal(dtype) or types.is_boolean(dtype) or types.is_null(dtype):
         return _numbers(name, series.cast("float64").to_numpy())
     raise _unreadable(name, dtype)
+
+
+def _arrow_values(chunk: Any) -> Array:
+    """Return the numbers of an Arrow array where they lie, with anything at all in its gaps."""
+    stored = np.frombuffer(
+        chunk.buffers()[1], chunk.type.to_pandas_dtype(), chunk.offset + len(chunk)
+    )
+    return stored[chunk.offset :]
+
+
+def _arrow_codes(series: Any, n_jobs: int | None) -> tuple[Array, Any]:
+    """Return a chunked array's codes and values: its own, or those that Arrow finds in threads."""
+    import pyarrow
+
+    if not len(series):
+        return np.zeros(0, dtype=np.int8), []
+    if not pyarrow.types.is_dictionary(series.type):
+        pieces = [series[a:b] for a, b in spans(len(series), max(_TASK_ROWS, len(series) / 16))]
+        encoded = run(lambda piece: piece.dictionary_encode().chunks, pieces, n_jobs)
+        series = pyarrow.chunked_array([chunk for chunks in encoded for chunk in chunks])
+    chunks = [chunk for chunk in series.unify_dictionaries().chunks if len(chunk)]
+    dictionary = chunks[0].dictionary
+    parts, narrow = (
+        [_arrow_values(chunk.indices) for chunk in chunks],
+        np.min_scalar_type(-len(dictionary) - 1),
+    )
+    if len(parts) == 1 and not series.null_count:
+        codes = parts[0]
+    else:
+        codes = np.concatenate(parts, dtype=narrow, casting="unsafe")
+        if series.null_count:
+            codes[series.is_null().to_numpy()] = -1
+    is_bins = isinstance(dictionary.type, pyarrow.ExtensionType)
+    if not is_bins and (dictionary.null_count or len(dictionary.unique()) < len(dictionary)):
+        distinct = dictionary.dictionary_encode()  # Arrow allows nulls and repeats in one
+        lookup = np.append(-1, distinct.indices.fill_null(-1)).astype(np.int32)
+        codes, dictionary = kernels.look_up(codes, lookup), distinct.dictionary
+    is_integer = pyarrow.types.is_signed_integer(dictionary.type)
+    return codes, dictionary.to_numpy() if is_integer else dictionary.to_pylist()
 
 
 def _read_polars(series: Any, name: str, wanted: str | None) -> Column:
@@ -190,13 +286,9 @@ def _read_polars(series: Any, name: str, wanted: str | None) -> Column:
     if kind == "Null":
         return _numbers(name, np.full(len(series), np.nan))
     if kind in ("String", "Categorical", "Enum"):
-        import polars
-
-        levels = series.drop_nulls().unique().to_list()
-        codes = series.cast(polars.Enum(levels)).to_physical().cast(int).fill_null(-1).to_numpy()
-        order = dtype.categories.to_list() if kind == "Enum" else ()
-        return _text(name, codes, levels, declared=kind != "String", order=order)
-    if wanted == TEXT:
+        codes, levels = _polars_codes(series)
+        return _text(name, codes, levels, declared=kind != "String", is_ordered=kind == "Enum")
+    if wanted == TEXT and not re.fullmatch(r"U?Int(8|16|32|64)|Float\d+", kind):
         levels = series.drop_nulls().unique()
         codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=int)
         return _text(name, codes.to_numpy(), levels.to_list(), declared=True)
@@ -207,4 +299,31 @@ def _read_polars(series: Any, name: str, wanted: str | None) -> Column:
         series = series.cast(float)
     elif not (dtype.is_numeric() or kind == "Boolean"):
         raise _unreadable(name, dtype)
-    return _numbers(name, series.to_numpy())
+    gaps = series.is_null().to_numpy() if series.null_count() else None
+    chunks = series.get_chunks() if series.n_chunks() > 1 else [series]
+    # Polars gives NumPy no view of a chunk that has nulls, so only those are copied.
+    values = [(chunk.fill_null(0) if chunk.null_count() else chunk).to_numpy() for chunk in chunks]
+    return _numbers(name, *values, gaps=gaps)
+
+
+def _polars_codes(series: Any) -> tuple[Array, list[Any]]:
+    """Return the physical codes and their values. Columns may share one set of categories."""
+    import polars
+
+    series = series.cast(polars.Categorical) if series.dtype == polars.String else series
+    physical = series.to_physical()
+    codes = (
+        physical.cast(polars.Int32).fill_null(-1) if series.null_count() else physical
+    ).to_numpy()
+    if series.dtype == polars.Enum:
+        return codes, series.dtype.categories.to_list()
+    distinct = series.unique().drop_nulls()
+    used, names = distinct.to_physical().to_numpy(), distinct.to_list()
+    if used.max(initial=0) > _FEW_CATEGORIES + len(codes):
+        order = np.argsort(used)
+        return np.where(codes < 0, -1, np.searchsorted(used[order], codes)), [
+            names[k] for k in order
+        ]
+    levels = np.full(int(used.max()) + 1 if len(used) else 0, None)
+    levels[used] = names
+    return codes, levels.tolist()

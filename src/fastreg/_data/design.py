@@ -1,7 +1,8 @@
 """The one form in which solvers see data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from fastreg._base.checks import check_memory
 from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.arrays import check_finite, unusable_values
+from fastreg._data.chunks import Chunks
+from fastreg._data.codes import Codes, one_hot
 from fastreg._data.sparse import Compressed
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run, spans
@@ -38,16 +41,17 @@ class Design:
 
     n_rows: int
     n_features: int
-    parts: tuple[tuple[int, Array], ...]  # dense matrices, each with its first column's position
+    parts: tuple[tuple[int, Any], ...]  # arrays or `Chunks`, each with its first column's position
     sparse: Compressed | None = None  # of full width, empty where a part lies
     y: Array | None = None
     weights: Floats | None = None
     rows: Indices | None = None  # a selection of the stored rows
     expansion: tuple[Floats, Floats, Indices] | None = None  # polynomial terms; see `Table`
-    names: Sequence[str] | None = None  # of the features
+    names: Callable[[int], Any] | None = None  # of each feature
     n_jobs: int | None = None
     first_resolution: float | Floats | None = None  # of features since copied to another dtype
-    unseen: tuple[Unseen, ...] = ()  # not yet part of `sparse`; see `filled`
+    unseen: tuple[Unseen, ...] = ()  # which have no level in `codes`; see `filled`
+    codes: tuple[Codes, ...] = ()  # in the features' order, and never beside `sparse`
 
     @classmethod
     def of(cls, matrix: Array | Compressed, n_jobs: int | None = None) -> "Design":
@@ -78,16 +82,28 @@ class Design:
     def is_in_one_matrix(self) -> bool:
         """Whether the features are some or all of the rows of one dense or sparse matrix."""
         n_matrices = len(self.parts) + (self.sparse is not None) + len(self.unseen)
-        return self.expansion is None and n_matrices == 1
+        return self.expansion is None and n_matrices == 1 and self._is_plain
+
+    @property
+    def _is_plain(self) -> bool:
+        return not self.codes and all(not isinstance(part, Chunks) for _, part in self.parts)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the stored features leave out their zeros."""
+        return self.sparse is not None or bool(self.codes)
 
     @property
     def row_values(self) -> float:
         """The number of values in an average row."""
-        if self.sparse is None or self.expansion is not None:
+        if (self.sparse is None and not self.codes) or self.expansion is not None:
             return self.n_features
-        stored_rows = len(self.sparse.indptr) - 1 if self.sparse.by_rows else self.sparse.length
-        dense = sum(part.shape[1] for _, part in self.parts)
-        return 1 + dense + 3 * self.sparse.n_entries / max(stored_rows, 1)
+        n_entries: float = len(self.codes)
+        if sparse := self.sparse:
+            n_entries = sparse.n_entries / max(
+                len(sparse.indptr) - 1 if sparse.by_rows else sparse.length, 1
+            )
+        return float(1 + sum(part.shape[1] for _, part in self.parts) + 3 * n_entries)
 
     @property
     def resolution(self) -> float | Floats:
@@ -96,7 +112,7 @@ class Design:
             return _TERM_RESOLUTION
         if self.first_resolution is not None:
             return self.first_resolution
-        if len(self.parts) == 1 and self.sparse is None:
+        if len(self.parts) == 1 and self.sparse is None and not self.codes:
             return _EPS32 if self.parts[0][1].dtype.char == "f" else _EPS
         coarse = [(at, part.shape[1]) for at, part in self.parts if part.dtype.char == "f"]
         resolution = np.full(
@@ -120,7 +136,27 @@ class Design:
             self.weights,
             self.rows,
             self.expansion,
+            self.codes,
         )
+
+    def plain(self) -> "Design":
+        """Return the design in arrays and sparse rows alone, without chunks or codes."""
+        if self._is_plain:
+            return self
+        sparse = one_hot(self.codes, self.n_features) if self.codes else self.sparse
+        parts = tuple((at, np.asarray(part)) for at, part in self.parts)
+        return replace(self, parts=parts, sparse=sparse, codes=())
+
+    def dense_features(self) -> tuple["Design", Indices]:
+        """Return the design of the features that are not codes, and their positions."""
+        widths = [part.shape[1] for _, part in self.parts]
+        starts = accumulate(widths, initial=0)
+        parts = tuple((at, part) for at, (_, part) in zip(starts, self.parts, strict=False))
+        positions = [at + j for at, part in self.parts for j in range(part.shape[1])]
+        design = replace(self, n_features=len(positions), parts=parts, codes=(), unseen=())
+        design.first_resolution = np.broadcast_to(self.resolution, self.n_features)[positions]
+        design.names = lambda j: self.names(positions[j]) if self.names else positions[j]
+        return design, np.array(positions, dtype=np.intp)
 
     def filled(self) -> "Design":
         """Return the design with the indicators of unseen levels written out."""
@@ -128,16 +164,17 @@ class Design:
             return self
         from scipy.sparse import csr_array
 
-        assert self.sparse is not None
+        plain = self.plain()
+        assert plain.sparse is not None
         n_entries = sum(int(rows.sum()) * len(shares) for rows, _, shares in self.unseen)
         check_memory(4 * n_entries, "The rows with unseen levels", "Pass fewer rows at once.")
-        means = np.zeros((len(self.unseen), self.sparse.length))
+        means = np.zeros((len(self.unseen), plain.sparse.length))
         for row, (_, features, shares) in zip(means, self.unseen, strict=True):
             row[features] = shares
         marks = csr_array(np.column_stack([rows for rows, _, _ in self.unseen]))
-        matrix = self.sparse.matrix() + marks @ csr_array(means)
+        matrix = plain.sparse.matrix() + marks @ csr_array(means)
         matrix.sort_indices()
-        return replace(self, sparse=Compressed.of(matrix), unseen=())
+        return replace(plain, sparse=Compressed.of(matrix), unseen=())
 
     def by_rows(self) -> "Design":
         """Return the design that is quickest to read row by row, again and again."""
@@ -148,7 +185,7 @@ class Design:
     def take(self, rows: slice | Indices) -> "Design":
         """Return some rows, without copying features."""
         parts, sparse, y, weights, chosen = self.parts, self.sparse, self.y, self.weights, None
-        unseen = self.unseen
+        unseen, codes = self.unseen, self.codes
         if not isinstance(rows, slice) or self.rows is not None:
             chosen = np.ascontiguousarray(rows if self.rows is None else self.rows[rows], np.intp)
             n_rows = len(chosen)
@@ -159,12 +196,28 @@ class Design:
             if sparse is not None:
                 sparse = sparse.oriented(by_rows=True)
                 sparse = sparse._replace(indptr=sparse.indptr[start : stop + 1])
-                unseen = tuple(one._replace(rows=one.rows[rows]) for one in unseen)
-        rest = self.expansion, self.names, self.n_jobs, self.first_resolution, unseen
+            unseen = tuple(one._replace(rows=one.rows[rows]) for one in unseen)
+            codes = tuple(one._replace(values=one.values[rows]) for one in codes)
+        rest = self.expansion, self.names, self.n_jobs, self.first_resolution, unseen, codes
         return Design(n_rows, self.n_features, parts, sparse, y, weights, chosen, *rest)
+
+    def gathered(self) -> "Design":
+        """Return a selection of rows as a copy, in which codes stay codes."""
+        if self.rows is None:
+            return self
+        if not self.codes or self.unseen or self.expansion is not None:
+            return self.consolidated()
+        y, weights = (None if x is None else x[self.rows] for x in (self.y, self.weights))
+        parts = tuple((at, part[self.rows]) for at, part in self.parts)
+        codes = tuple(one._replace(values=one.values[self.rows]) for one in self.codes)
+        return replace(self, parts=parts, codes=codes, y=y, weights=weights, rows=None)
 
     def select(self, columns: Indices) -> "Design":
         """Return a copy of some columns."""
+        if self.codes and self.expansion is None:
+            dense, positions = self.dense_features()
+            if len(columns) and np.isin(columns, positions).all():
+                return dense.select(np.searchsorted(positions, columns))
         if not self.is_in_one_matrix:
             return self.consolidated().select(columns)
         matrix: Array | Compressed
@@ -182,6 +235,21 @@ class Design:
             weights=self.weights,
             rows=self.rows,
             first_resolution=resolution,
+        )
+
+    def widened(self, columns: Floats) -> "Design":
+        """Return the design with more features, whose values are exact."""
+        rows = self if self.expansion is None and self.rows is None else self.consolidated()
+        rows, p = rows.filled().by_rows(), self.n_features + columns.shape[1]
+        sparse, parts = (
+            rows.sparse and rows.sparse._replace(length=p),
+            (*rows.parts, (self.n_features, columns)),
+        )
+        resolution = np.pad(
+            np.broadcast_to(rows.resolution, self.n_features), (0, columns.shape[1])
+        )
+        return replace(
+            rows, n_features=p, parts=parts, sparse=sparse, names=None, first_resolution=resolution
         )
 
     def chosen(self, values: Array) -> Array:
@@ -205,6 +273,8 @@ class Design:
         """Return the rows as one dense matrix or one set of compressed columns."""
         if self.unseen:
             return self.filled().consolidated()
+        if self.is_sparse and self.expansion is None and not self._is_plain:
+            return self.plain().consolidated()
         if self.sparse is not None and self.expansion is None:
             matrix: Array | Compressed = self._sparse_columns(self.sparse)
         elif self.is_one_matrix:
@@ -279,15 +349,15 @@ class Design:
             return "y" if self.n_targets == 1 else f"column {j - self.n_features} of y"
         if self.expansion is not None and j >= len(self.expansion[0]):
             return f"polynomial term {j}"
-        return f"column {j if self.names is None else repr(self.names[j])} of X"
+        return f"column {j if self.names is None else repr(self.names(j))} of X"
 
     def check_finite(self) -> None:
         """Raise for a NaN or infinity. Passes call this only once their sums show one."""
         for at, part in self.parts:
             for start, stop in spans(len(part), 2**20 / part.shape[1]):
-                if len(bad := np.argwhere(~np.isfinite(part[start:stop]))):
+                if len(bad := np.argwhere(~np.isfinite(np.asarray(part[start:stop])))):
                     i, j = bad[0]
-                    raise unusable_values(self.name(at + j), part[:, j], start + i)
+                    raise unusable_values(self.name(at + j), np.asarray(part)[:, j], start + i)
         if self.sparse and not np.isfinite(self.sparse.values).all():
             entries = self.sparse.matrix().tocoo()
             for e in np.flatnonzero(~np.isfinite(entries.data))[:1]:

@@ -7,10 +7,13 @@ import numpy as np
 
 from fastreg._base.types import Array, Indices
 from fastreg._data.arrays import as_numbers
-from fastreg._data.columns import Column, read_column
+from fastreg._data.columns import Column, as_factor, read_column
 from fastreg._data.containers import check_in_memory, is_frame, unwrap
 from fastreg._data.names import is_stored_index
 from fastreg._data.values import NUMBER, TEXT
+from fastreg._runtime.parallel import run
+
+_THREADED_ROWS = 2**16
 
 
 class Frame(NamedTuple):
@@ -33,8 +36,21 @@ class Frame(NamedTuple):
     def take(self, rows: slice | Indices) -> "Frame":
         """Return some rows."""
         columns = [column._replace(values=column.values[rows]) for column in self.columns]
+        columns = [
+            c._replace(values=np.ascontiguousarray(c.values)) if c.kind == TEXT else c
+            for c in columns
+        ]
         matrix = self.matrix[rows] if self.matrix is not None and isinstance(rows, slice) else None
         return Frame(columns, len(columns[0].values), matrix, self.named)
+
+
+def with_factors(frame: Frame, names: Collection[str]) -> Frame:
+    """Return a frame with some of its columns as text."""
+    _check_present(list(names), [column.name for column in frame.columns])
+    if all(column.kind == TEXT for column in frame.columns if column.name in names):
+        return frame
+    columns = [as_factor(column) if column.name in names else column for column in frame.columns]
+    return frame._replace(columns=columns, matrix=None)
 
 
 def default_names(n: int) -> list[str]:
@@ -74,8 +90,18 @@ def _check_present(wanted: list[str], present: Collection[str]) -> None:
         raise ValueError(f"X lacks the column(s) {absent[:10]}; it has {list(present)[:20]}.")
 
 
-def read_frame(X: Any, kinds: Mapping[str, str] | None = None, *, by_name: bool = True) -> Frame:
-    """Read a frame's columns of data, or those named in `kinds`, in that order."""
+def read_frame(
+    X: Any,
+    kinds: Mapping[str, str] | None = None,
+    n_jobs: int | None = 1,
+    factors: Collection[str] = (),
+    *,
+    by_name: bool = True,
+) -> Frame:
+    """Read a frame's columns of data, or those named in `kinds`, in that order.
+
+    The `factors` are read as text, whatever they hold.
+    """
     if not by_name and hasattr(X, "iloc") and not X.columns.is_unique:
         X = X.set_axis(range(X.shape[1]), axis=1)
     frame = _eager(X)
@@ -84,15 +110,20 @@ def read_frame(X: Any, kinds: Mapping[str, str] | None = None, *, by_name: bool 
         raise ValueError("X has columns whose names differ only in type; rename them.")
     kinds = kinds or {}
     names = list(kinds) or [name for name in labels if not is_stored_index(name)]
-    _check_present(names, labels)
+    _check_present([*names, *factors], labels)
+    kinds = {**kinds, **dict.fromkeys(factors, TEXT)}
     named = set(frame.columns) != set(range(len(labels)))  # pandas numbers unnamed columns
     as_stored = names == list(labels) and TEXT not in kinds.values()
     if as_stored and frame.implementation.is_pandas() and _is_one_block(frame.to_native()):
         return Frame.of(as_numbers(frame.to_native().to_numpy(), "X"), names, named)
-    columns = [
-        read_column(frame.get_column(labels[name]).to_native(), name, kinds.get(name))
-        for name in names
-    ]
+    series = {name: frame.get_column(labels[name]).to_native() for name in names}
+
+    def read(name: str) -> Column:
+        return read_column(series[name], name, kinds.get(name), n_jobs)
+
+    # Threads share out the columns of Polars, whose cast takes a whole one, and pieces of Arrow's.
+    is_shared = frame.implementation.is_polars() and len(frame) > _THREADED_ROWS
+    columns = run(read, names, n_jobs if is_shared else 1)
     return Frame(columns, len(frame), None, named)
 
 

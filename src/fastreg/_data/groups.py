@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._base.types import Array, Floats, Indices
+from fastreg._base.types import Array, Indices
 from fastreg._data.columns import Column, read_column
 from fastreg._data.containers import as_series, check_aligned, is_frame
 from fastreg._data.frames import split_columns
+from fastreg._data.levels import factorise_integers, used_levels
 from fastreg._data.names import column_names
 from fastreg._data.text import check_sortable, warn_of_spellings
 from fastreg._data.values import NUMBER, TEXT, as_level, is_missing
 
-_RANGE_PER_ROW = 4  # integer labels in a range this narrow are quicker to count than to sort
+_MOST_KINDS = 5  # of cluster at once; k kinds take 2^k - 1 sums
 
 
 def _as_vector(labels: Any, name: str) -> Array | Column:
@@ -28,7 +29,7 @@ def _as_vector(labels: Any, name: str) -> Array | Column:
     # Numbers with a gap come as floats, and the gap is then named; others keep every digit.
     is_number = re.match(r"(u?int(8|16|32|64)|float|double)", str(_dtype(series)), re.IGNORECASE)
     column = read_column(series, name, None if is_number else TEXT)
-    return column if column.kind == TEXT else column.values
+    return column if column.kind == TEXT else column.array()
 
 
 def _dtype(series: Any) -> Any:
@@ -39,9 +40,7 @@ def _factorise(values: Array | Column, n_rows: int, name: str) -> tuple[Array, I
     """Return the distinct labels in any order, and each row's position among them."""
     if isinstance(values, Column):
         _check_labelled(values.missing(), n_rows, name)
-        used = np.bincount(values.values, minlength=len(values.levels)) > 0
-        codes = values.values if used.all() else (np.cumsum(used) - 1)[values.values]
-        return np.array(values.levels, dtype=object)[used], codes
+        return used_levels(values.levels.astype(object), values.values)
     if values.ndim != 1:
         raise ValueError(f"{name} must be a vector, but has shape {values.shape}.")
     if values.dtype.kind in "OUT":
@@ -54,13 +53,8 @@ def _factorise(values: Array | Column, n_rows: int, name: str) -> tuple[Array, I
         )
         return _as_levels(positions), codes
     _check_labelled(values != values, n_rows, name)
-    if values.dtype.kind in "iu" and len(values):
-        least, most = int(values.min()), int(values.max())
-        if most - least <= _RANGE_PER_ROW * len(values) and most < 2**63:
-            offsets = np.subtract(values, least, dtype=np.intp, casting="unsafe")
-            present = np.bincount(offsets) > 0
-            codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
-            return np.flatnonzero(present) + least, codes
+    if values.dtype.kind in "iu":
+        return used_levels(*factorise_integers(values))
     names, codes = np.unique(values, return_inverse=True)
     return _as_levels(names) if values.dtype.kind in "mM" else names, codes
 
@@ -87,7 +81,7 @@ def read_groups(
     names, codes = _sorted(*_factorise(values, n_rows, name), name)
     if check_spelling and names.dtype == object and not getattr(values, "declared", False):
         warn_of_spellings(name, names)
-    return names, codes
+    return names, codes.astype(np.intp, copy=False)
 
 
 def _sorted(names: Array, codes: Indices, name: str) -> tuple[Array, Indices]:
@@ -100,11 +94,19 @@ def _sorted(names: Array, codes: Indices, name: str) -> tuple[Array, Indices]:
     return names, ranks[codes]
 
 
-def read_clusters(labels: Any, weights: Floats) -> tuple[Indices, Indices]:
-    """Return the rows of positive weight, and their clusters numbered from zero."""
-    counted = np.flatnonzero(weights)
-    (_, codes) = read_groups(labels, len(weights), check_spelling=True)
-    return counted, read_groups(codes[counted], len(counted))[1]
+def split_groups(groups: Any, n_rows: int | None) -> list[Any]:
+    """Return each kind of cluster that `groups` gives: a column's name, or labels."""
+    if isinstance(groups, list | tuple) and len(groups) != n_rows and len(groups) <= _MOST_KINDS:
+        if all(isinstance(one, str) or np.ndim(one) for one in groups) and len(groups):
+            return list(groups)
+    elif is_frame(groups) and len(names := column_names(groups)) > 1:
+        groups = [groups[name] for name in names]
+        return groups if len(names) <= _MOST_KINDS else [np.transpose(groups)]
+    elif (
+        getattr(groups, "ndim", 1) == 2 and not is_frame(groups) and groups.shape[1] <= _MOST_KINDS
+    ):
+        return [groups[:, j] for j in range(groups.shape[1])]
+    return [groups]
 
 
 def find_groups(known: Array, labels: Any, n_rows: int) -> Indices:
@@ -125,13 +127,12 @@ def sort_order(keys: Any, n_rows: int) -> Indices:
     if (series := as_series(keys)) is not None:
         with suppress(TypeError):  # so that decimals sort as numbers, and not as their labels
             column = read_column(series, "order")
-            is_exact = column.kind == NUMBER and np.abs(column.values).max(initial=0) < 2**53
-            keys = column.values if is_exact else keys
+            is_exact = column.kind == NUMBER and np.abs(column.array()).max(initial=0) < 2**53
+            keys = column.array() if is_exact else keys
     values = _as_vector(keys, "order")
     names, ranks = _sorted(*_factorise(values, n_rows, "order"), "order")
-    if isinstance(values, Column) and values.order:
-        places = {level: k for k, level in enumerate(values.order)}
-        ranks = np.array([places[name] for name in names])[ranks]
+    if isinstance(values, Column) and values.is_ordered:
+        ranks = values.values
     elif names.dtype == object:
         check_sortable(names.tolist())
     return np.argsort(ranks, kind="stable")

@@ -37,16 +37,18 @@ def _read_numbers(values: Any, name: str) -> Array:
 
 def _as_numbers(column: Column, name: str) -> Array:
     if column.kind == NUMBER:
-        return column.values
+        return column.array()
     if column.kind != TEXT:
         raise TypeError(
             f"{name} holds {column.kind} values, which have no one unit. Convert them to numbers, "
             "such as days."
         )
-    if any(isinstance(level, str) for level in column.levels if level != ""):
+    if any(isinstance(level, str) for level in column.counts() if level != ""):
         cells = worst_cells(column.counts())
         raise ValueError(f"{name} must hold numbers, but holds text such as {cells}. Convert it.")
-    numbers = [np.nan if level == "" else level for level in column.levels]  # of a categorical
+    numbers = [
+        np.nan if isinstance(x, str | None) else x for x in column.levels.tolist()
+    ]  # of a categorical
     return np.array([*numbers, np.nan], dtype=np.float64)[column.values]
 
 

@@ -123,9 +123,14 @@ def _spelling(text: str) -> str:
 
 def warn_of_spellings(where: str, levels: Iterable[Level], known: Iterable[Level] = ()) -> None:
     """Warn if a level differs only in spelling from another, or from a known one."""
-    first = {_spelling(level): level for level in known if isinstance(level, str)}
+    levels, known = ([x for x in some if isinstance(x, str)] for some in (levels, known))
+    if (text := "\0".join(known + levels)).isascii():  # all at once, as there may be millions
+        folded = "".join(text.lower().split())
+        if len(set(folded.split("\0"))) == len(known) + len(levels):
+            return
+    first = {_spelling(level): level for level in known}
     for level in levels:
-        if isinstance(level, str) and (twin := first.setdefault(_spelling(level), level)) != level:
+        if (twin := first.setdefault(_spelling(level), level)) != level:
             pair = f"{twin!r} and {level!r}"
             if unicodedata.normalize("NFC", twin) == unicodedata.normalize("NFC", level):
                 pair += f" ({twin!a} and {level!a})"

@@ -51,7 +51,7 @@ def _encoding(fields: dict[str, Any]) -> dict[str, Any]:
     for code in fields["codes"]["tuple"]:
         values = [code["fields"][name] for name in _COLUMN_FIELDS]
         values[2:4] = values[2]["tuple"], values[3]["tuple"]
-        values += [code["fields"].get("zoned"), []]
+        values += [code["fields"].get("zoned"), [], False]
         columns.append(dict(zip(COLUMN_KEYS, values, strict=True)))
     return {"columns": columns, "named": fields["named"], "accepts_unseen": fields["tolerant"]}
 

@@ -1,13 +1,16 @@
 """Format 3: a fitted model as JSON, and back with every field checked. See docs/model-files.md."""
 
 import math
+from dataclasses import fields
 from typing import Any, cast
 
 import numpy as np
 
 from fastreg._base.checks import check_integer, check_jobs
 from fastreg._base.types import Indices
+from fastreg._data.levels import level_array
 from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
+from fastreg._files.products import read_products, write_products
 from fastreg._files.values import (
     read_array,
     read_field,
@@ -16,11 +19,11 @@ from fastreg._files.values import (
     write_parameters,
     write_value,
 )
-from fastreg._moments.products import CrossProducts
 from fastreg._moments.retained import Retained
 from fastreg._predictors.fit import Fit, LinearFit, Results
 from fastreg._predictors.predictor import ForestPredictor, LinearPredictor
-from fastreg._terms.encoding import ColumnEncoding, Encoding
+from fastreg._terms.column_encoding import ColumnEncoding
+from fastreg._terms.encoding import Encoding
 from fastreg._terms.powers import Basis, Powers
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import NODE, Forest
@@ -91,13 +94,7 @@ def read_model(entry: dict[str, Any]) -> Any:
 def _write_terms(terms: Terms, redundant: Indices | None) -> dict[str, Any]:
     entry: dict[str, Any] = {"n_columns": terms.n_columns, "encoding": None, "polynomial": None}
     if (encoding := terms.encoding) is not None:
-        columns = [
-            {
-                key: write_value(list(v) if isinstance(v, tuple) else v)
-                for key, v in zip(COLUMN_KEYS, code, strict=True)
-            }
-            for code in encoding.codes
-        ]
+        columns = list(map(_write_column, encoding.codes))
         entry["encoding"] = {
             "columns": columns,
             "named": encoding.named,
@@ -126,27 +123,41 @@ COLUMN_KEYS: dict[str, tuple[Any, ...]] = {
     "has_reference": (bool,),
     "has_time_zone": (bool, None),
     "level_weights": (list,),
+    "is_absorbed": (bool,),
 }
 
 
+def _write_column(code: ColumnEncoding) -> dict[str, Any]:
+    values = (getattr(code, field.name) for field in fields(code))
+    entry = {
+        key: write_value(value.tolist() if isinstance(value, np.ndarray) else value)
+        for key, value in zip(COLUMN_KEYS, values, strict=True)
+    }
+    return entry | {"level_weights": entry["level_weights"] or []}
+
+
 def _read_column(entry: dict[str, Any]) -> ColumnEncoding:
-    fields = (read_field(entry, key, *types) for key, types in COLUMN_KEYS.items())
-    code = ColumnEncoding._make(tuple(value) if type(value) is list else value for value in fields)
-    require(code.kind in (NUMBER, DATE, DURATION, TEXT), "a column's kind")
-    require({*map(type, code.levels)} <= {str, int, float, bool}, "a column's levels")
-    require(len(set(code.levels)) == len(code.levels) == len(code.counts), "a column's levels")
-    require(code.kind == TEXT or not (code.levels or code.drops_first), "a column's levels")
-    require(code.fill is None or not math.isinf(code.fill), "a column's fill")
-    require(len(code.weights) in (0, len(code.levels) + 1), "a column's weights")
-    require(all(type(count) is int and count > 0 for count in code.counts), "a column's rows")
+    found = {key: read_field(entry, key, *types) for key, types in COLUMN_KEYS.items()}
+    levels, counts, weights = found["levels"], found["level_rows"], found["level_weights"]
+    require({*map(type, levels)} <= {str, int, float, bool}, "a column's levels")
+    require(len(set(levels)) == len(levels) == len(counts), "a column's levels")
+    require(all(type(count) is int and 0 < count < 2**53 for count in counts), "a column's rows")
+    require(len(weights) in (0, len(levels) + 1), "a column's weights")
     require(
-        all(type(weight) is float and 0 <= weight < 1e300 for weight in code.weights),
+        all(type(weight) is float and 0 <= weight < 1e300 for weight in weights),
         "a column's weights",
     )
+    found["levels"], found["level_rows"] = level_array(levels), np.array(counts, dtype=np.intp)
+    found["level_weights"] = np.array(weights) if weights else None
+    code = ColumnEncoding(*found.values())
+    require(code.kind in (NUMBER, DATE, DURATION, TEXT), "a column's kind")
     require(
-        code.kind != TEXT or sum(code.weights or (*code.counts, code.n_missing)) > 0,
-        "a column's rows",
+        code.kind == TEXT or not (levels or code.drops_first or code.is_absorbed),
+        "a column's levels",
     )
+    require(code.fill is None or not math.isinf(code.fill), "a column's fill")
+    require(code.n_missing < 2**53 and not (code.is_absorbed and code.drops_first), "a column")
+    require(code.kind != TEXT or sum(weights or [*counts, code.n_missing]) > 0, "a column's rows")
     return code
 
 
@@ -162,6 +173,7 @@ def _read_terms(entry: dict[str, Any]) -> Terms:
             "forests" in entry or not any(code.fill != code.fill for code in encoding.codes),
             "a column's fill",
         )
+        require(not encoding.absorbed or ("linear" in entry and not polynomial), "is_absorbed")
         terms = terms._replace(encoding=encoding)
     require(n := terms.n_encoded, "n_columns")
     if polynomial is None:
@@ -186,14 +198,7 @@ def _write_linear(fit: LinearFit, predictor: LinearPredictor) -> dict[str, Any]:
     }
     kept, is_small = fit.retained, predictor.terms.n_features <= _MOST_INFERRED
     if fit.is_least_squares and kept and (kept.has_products or (is_small and not kept.is_wide)):
-        products = kept.products()
-        entry["cross_products"] = {
-            "means": write_value(products.mean),
-            "products": write_value(products.scatter),
-            "n_rows": products.n_rows,
-            "resolution": write_value(np.asarray(products.resolution)),
-            "log_weights": products.log_weights,
-        }
+        entry["cross_products"] = write_products(kept.products())
     return entry
 
 
@@ -210,7 +215,11 @@ def _read_linear(
         LinearPredictor(terms, targets, coef, intercept), results, next(flags), next(flags)
     )
     if terms.basis is None:
-        results["coef_"], results["intercept_"] = coef, intercept
+        reported = terms.reported
+        results["coef_"], results["intercept_"] = (
+            coef if reported.all() else coef[..., reported],
+            intercept,
+        )
     else:
         read_array(entry["results"], "coef", coef_shape)
         require(
@@ -225,23 +234,8 @@ def _read_linear(
     if linear["descent_start"] is not None:
         fit.start = read_value(linear["descent_start"])
     if linear["cross_products"] is not None:
-        fit.retained = Retained(_read_products(linear["cross_products"], p, math.prod(shape)))
+        fit.retained = Retained(read_products(linear["cross_products"], terms, math.prod(shape)))
     return fit
-
-
-def _read_products(entry: dict[str, Any], p: int, k: int) -> CrossProducts:
-    n_planes = 2 if entry["products"]["shape"][0] == 2 else 1
-    resolution = read_array(entry, "resolution", (p,) if entry["resolution"]["shape"] else ())
-    products = CrossProducts(
-        read_array(entry, "means", (2, p + k + 1)),
-        read_array(entry, "products", (n_planes, p + k, p + 1)),
-        p,
-        read_field(entry, "n_rows", int),
-        resolution if resolution.ndim else float(resolution),
-        read_field(entry, "log_weights", float),
-    )
-    require(products.n_rows > 0 and products.weight > 0, "cross_products")
-    return products
 
 
 def _read_forest(entry: dict[str, Any], n_features: int) -> Forest:

@@ -65,9 +65,9 @@ cdef class Factor:
         cdef Index i, j
         cdef double[:, ::1] out = np.zeros((self.rank, self.n))
         for i in range(self.rank):
-            for j in range(i, self.n):
+            for j in range(i, self.n):  # a constant column has the scale 0
                 out[i, self.pivots[j]] = (
-                    self.upper.high[i * self.pitch + j] / self.scale[self.pivots[j]]
+                    self.upper.high[i * self.pitch + j] / (self.scale[self.pivots[j]] or 1)
                 )
         return out.base
 

@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 from fastreg._base.types import Array, Floats, Indices
 
 _Compressed: TypeAlias = tuple[Indices, Array, Floats]
+_Codes: TypeAlias = tuple[Array, Array, slice, *tuple[Any, ...]]
 _Moments: TypeAlias = tuple[Floats, Floats]
 
+def aligned_zeros(shape: tuple[int, ...]) -> Floats: ...
 def inner(a: Floats, b: Floats) -> float: ...
 
 class Table:
@@ -19,14 +21,44 @@ class Table:
         self,
         n_rows: int,
         n_features: int,
-        parts: tuple[tuple[int, Array], ...],
+        parts: tuple[tuple[int, Any], ...],
         sparse: _Compressed | None = None,
         targets: Array | None = None,
         weights: Floats | None = None,
         rows: Indices | None = None,
         expansion: tuple[Floats, Floats, Indices] | None = None,
+        codes: tuple[_Codes, ...] = (),
     ) -> None: ...
     def read(self, start: int, stop: int) -> Floats: ...
+
+def look_up(codes: Array, lookup: Array) -> Array: ...
+def count_codes(
+    codes: Array, n_codes: int, weights: Floats | None = None
+) -> tuple[Indices, Floats]: ...
+def sum_by_level(table: Table, codes: _Codes, start: int, stop: int) -> Floats: ...
+def find_ones(
+    table: Table, searched: Floats, start: int, stop: int, most: int
+) -> tuple[Indices, Array] | None: ...
+def sum_pairs(
+    rows: Array, columns: Array, weights: Floats | None, n_rows: int, n_columns: int
+) -> _Compressed: ...
+def add_sparse_product(
+    out: Floats, matrix: _Compressed, x: Floats, sign: float = 1, transposed: bool = False
+) -> None: ...
+def sum_row_squares(
+    matrix: _Compressed, gains: Floats, n_columns: int, start: int, stop: int
+) -> Floats: ...
+def sampled_products(matrix: _Compressed, dense: Floats, rows: Array, columns: Array) -> Floats: ...
+def connect(matrix: _Compressed, n_columns: int) -> tuple[Array, Array]: ...
+def subtract_products(scatter: Floats, left: Floats, right: Floats) -> None: ...
+
+class Projection:
+    width: int
+    def __init__(self, table: Table, origin: Floats, matrix: Floats, offset: Floats) -> None: ...
+    def read(self, start: int, stop: int) -> Floats: ...
+    def sum_by_cluster(
+        self, errors: Floats, clusters: Array, n_clusters: int, n_scores: int, start: int, stop: int
+    ) -> Floats: ...
 
 class Accumulator:
     def __init__(
@@ -141,9 +173,8 @@ def correlate_residuals(
 def column_moments(matrix: Array, weights: Floats, out: Floats) -> None: ...
 def sparse_column_moments(compressed: _Compressed, weights: Floats, out: Floats) -> None: ...
 def leave_one_out(
-    table: Table,
-    means: Floats,
-    basis: Floats,
+    rows: Projection,
+    target_means: Floats,
     gains: Floats,
     coefs: Floats,
     base: float,

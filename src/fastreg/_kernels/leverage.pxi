@@ -5,25 +5,25 @@ cdef double MIN_COMPLEMENT = 1e-6
 
 
 def leave_one_out(
-    Table table, const double[::1] means, const double[:, ::1] basis,
-    const double[:, ::1] gains, const double[:, :, ::1] coefs, double base, Index start,
-    Index stop, double[:, ::1] leverages=None, double[:, :, ::1] residuals=None,
+    Projection rows, const double[::1] target_means, const double[:, ::1] gains,
+    const double[:, :, ::1] coefs, double base, Index start, Index stop,
+    double[:, ::1] leverages=None, double[:, :, ::1] residuals=None,
 ):
     """Return each target's weighted sum of squared leave-one-out residuals, for several fits.
 
-    With z = (x - means) @ basis, fit a has the leverage h = base + z^2 @ gains[:, a] per unit
+    With z the projected row, fit a has the leverage h = base + z^2 @ gains[:, a] per unit
     of weight s, and predicts z @ coefs[t, :, a] for target t less its mean. Leaving the row
     out divides its residual by 1 - s h. Rows of `leverages` and `residuals` are filled if given.
     """
-    cdef Index n = table.n_features, rank = basis.shape[1], n_fits = gains.shape[1]
-    cdef Index k = coefs.shape[0], x_pitch = pitch_for(n + table.n_targets)
-    cdef Index z_pitch = pitch_for(rank), pitch = round_up(n_fits, LANES)
-    cdef Index i, j, t, first, count, work = 0, depth = 24 if n < 64 else 96
+    cdef Table table = rows.table
+    cdef Reader reader = rows.reader()
+    cdef Index rank = rows.width, n_fits = gains.shape[1], k = coefs.shape[0]
+    cdef Index z_pitch = rows.pitch, pitch = round_up(n_fits, LANES)
+    cdef Index i, j, t, first, count, work = 0, depth = 48 if rank < 64 else rows.depth
     cdef list memory = []
-    cdef double* padded_basis = padded(memory, basis, z_pitch)
     cdef double* gain = padded(memory, gains, pitch)
     cdef double* coef = padded(memory, np.reshape(coefs, (k * rank, n_fits)), pitch)
-    cdef double* x = scratch(memory, depth * x_pitch)
+    cdef double* y = scratch(memory, depth * k)
     cdef double* z = scratch(memory, 2 * depth * z_pitch)
     cdef double* squares = z + depth * z_pitch
     cdef double* h = scratch(memory, (2 * depth + k) * pitch)
@@ -33,10 +33,9 @@ def leave_one_out(
     with nogil:
         for first from start <= first < stop by depth:
             count = min(depth, stop - first)
-            table.load_features(first, count, &means[0], planes(x, NULL), x_pitch)
+            rows.load(reader, first, count, z)
             if k:
-                table.load_targets(first, count, &means[n], x + n, x_pitch)
-            set_product(x, x_pitch, padded_basis, z, z_pitch, count, n, rank)
+                table.load_targets(first, count, &target_means[0], y, k)
             for i from 0 <= i < count * z_pitch by LANES:
                 store(squares + i, load(z + i) * load(z + i))
             set_product(squares, z_pitch, gain, h, pitch, count, rank, n_fits)
@@ -54,22 +53,14 @@ def leave_one_out(
                 for j from 0 <= j < n_fits by LANES:
                     total = splat(0)
                     for i in range(count):
-                        r = splat(x[i * x_pitch + n + t]) - load(fitted + i * pitch + j)
+                        r = splat(y[i * k + t]) - load(fitted + i * pitch + j)
                         r = r * load(h + i * pitch + j)
                         total = multiply_add(splat(table.weight(first + i)) * r, r, total)
                         if residuals is not None:
                             store_some(&residuals[first + i, t, j], r, n_fits - j)
                     store(totals + t * pitch + j, load(totals + t * pitch + j) + total)
-            count_work(&work, count * rank * (n + (k + 1) * n_fits) // 8)
+            count_work(&work, rows.work(count) + count * rank * (k + 1) * n_fits // 8)
     return np.array([[totals[t * pitch + j] for j in range(n_fits)] for t in range(k)])
-
-
-cdef double* padded(list owner, const double[:, ::1] matrix, Index pitch) except NULL:
-    cdef double* out = scratch(owner, matrix.shape[0] * pitch)
-    cdef Index i
-    for i in range(matrix.shape[0] if matrix.shape[1] else 0):
-        copy(&matrix[i, 0], out + i * pitch, matrix.shape[1])
-    return out
 
 
 cdef inline void set_product(

@@ -16,6 +16,13 @@ cdef inline Index block_rows(Index pitch) noexcept nogil:
     return 64 if pitch <= 72 else 96 if pitch <= 264 else 128
 
 
+cdef bint sums_by_level(Table table) noexcept:
+    """Whether adding each row to its levels' sums, in double-double, beats tiles of indicators."""
+    cdef Index n = table.n_coded, dense = table.n_stored + table.n_targets + 1
+    cdef Index p = table.n_features + table.n_targets
+    return n and 4 * dense * dense + 20 * n * (n + dense) < 2 * p * p + 16 * p + 300
+
+
 cdef struct Workspace:
     Planes block, weighted
     double* norms
@@ -37,7 +44,9 @@ cdef class Accumulator:
     cdef Index* positions  # of a block's columns among features and targets
     cdef double* shift
     cdef Planes sums  # block column by block column; after `n_tiled` rows, squares and totals
-    cdef Planes mixed  # sparse column by block column
+    cdef Planes mixed  # sparse or coded column by block column, after a row for no column
+    cdef int32_t* levels  # a block's positions, for each coded column
+    cdef int32_t* pair_counts  # unweighted rows by pair of positions, each from -1 on
     cdef Planes mean, scatter  # the result; `scatter` first collects sparse by sparse
     cdef Workspace first_workspace
     cdef object result
@@ -46,8 +55,8 @@ cdef class Accumulator:
         cdef Index j, k, at = 0
         self.table, self.memory, self.centred = table, [], centred
         self.size = table.n_features + table.n_targets
-        self.sparse_products = (
-            table.indptr != NULL and not table.centre and table.density * DENSIFY_RATIO < 1
+        self.sparse_products = not table.centre and (
+            (table.indptr and table.density * DENSIFY_RATIO < 1) or sums_by_level(table)
         )
         self.precise = precise or self.sparse_products
         self.width = (
@@ -66,7 +75,13 @@ cdef class Accumulator:
                 for j in range(table.parts[k].width):
                     self.positions[at] = table.parts[k].position + j
                     at += 1
-            self.mixed = scratch_planes(self.memory, table.n_features * self.pitch, True)
+            k = table.n_features + 1
+            self.mixed = offset_by(scratch_planes(self.memory, k * self.pitch, True), self.pitch)
+            self.levels = <int32_t*>scratch(self.memory, table.n_coded * CODE_ROWS)
+            if table.n_coded > 1 and not table.weights and stop - start < 2 ** 31 and (
+                (stop - start) * table.n_coded * table.n_coded > k * k
+            ):
+                self.pair_counts = <int32_t*>scratch(self.memory, k * k // 2 + 1) + k + 1
         self.sums = scratch_planes(self.memory, (self.n_tiled + 2) * self.pitch, self.precise)
         # A fresh page that is read before it is written faults twice, and halts the other threads.
         for j in range(self.n_tiled):
@@ -191,7 +206,7 @@ cdef class Accumulator:
         cdef Product product = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, 0)
         product.out = self.sums
         if self.n_tiled == self.width <= NARROW:
-            if not (self.precise or self.table.indptr or self.table.centre):
+            if not (self.precise or self.table.indptr or self.table.n_coded or self.table.centre):
                 return 0 if stripe else self.add_narrow()
         for start from self.start <= start < self.stop by self.depth:
             count = product.depth = min(self.depth, self.stop - start)
@@ -205,7 +220,9 @@ cdef class Accumulator:
             )
             if self.n_tiled < self.width and stripe == 0:
                 self.add_targets(space, count)
-            if self.sparse_products and stripe == 0:
+            if self.sparse_products and stripe == 0 and self.table.n_coded:
+                count_work(&work, self.add_coded_rows(space.weighted, start, count))
+            elif self.sparse_products and stripe == 0:
                 for i in range(count):
                     count_work(
                         &work, self.add_sparse_row(start + i, offset_by(space.block, i * pitch))
@@ -266,21 +283,13 @@ cdef class Accumulator:
         return 0
 
     cdef void apply_weights(self, Workspace space, Index start, Index count) noexcept nogil:
-        cdef Index i, j, at, pitch = self.pitch, width = self.width
-        cdef double weight
-        for i in range(count):
-            weight, at = self.table.weight(start + i), i * pitch
-            if not self.precise:
-                for j from at <= j < at + width by LANES:
-                    store(space.weighted.high + j, load(space.block.high + j) * splat(weight))
-                continue
-            if weight == 0:  # a huge value in an ignored row must not raise `tile`'s anchors
-                add_scaled(-1, space.block.high + at, space.block.high + at, width - 1)
-            for j from at <= j < at + width by LANES:
-                store_dd(
-                    space.weighted, j, j + LANES,
-                    times(to_dd(weight), load_dd(space.block, j, j + LANES)),
-                )
+        cdef Index i
+        cdef double* row
+        for i in range(count if self.precise else 0):
+            if self.table.weight(start + i) == 0:  # a huge value must not raise `tile`'s anchors
+                row = space.block.high + i * self.pitch
+                add_scaled(-1, row, row, self.width - 1)
+        weigh_rows(self.table, start, count, space.block, space.weighted, self.width, self.pitch)
 
     cdef inline void prefetch_block(self, Product* product, Index start) noexcept nogil:
         cdef const Part* part = self.table.parts
@@ -307,6 +316,49 @@ cdef class Accumulator:
                 )
         return 8 * (last - first) * (last - first + self.width)
 
+    cdef Index add_coded_rows(self, Planes weighted, Index start, Index count) noexcept nogil:
+        """Add each row to its levels' sums, count its pairs of levels, and return the work done."""
+        cdef Index i, f, g, at, n = self.table.n_coded, pitch = self.pitch, width = self.width
+        cdef Index across = self.table.n_features + 1
+        cdef Planes mixed = self.mixed, scatter = self.scatter
+        cdef int32_t* counts = self.pair_counts
+        cdef int32_t* levels = self.levels
+        cdef const int32_t* a
+        cdef const int32_t* b
+        for f in range(n):
+            load_positions(
+                &self.table.coded[f], self.table.rows, start, count, levels + f * CODE_ROWS
+            )
+        for i in range(count):  # row by row, so that the columns' chains of additions overlap
+            for f in range(n):
+                at = levels[f * CODE_ROWS + i] * pitch
+                add_to_level(offset_by(weighted, i * pitch), offset_by(mixed, at), width)
+        for f in range(n):
+            for g in range(f + 1, n):
+                a, b = levels + f * CODE_ROWS, levels + g * CODE_ROWS
+                for i in range(count if counts else 0):
+                    counts[a[i] * across + b[i]] += 1
+                for i in range(0 if counts else count):
+                    if a[i] >= 0 and b[i] >= 0:
+                        at = self.scatter_index(a[i], b[i])
+                        add_exactly(
+                            self.table.weight(start + i), scatter.high + at, scatter.low + at
+                        )
+        return 8 * count * n * (n + width)
+
+    cdef void assemble_levels(self) noexcept nogil:
+        """Write each level's weight, which is its square, and move the counts of pairs."""
+        cdef Index f, a, b, n = self.table.n_features, ones = self.width - 1
+        cdef const Coded* coded
+        for f in range(self.table.n_coded):
+            coded = &self.table.coded[f]
+            for a in range(coded.first, coded.first + coded.n_features):
+                copy_entry(self.mixed, a * self.pitch + ones, self.scatter, a * self.n_columns + a)
+                for b in range(n if self.pair_counts else 0):
+                    if self.pair_counts[a * (n + 1) + b]:
+                        self.scatter.high[self.scatter_index(a, b)] = self.pair_counts[a * (n + 1) + b]
+                        self.pair_counts[a * (n + 1) + b] = 0
+
     cdef inline Index scatter_index(self, Index a, Index b) noexcept nogil:
         """Return where `scatter` first collects the product of a feature and another column."""
         cdef Index first = min(a, b), second = max(a, b)
@@ -318,6 +370,8 @@ cdef class Accumulator:
         """Gather the products into `scatter`, and the totals into `mean`."""
         cdef Index i, j, a, n = self.table.n_features, pitch = self.pitch, ones = self.width - 1
         cdef Index first_target = ones - self.table.n_targets, squares, totals
+        if self.sparse_products:
+            self.assemble_levels()
         for a in range(n if self.sparse_products else 0):
             copy_entry(self.mixed, a * pitch + ones, self.mean, a)
             for j in range(ones):

@@ -25,6 +25,12 @@ cdef struct Part:
     Index n_selected  # the length of the table's selection of rows
     int size  # of an element
     char kind  # as in numpy.dtype.kind
+    # For one column in chunks: each one's address and first row, and the rows that take `fill`.
+    const Index* chunks
+    const Index* edges
+    Index n_chunks
+    const uint8_t* gaps
+    double fill
 
 cdef struct View:
     const double* data
@@ -40,8 +46,51 @@ cdef Part part_of(cnp.ndarray array, Index position=0, Index n_selected=0) excep
     part.row_stride = array.strides[0] // part.size
     part.width = array.shape[1] if matrix else 1
     part.column_stride = array.strides[1] // part.size if part.width > 1 else 0
-    part.position, part.n_selected = position, n_selected
+    part.position, part.n_selected, part.chunks = position, n_selected, NULL
     return part
+
+
+cdef Part part_of_any(object source, Index position, Index n_selected, list owner) except *:
+    """As `part_of`, for an array or `fastreg._data.chunks.Chunks`."""
+    if isinstance(source, np.ndarray):
+        return part_of(source, position, n_selected)
+    cdef Part part = part_of(source.chunks[0], position, n_selected)
+    cdef Index k, n = len(source.chunks)
+    cdef Index* chunks = index_scratch(owner, 2 * n + 1)
+    cdef Index* edges = chunks + n
+    for k in range(n):
+        chunks[k] = <Index>cnp.PyArray_DATA(source.chunks[k])
+        edges[k + 1] = edges[k] + len(source.chunks[k])
+    part.chunks, part.edges, part.n_chunks, part.row_stride = chunks, edges, n, 1
+    part.gaps, part.fill = NULL, source.fill
+    if source.gaps is not None:
+        part.gaps = <const uint8_t*>cnp.PyArray_DATA(source.gaps)
+    return part
+
+
+cdef inline Index chunk_of(const Part* part, Index row) noexcept nogil:
+    cdef Index middle, low = 0, high = part.n_chunks
+    while high - low > 1:
+        middle = (low + high) // 2
+        if part.edges[middle] <= row:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+cdef inline const double* column_in_place(
+    const Part* part, Index start, Index count
+) noexcept nogil:
+    """Return some rows of a single column if they are contiguous float64, and else NULL."""
+    if part.kind != b"f" or part.size != 8 or part.width != 1 or part.row_stride != 1:
+        return NULL
+    if not part.chunks:
+        return <const double*>part.data + start
+    cdef Index k = chunk_of(part, start)
+    if part.gaps or start + count > part.edges[k + 1]:
+        return NULL
+    return <const double*>part.chunks[k] + (start - part.edges[k])
 
 
 cdef void transpose_columns(
@@ -150,7 +199,9 @@ cdef void copy_part(
     """Copy `width` columns from `first` on, less `shift` (if not NULL), into `out`."""
     cdef const char* x = part.data + first * part.column_stride * part.size
     cdef int size = part.size
-    if part.kind == b"f":
+    if part.chunks:
+        copy_chunks(part, rows, start, count, shift, out, pitch)
+    elif part.kind == b"f":
         if size == 8:
             copy_as(<const double*>x, part, rows, start, count, width, shift, out, pitch)
         else:
@@ -174,8 +225,31 @@ cdef void copy_part(
         copy_as(<const uint8_t*>x, part, rows, start, count, width, shift, out, pitch)
 
 
+cdef void copy_chunks(
+    const Part* part, const Index* rows, Index start, Index count, const double* shift,
+    double* out, Index pitch,
+) noexcept nogil:
+    """Copy each run of rows that lies in one chunk, and then fill the gaps."""
+    cdef Part chunk = part[0]
+    cdef Index k, i = 0, n
+    cdef double fill = part.fill - (shift[0] if shift else 0)
+    chunk.chunks, chunk.n_selected = NULL, 0
+    while i < count:
+        k, n = chunk_of(part, rows[start + i] if rows else start + i), 1
+        if not rows:
+            n = min(count - i, part.edges[k + 1] - start - i)
+        while rows and i + n < count and part.edges[k] <= rows[start + i + n] < part.edges[k + 1]:
+            n += 1
+        chunk.data = <const char*>(part.chunks[k] - part.edges[k] * part.size)
+        copy_part(&chunk, rows, start + i, n, 0, 1, shift, out + i * pitch, pitch)
+        i += n
+    for i in range(count if part.gaps else 0):
+        if part.gaps[rows[start + i] if rows else start + i]:
+            out[i * pitch] = fill
+
+
 cdef inline bint holds_doubles(const Part* part) noexcept nogil:
-    return part.kind == b"f" and part.size == 8
+    return part.kind == b"f" and part.size == 8 and not part.chunks
 
 
 cdef inline View view_part(
@@ -188,6 +262,8 @@ cdef inline View view_part(
             <const double*>part.data + start * part.row_stride + first * part.column_stride,
             part.row_stride, part.column_stride,
         )
+    if not rows and column_in_place(part, start, count):
+        return View(column_in_place(part, start, count), 1, 0)
     if part.row_stride == 1 and width > 1 and not rows:
         return copy_columns(part, start, count, first, width, spare)
     copy_part(part, rows, start, count, first, width, NULL, spare, width)

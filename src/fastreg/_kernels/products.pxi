@@ -86,39 +86,50 @@ cdef class Reader:
     cdef list memory
     cdef Index depth, span  # the most rows and columns in a block
     cdef double* spare
+    cdef const double* shift  # by feature, to subtract from those that it copies; or NULL
+    cdef bint writes_rows  # whether it writes out every feature, as one piece
 
-    def __cinit__(self, Table table, Index n_rows, bint whole_rows):
+    def __cinit__(self, Table table, Index n_rows, bint whole_rows, cnp.ndarray shift=None):
         cdef const Part* part = table.parts
-        cdef Index width = max(table.n_features if table.centre else table.n_stored, 1)
-        cdef bint by_columns = table.n_parts and not table.centre and part.row_stride == 1
-        self.table, self.memory, self.span = table, [], width
-        if not (whole_rows or table.centre):
+        self.writes_rows = table.centre or (shift is not None and table.indptr)
+        cdef Index width = max(table.n_features if self.writes_rows else table.n_stored, 1)
+        cdef bint by_columns = table.n_parts and not self.writes_rows and part.row_stride == 1
+        self.table, self.memory, self.span = table, [shift], width
+        self.shift = NULL if shift is None else values_of(shift)
+        if not (whole_rows or self.writes_rows):
             self.span = min(width, 16 if by_columns else 2048)
         self.depth = max(BLOCK_VALUES // self.span // LINE * LINE, <Index>STREAMS)
         self.depth = min(self.depth, 2048, n_rows)
-        if table.indptr and not table.centre:  # keep a block's entries in the L1 cache
+        if table.indptr and not self.writes_rows:  # keep a block's entries in the L1 cache
             self.depth = min(self.depth, 128)
-        if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
+        if self.writes_rows or self.shift or table.rows or (
+            table.n_parts > 1 or not holds_doubles(part)
+        ):
             self.spare = scratch(self.memory, self.depth * self.span)
 
     cdef inline Index n_pieces(self) noexcept nogil:
-        return 1 if self.table.centre else self.table.n_parts
+        return 1 if self.writes_rows else self.table.n_parts
 
     cdef inline Index width(self, Index piece) noexcept nogil:
-        return self.table.n_features if self.table.centre else self.table.parts[piece].width
+        return self.table.n_features if self.writes_rows else self.table.parts[piece].width
 
     cdef inline Index position(self, Index piece) noexcept nogil:
-        return 0 if self.table.centre else self.table.parts[piece].position
+        return 0 if self.writes_rows else self.table.parts[piece].position
 
     cdef inline View view(
         self, Index piece, Index start, Index count, Index first, Index width
     ) noexcept nogil:
-        if self.table.centre:
-            self.table.load_features(start, count, NULL, planes(self.spare, NULL), width)
-            return View(self.spare, width, 1)
-        return view_part(
-            &self.table.parts[piece], self.table.rows, start, count, first, width, self.spare
-        )
+        cdef const Part* part = &self.table.parts[piece]
+        if self.writes_rows:
+            self.table.load_features(start, count, self.shift, planes(self.spare, NULL), width)
+        elif self.shift:
+            copy_part(
+                part, self.table.rows, start, count, first, width,
+                self.shift + part.position + first, self.spare, width,
+            )
+        else:
+            return view_part(part, self.table.rows, start, count, first, width, self.spare)
+        return View(self.spare, width, 1)
 
     cdef View add_predictions(
         self, Index start, Index count, const double* coef, Index pitch, double* out
@@ -146,7 +157,9 @@ cdef class Reader:
         cdef const double* values = self.table.values
         cdef const int32_t* indices = self.table.indices
         cdef const Index* entries
-        if self.table.indptr and not self.table.centre:
+        if not self.writes_rows:
+            self.add_levels(start, count, coef, pitch, out)
+        if self.table.indptr and not self.writes_rows:
             for i in range(count):
                 entries = self.table.indptr + self.table.row(start + i)
                 first, width = entries[0], entries[1] - entries[0]
@@ -157,11 +170,33 @@ cdef class Reader:
                     add_scaled(values[e], coef + indices[e] * pitch, out + i * pitch, pitch)
         return x
 
+    cdef void add_levels(
+        self, Index start, Index count, const double* coef, Index pitch, double* out
+    ) noexcept nogil:
+        """Add the coefficients of each row's levels."""
+        cdef Index i, k, first, n
+        cdef int32_t[CODE_ROWS] at
+        cdef double[2] has_level = [0, 1]  # a product in place of an unpredictable branch
+        for k in range(self.table.n_coded):
+            for first from 0 <= first < count by CODE_ROWS:
+                n = min(<Index>CODE_ROWS, count - first)
+                load_positions(&self.table.coded[k], self.table.rows, start + first, n, at)
+                if pitch == 1:
+                    for i in range(n):
+                        out[first + i] += coef[max(at[i], 0)] * has_level[at[i] >= 0]
+                    continue
+                for i in range(n):
+                    add_scaled(
+                        has_level[at[i] >= 0], coef + max(at[i], 0) * pitch,
+                        out + (first + i) * pitch, pitch,
+                    )
+
     cdef void add_correlations(
         self, Index start, Index count, const double* vector, double* out, View last
     ) noexcept nogil:
         """out += X' vector, for whole rows whose last piece the caller has read into `last`."""
-        cdef Index piece, i, row, first
+        cdef Index piece, i, row, first, k, n
+        cdef int32_t[CODE_ROWS] at
         for piece in reversed(range(self.n_pieces())):
             if piece < self.n_pieces() - 1:
                 last = self.view(piece, start, count, 0, self.width(piece))
@@ -169,7 +204,14 @@ cdef class Reader:
                 transposed(last), self.width(piece), count, vector,
                 out + self.position(piece), count * last.row_stride,
             )
-        if self.table.indptr and not self.table.centre:
+        for k in range(0 if self.writes_rows else self.table.n_coded):
+            for first from 0 <= first < count by CODE_ROWS:
+                n = min(<Index>CODE_ROWS, count - first)
+                load_positions(&self.table.coded[k], self.table.rows, start + first, n, at)
+                for i in range(n):
+                    if at[i] >= 0:
+                        out[at[i]] += vector[first + i]
+        if self.table.indptr and not self.writes_rows:
             for i in range(count):
                 row = self.table.row(start + i)
                 first = self.table.indptr[row]

@@ -1,5 +1,5 @@
-# Reading rows. Dtype, layout, row selection, sparsity and polynomial terms are handled here:
-# every other kernel sees blocks of float64.
+# Reading rows. Dtype, layout, row selection, sparsity, codes and polynomial terms are handled
+# here: every other kernel sees blocks of float64.
 
 @cython.final
 cdef class Table:
@@ -19,6 +19,9 @@ cdef class Table:
     cdef const int32_t* indices
     cdef const double* values
     cdef double density
+    # Or text columns as codes, each of which puts a one at a position.
+    cdef Coded* coded
+    cdef Index n_coded
     # Polynomial terms. The first columns become z = (x - centre) * scale, and each run of
     # (first term, first parent, length, column) multiplies earlier terms by one z.
     cdef const double* centre
@@ -29,18 +32,21 @@ cdef class Table:
     def __init__(
         self, Index n_rows, Index n_features, tuple parts, tuple sparse=None,
         cnp.ndarray targets=None, cnp.ndarray weights=None, cnp.ndarray rows=None,
-        tuple expansion=None,
+        tuple expansion=None, tuple codes=(),
     ):
         cdef Index k
-        self.sources = (parts, sparse, targets, weights, rows, expansion)
+        self.sources = (parts, sparse, targets, weights, rows, expansion, codes)
         self.n_rows, self.n_features, self.n_parts = n_rows, n_features, len(parts)
-        self.parts = self.only_part
+        self.parts, self.memory, self.n_coded = self.only_part, [], len(codes)
         if self.n_parts > 1:
-            self.memory = []
             self.parts = <Part*>scratch(self.memory, self.n_parts * sizeof(Part) // 8)
+        if codes:
+            self.coded = <Coded*>scratch(self.memory, self.n_coded * sizeof(Coded) // 8)
+        for k in range(self.n_coded):
+            self.coded[k] = coded_of(codes[k], n_rows)
         for k in range(self.n_parts):
             position, array = parts[k]
-            self.parts[k] = part_of(array, position, n_rows)
+            self.parts[k] = part_of_any(array, position, n_rows, self.memory)
             self.n_stored += self.parts[k].width
         if targets is not None:
             self.target = part_of(targets, n_features, n_rows)
@@ -115,10 +121,11 @@ cdef class Table:
             if not packed:
                 at = part.position
             while n < min(<Index>LANES, self.n_parts - k) and not self.rows and (
-                holds_doubles(part + n) and part[n].width == part[n].row_stride == 1
-                and (packed or part[n].position == at + n)
+                packed or part[n].position == at + n
             ):  # a frame's neighbouring columns are transposed together
-                columns[n] = <const double*>part[n].data + start
+                columns[n] = column_in_place(part + n, start, count)
+                if not columns[n]:
+                    break
                 n += 1
             if n > 2:
                 transpose_columns(columns, n, count, shift + at if shift else NULL, out + at, pitch)
@@ -140,7 +147,7 @@ cdef class Table:
     ) noexcept nogil:
         """Write out every feature. Only polynomial terms have low parts."""
         cdef Index i, e, row
-        if not self.indptr and not self.centre:
+        if not (self.indptr or self.n_coded or self.centre):
             self.load_stored(start, count, shift, out.high, pitch, True)
             return
         if self.indptr:
@@ -149,12 +156,29 @@ cdef class Table:
                 clear(out.high + i * pitch, self.n_features)
                 for e in range(self.indptr[row], self.indptr[row + 1]):
                     out.high[i * pitch + self.indices[e]] = self.values[e]
+        if self.n_coded:
+            self.load_indicators(start, count, out.high, pitch)
         self.load_stored(start, count, NULL, out.high, pitch, False)
         if self.centre:
             self.expand(count, out, pitch)
         if shift:
             for i in range(count):
                 add_scaled(-1, shift, out.high + i * pitch, self.n_features)
+
+    cdef void load_indicators(
+        self, Index start, Index count, double* out, Index pitch
+    ) noexcept nogil:
+        cdef Index i, k, first, n
+        cdef int32_t[CODE_ROWS] at
+        for i in range(count):
+            clear(out + i * pitch, self.n_bases or self.n_features)
+        for first from 0 <= first < count by CODE_ROWS:
+            n = min(<Index>CODE_ROWS, count - first)
+            for k in range(self.n_coded):
+                load_positions(&self.coded[k], self.rows, start + first, n, at)
+                for i in range(n):
+                    if at[i] >= 0:
+                        out[(first + i) * pitch + at[i]] = 1
 
     cdef void expand(self, Index count, Planes out, Index pitch) noexcept nogil:
         cdef Index i, j, k, n = self.n_bases, term, parent, column

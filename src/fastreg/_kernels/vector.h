@@ -94,6 +94,20 @@ static inline void store_some(double *p, vec v, ptrdiff_t n) {
 static inline vec load_floats(const float *p) { EACH_LANE(p[i]); }
 #endif
 
+/* nonzero_lanes has a bit for each lane that is not zero; lowest_bit finds the first set. */
+#if LANES == 8
+#define nonzero_lanes(v) _mm512_cmp_pd_mask(v, splat(0), _CMP_NEQ_UQ)
+#elif LANES == 4
+#define nonzero_lanes(v) _mm256_movemask_pd(_mm256_cmp_pd(v, splat(0), _CMP_NEQ_UQ))
+#else
+#define nonzero_lanes(v) ((lane(v, 0) != 0) | (lane(v, LANES - 1) != 0) << (LANES - 1))
+#endif
+#if defined(__GNUC__)
+#define lowest_bit __builtin_ctzll
+#else
+static inline int lowest_bit(unsigned long long x) { int i = 0; while (!(x >> i & 1)) i++; return i; }
+#endif
+
 #if defined(__GNUC__) && defined(__x86_64__)
 #define RUNS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #define RUNS_AVX512 (RUNS_AVX2 && __builtin_cpu_supports("avx512f") \

@@ -12,6 +12,8 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcpy, memmove, memset
 
+import math
+
 import numpy as np
 
 from fastreg._base.interrupt import checkpoint
@@ -38,6 +40,8 @@ cdef extern from "vector.h" nogil:
     vec zip_halves "zip" (vec, vec, int)
     double lane(vec, int)
     double lane_sum(vec)
+    unsigned nonzero_lanes(vec)
+    int lowest_bit(uint64_t)
     void prefetch(const void*)
 
 cdef enum:
@@ -70,6 +74,13 @@ cdef double* scratch(list owner, Index n) except NULL:
     cdef cnp.ndarray array = cnp.PyArray_ZEROS(1, &size, cnp.NPY_FLOAT64, 0)
     owner.append(array)
     return <double*>((<size_t>cnp.PyArray_DATA(array) + 63) & ~<size_t>63)
+
+
+def aligned_zeros(tuple shape):
+    """Return an array of zeros that starts on a cache line."""
+    cdef cnp.ndarray array = np.zeros(math.prod(shape) + LINE)
+    cdef Index first = -<size_t>cnp.PyArray_DATA(array) % 64 // sizeof(double)
+    return array[first:first + len(array) - LINE].reshape(shape)
 
 
 cdef inline Index* index_scratch(list owner, Index n) except NULL:

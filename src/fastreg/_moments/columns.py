@@ -8,6 +8,7 @@ from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.design import Design
 from fastreg._data.sparse import Compressed
 from fastreg._moments.marginals import Centred, Marginals
+from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import row_spans, run, spans
 
 _CACHED_VALUES = 2**15  # read at a time, so that centring them needs no second trip to memory
@@ -19,6 +20,18 @@ def product(matrix: Array | Compressed, vectors: Floats, n_jobs: int | None) -> 
     if not (design.n_features and len(vectors)):
         return np.zeros((design.n_rows, len(vectors)))
     return design.predict(vectors, 0.0, (len(vectors),))
+
+
+def squared_norms(rows: "kernels.Projection", design: Design) -> Floats:
+    """Return z'z for each projected row of a design."""
+    out, rank = np.empty((design.n_rows, 1)), rows.width
+    gains, nothing = np.ones((rank, 1)), np.zeros((0, rank, 1))
+    run(
+        lambda span: kernels.leave_one_out(rows, np.zeros(0), gains, nothing, 0.0, *span, out),
+        row_spans(design.n_rows, design.row_values * (1 + rank / 16)),
+        design.n_jobs,
+    )
+    return out[:, 0]
 
 
 class Columns(Centred):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._base.types import Floats, Indices, Mask
+from fastreg._data.codes import count_codes
 from fastreg._data.design import Design
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import row_spans, run
@@ -24,18 +25,31 @@ class Marginals(NamedTuple):
     @classmethod
     def measure(cls, design: Design) -> "Marginals":
         """Read a design that has neither a selection of rows nor polynomial terms."""
+        design = design.filled()
         p, weights = design.n_features, design.row_weights()
         table = np.zeros((2, p + design.n_targets))
         if design.sparse is not None:
             columns = design.sparse.oriented(by_rows=False)
             kernels.sparse_column_moments(columns.arrays, weights, table[:, :p])
+        for one in design.codes:  # an indicator of share m has the spread weight * m * (1 - m)
+            totals = count_codes(one.values, len(one.lookup) - 1, design.weights, design.n_jobs)[1]
+            totals = np.bincount(one.lookup + 1, totals, p + 1)
+            held, weight = totals[1:][one.features], totals.sum()
+            table[:, one.features] = held / weight, held * (weight - held) / weight
         tasks = [
-            (part[:, first:last], table[:, at + first : at + last])
+            (
+                part if last - first == part.shape[1] else part[:, first:last],
+                table[:, at + first : at + last],
+            )
             for at, part in (*design.parts, (p, design.targets()))
             for first, last in row_spans(part.shape[1], design.n_rows)
         ]
         n_jobs = design.n_jobs if design.n_rows * p > _THREADED_VALUES else 1
-        run(lambda task: kernels.column_moments(task[0], weights, task[1]), tasks, n_jobs)
+        run(
+            lambda task: kernels.column_moments(np.asarray(task[0]), weights, task[1]),
+            tasks,
+            n_jobs,
+        )
         design.check_range(weight := float(weights.sum()), *table)
         return cls(weight, table[0], table[1], p, design.resolution)
 

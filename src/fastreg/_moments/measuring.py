@@ -17,6 +17,7 @@ from fastreg._runtime.parallel import run, spans, thread_count
 _ALWAYS_PRECISE = 2**19  # rows times columns squared: double-double costs microseconds
 _CHUNK_WORK = 1.5e7  # the same measure, per chunk: under half a millisecond
 _CHUNK_ROWS_PER_COLUMN = 40  # so that reading a chunk outweighs merging it
+_SPARSE_WORK_PER_VALUE = 3000  # the same for sparse rows, per value of the result
 _MOST_TASKS = 128  # each holds a p x p matrix until the end
 _MEMORY_SHARE = 20  # and together they take at most this fraction of X
 _STRIPED_COLUMNS = 256  # wider, threads with few tasks share one set of sums
@@ -106,6 +107,8 @@ def _accumulate(
     )
     row_work = (first.row_values + 12) * (first.row_values + 11 + first.n_targets)
     size = max(_CHUNK_WORK / row_work, _CHUNK_ROWS_PER_COLUMN * (p + 1))
+    if first.is_sparse:
+        size = max(size, _SPARSE_WORK_PER_VALUE * n_values / row_work)
     for d, design in enumerate(designs):
         chunks = spans(design.n_rows, size)
         most = min(
@@ -115,7 +118,7 @@ def _accumulate(
     work, n_stripes = sum(design.n_rows for design in designs) * row_work, 1
     if work <= _CHUNK_WORK:
         n_jobs = 1
-    elif first.sparse is None or first.expansion is not None:
+    elif not first.is_sparse or first.expansion is not None:
         threads = thread_count(n_jobs)
         if len(tasks) == 1 or (p > _STRIPED_COLUMNS and len(tasks) < 4 * threads):
             n_stripes, n_jobs = threads, 1

@@ -14,7 +14,7 @@ from fastreg._moments.products import CrossProducts, merge
 from fastreg._moments.stream import Stream
 from fastreg._moments.training import Recipe
 from fastreg._runtime.parallel import lock_of
-from fastreg._terms.encoding import Encoder
+from fastreg._terms.encoder import Encoder
 
 _MOST_COVARIED = 1000  # targets whose products with each other are kept; no fit needs those
 
@@ -117,12 +117,12 @@ class Moments:
     @property
     def means(self) -> Floats:
         """The weighted mean of each feature and then each target."""
-        return self.stream.filled.products.means.copy()
+        return self.stream.filled.products.marginals.means.copy()
 
     @property
     def covariance(self) -> Floats:
         """The covariance of the features and up to 1,000 targets, over the total weight."""
-        products = self.stream.filled.products
+        products = self.stream.filled.products.dense()
         scatter, p = products.scatter[0], products.n_features
         if products.n_targets > _MOST_COVARIED:
             raise ValueError(f"covariance is kept for at most {_MOST_COVARIED:,} targets.")

@@ -7,7 +7,10 @@ import numpy as np
 
 from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
+from fastreg._data.indicators import find_indicators
+from fastreg._moments.blocks import BlockProducts, Span
 from fastreg._moments.columns import Columns
+from fastreg._moments.level_sums import measure_blocks
 from fastreg._moments.marginals import Marginals
 from fastreg._moments.measuring import is_small, measure
 from fastreg._moments.products import CANCELLATION_LIMIT, CrossProducts, factorise, too_coarse
@@ -15,6 +18,7 @@ from fastreg._runtime.backend import kernels
 
 _SAMPLE_SHARE = 64  # one row in this many predicts whether float64 will do
 
+Products: TypeAlias = CrossProducts | BlockProducts
 Measure: TypeAlias = Callable[[bool], CrossProducts]  # given whether they must be precise
 
 
@@ -23,14 +27,16 @@ class Problem:
 
     rows: Design | None = None
     known: CrossProducts | None = None  # the most precise that have been measured
+    known_blocks: BlockProducts | None = None
     has_products = True  # whether they take no further pass over the rows
     is_small = False  # whether precise ones cost no more than others
     is_tiny = False  # small, unweighted and not wide
     _marginals: Marginals | None = None
     _columns: Columns | None = None
+    _coded: Design | None = None
 
     def __init__(
-        self, data: Design | CrossProducts, centre: bool, measure: Measure | None = None
+        self, data: Design | Products, centre: bool, measure: Measure | None = None
     ) -> None:
         """`centre` is whether fits have an intercept. `measure` stands in for reading the rows."""
         self.centre, self.n_features, self.n_targets = centre, data.n_features, data.n_targets
@@ -38,6 +44,8 @@ class Problem:
         if isinstance(data, Design):
             self.rows, self.has_products, self.is_small = data, measure is not None, is_small(data)
             self.is_tiny = self.is_small and data.weights is None and data.n_rows >= data.n_features
+        elif isinstance(data, BlockProducts):
+            self.known_blocks = data
         else:
             self.known = data
 
@@ -48,8 +56,39 @@ class Problem:
         return self.rows
 
     @property
+    def coded(self) -> Design:
+        """The rows, with any indicators that their owner built turned back into codes."""
+        if self._coded is None:
+            self._coded = self.design if self.is_small else find_indicators(self.design)
+        return self._coded
+
+    @property
+    def spans(self) -> list[Span]:
+        """The factors that `blocks` would have."""
+        if self.known_blocks is not None:
+            return self.known_blocks.spans
+        if self.rows is None or self.rows.expansion is not None or self.rows.unseen:
+            return []
+        return [Span(codes.features, codes.is_absorbed) for codes in self.coded.codes]
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether some factors are effects, which take no penalty."""
+        if self.rows is not None:
+            return any(codes.is_absorbed for codes in self.rows.codes)
+        return any(span.is_absorbed for span in self.spans)
+
+    def blocks(self) -> BlockProducts:
+        """Return the cross-products in blocks."""
+        if self.known_blocks is None:
+            self.known_blocks = measure_blocks(self.coded)
+        return self.known_blocks
+
+    @property
     def n_rows(self) -> int:
         """The number of rows of positive weight."""
+        if self.known_blocks is not None:
+            return self.known_blocks.n_rows
         if self.has_products or self.rows is None:
             return self.products().n_rows
         weighted = self.rows.weights is not None
@@ -58,6 +97,8 @@ class Problem:
     @property
     def is_precise(self) -> bool:
         """Whether precise cross-products cost no more than others."""
+        if self.known_blocks is not None:
+            return True
         return self.products().precise if self.has_products else self.is_small
 
     def products(self, *, precise: bool = False) -> CrossProducts:
@@ -66,8 +107,10 @@ class Problem:
         if known is None or (precise and not known.precise):
             if self._measure is not None:
                 known = self._measure(precise)
+            elif self.known_blocks is not None:
+                known = self.known_blocks.dense()
             elif self.rows is not None:
-                known = measure(self.rows, precise=precise or self.is_small)
+                known = measure(self.coded, precise=precise or self.is_small)
             self.known, self.has_products = known, True
         assert known is not None
         return known
@@ -75,7 +118,12 @@ class Problem:
     def sample_is_coarse(self, ridge: float = 0.0) -> bool:
         """Whether a sample of the rows shows that a float64 pass would be wasted on ridge."""
         rows, count = self.rows, 8 * self.n_features + 256
-        if self.has_products or not rows or rows.n_rows < _SAMPLE_SHARE * count or rows.sparse:
+        if (
+            self.has_products
+            or not rows
+            or rows.n_rows < _SAMPLE_SHARE * count
+            or self.coded.is_sparse
+        ):
             return False
         step = rows.n_rows // count
         sample = measure(rows.take(np.arange(count) * step), precise=False, whole=rows)
@@ -103,7 +151,9 @@ class Problem:
     def marginals(self) -> Marginals:
         """Each column's mean and spread."""
         if self._marginals is None:
-            if self.has_products:
+            if self.known_blocks is not None:
+                self._marginals = self.known_blocks.marginals
+            elif self.has_products:
                 self._marginals = self.products().marginals
             elif self.design.rows is None and self.design.expansion is None:
                 self._marginals = Marginals.measure(self.design)
@@ -148,6 +198,10 @@ class Problem:
         """Return the problem of one of the targets."""
         if self.n_targets == 1:
             return self
+        if self.known_blocks is not None and self.known is None:
+            problem = Problem(self.rows.for_target(k) if self.rows else self.blocks(), self.centre)
+            problem.known_blocks, problem.n_targets = self.known_blocks.for_target(k), 1
+            return problem
         problem = self.changed(
             lambda rows: rows.for_target(k), lambda products: products.for_target(k)
         )
@@ -177,7 +231,12 @@ class Problem:
             residuals = fitted.reshape(len(fitted), -1, k) - rows.targets()[:, None]
             weights = rows.row_weights()
             return np.einsum("i,iak,iak->ak", weights / weights.sum(), residuals, residuals).ravel()  # type: ignore[no-any-return]
-        coef, products = on_all_features(coef, columns, p), self.products()
+        coef = on_all_features(coef, columns, p)
+        if self.known is None and (blocks := self.known_blocks) is not None:
+            each = (Problem(blocks.without_levels(row, i % k), True) for i, row in enumerate(coef))
+            fits = zip(each, coef[:, None, blocks.positions], intercept[:, None], strict=True)
+            return np.concatenate([problem.mean_squared_errors(*fit) for problem, *fit in fits])
+        products = self.products()
         means, spreads = products.means, products.spreads
         misses = means[p:] - (np.einsum("kj,j->k", coef, means[:p]) + intercept).reshape(-1, k)
         offsets = products.weight * misses.ravel() ** 2
@@ -203,8 +262,3 @@ def _sums_of_squares(scatter: Floats, coef: Floats, n_targets: int) -> Floats:
         fits = np.ascontiguousarray(coef[t::n_targets])
         squares[t::n_targets] = kernels.Gram(scatter, p, p + t).sums_of_squares(fits)
     return squares
-
-
-def products_for_any_fit(design: Design) -> CrossProducts:
-    """Return `Problem.trusted_products` of some rows."""
-    return Problem(design, True).trusted_products()

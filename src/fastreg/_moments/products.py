@@ -53,6 +53,11 @@ class CrossProducts(NamedTuple):
         return self.scatter.shape[1] - self.n_features  # type: ignore[no-any-return]
 
     @property
+    def n_values(self) -> int:
+        """About how many numbers it holds."""
+        return self.scatter.size
+
+    @property
     def means(self) -> Floats:
         """The mean of each column."""
         return self.mean[0, :-1]
@@ -145,9 +150,17 @@ class CrossProducts(NamedTuple):
             resolution=resolution,
         )
 
+    def with_targets(self, targets: Sequence[int]) -> "CrossProducts":
+        """Return the moments with some of the targets."""
+        return self.select(np.arange(self.n_features), targets)
+
+    def dense(self) -> "CrossProducts":
+        """Return the moments as one matrix, which these are."""
+        return self
+
     def for_target(self, k: int) -> "CrossProducts":
         """Return the moments with one of the targets."""
-        return self if self.n_targets == 1 else self.select(np.arange(self.n_features), [k])
+        return self if self.n_targets == 1 else self.with_targets([k])
 
 
 def _unpickle(mean: Floats, scatter: Floats, *rest: Any) -> CrossProducts:

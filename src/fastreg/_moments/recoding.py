@@ -11,11 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastreg._base.types import Floats
+from fastreg._base.types import Floats, Indices
 from fastreg._data.values import TEXT
 from fastreg._moments.products import CrossProducts
-from fastreg._terms.encoding import MISSING, RARE, VALUE, ColumnEncoding, Encoding, Key, level_key
-from fastreg._terms.powers import Basis
+from fastreg._terms.column_encoding import MISSING, RARE, VALUE, ColumnEncoding, Key, level_key
+from fastreg._terms.encoding import Encoding
+from fastreg._terms.powers import Basis, Steps
 from fastreg._terms.terms import TermKey, Terms
 
 _Step: TypeAlias = tuple[TermKey, TermKey, float]  # the first gains a multiple of the second
@@ -23,8 +24,13 @@ _Step: TypeAlias = tuple[TermKey, TermKey, float]  # the first gains a multiple 
 
 def recode(products: CrossProducts, old: Terms, new: Terms) -> CrossProducts:
     """Return the cross-products of the same rows under other terms. `old` must pool nothing."""
-    if old.encoding is not None and new.encoding is not None and old.encoding != new.encoding:
-        products = _reencode(products, old, new)
+    if (
+        old.encoding is not None
+        and new.encoding is not None
+        and not old.encoding.gives_same_features(new.encoding)
+    ):
+        change = reencoding(old, new)
+        products = products if change is None else products.recombine(*change)
     if old.basis is None or new.basis is None:
         return products
     centre, scale = anchors(old, new.encoding, new.basis)
@@ -51,23 +57,24 @@ def anchors(old: Terms, encoding: Encoding | None, default: Basis) -> tuple[Floa
     )
 
 
-def _reencode(products: CrossProducts, old: Terms, new: Terms) -> CrossProducts:
+def reencoding(old: Terms, new: Terms) -> tuple[Indices, Steps, Indices] | None:
+    """Return the arguments of `CrossProducts.recombine` for a new encoding, if it changes any."""
     assert old.encoding is not None
     assert new.encoding is not None
     before, after = old.keys(), new.keys()
     known, steps = list(before), []
     codes = {code.name: code for code in new.encoding.codes}
-    for code in old.encoding.codes:
+    for code in (code for code in old.encoding.codes if code.name in codes):
         for change in (_restore_reference, _pool, _average, _refill):
             added = list(change(known, code, codes[code.name], old))
             steps += added
             known = list(dict.fromkeys(known + [term for term, _, _ in added]))
     if before == after and not steps:
-        return products
+        return None
     rows = {term: i for i, term in enumerate(dict.fromkeys([*known, *after, ()]))}
     steps = [step for step in steps if step[1] in rows]
     sources = np.arange(len(rows) - 1)
-    return products.recombine(
+    return (
         np.where(sources < len(before), sources, -1),
         (
             np.array([rows[term] for term, _, _ in steps], dtype=np.intp),
@@ -87,7 +94,7 @@ def _restore_reference(
 ) -> Iterator[_Step]:
     """A reference level's indicator is one less the others."""
     if old.drops_first:
-        reference = old.entries()[0][0]
+        reference = old.keys()[0]
         degree = 1 if terms.basis is None else terms.basis.powers.degree
         for term in [(), *keys]:
             levels = [key for key in term if key[0] == old.name]
@@ -101,9 +108,9 @@ def _pool(
     keys: list[TermKey], old: ColumnEncoding, new: ColumnEncoding, terms: Terms
 ) -> Iterator[_Step]:
     """Levels that are rare, or that `new` never saw, add up to its pooled indicator."""
-    counts = dict(zip(new.levels, new.counts, strict=True))
-    if any(count < new.min_count for count in new.counts):
-        rare = {level_key(old.name, x) for x in old.levels if counts.get(x, 0) < new.min_count}
+    if new.n_rare:
+        is_common = np.append(new.is_common, False)[new.index.find(old.levels)]
+        rare = {level_key(old.name, level) for level in old.levels[~is_common].tolist()}
         for term in keys:
             for key in rare.intersection(term):
                 yield _swap(term, key, (old.name, RARE)), term, 1.0
@@ -116,12 +123,17 @@ def _average(
     if old.kind != TEXT:
         return
     unseen = {(old.name, MISSING)} if old.n_missing and not new.n_missing else set()
-    if all(count >= new.min_count for count in new.counts):
-        unseen |= {level_key(old.name, level) for level in set(old.levels) - set(new.levels)}
-    means = list(zip(new.features(), new.shares().tolist(), strict=True)) if unseen else []
+    if not new.n_rare:
+        absent = old.levels[new.index.find(old.levels) < 0]
+        unseen |= {level_key(old.name, level) for level in absent.tolist()}
+    means = (
+        list(zip(new.keys()[new.drops_first :], new.shares().tolist(), strict=True))
+        if unseen
+        else []
+    )
     for term in keys:
         for key in unseen.intersection(term):
-            for (feature, _, _), share in means:
+            for feature, share in means:
                 yield _swap(term, key, feature), term, share
 
 

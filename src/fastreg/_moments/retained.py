@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.design import Design
+from fastreg._moments.blocks import wants_blocks
 from fastreg._moments.marginals import Marginals
-from fastreg._moments.problem import Problem
-from fastreg._moments.products import CrossProducts
+from fastreg._moments.problem import Problem, Products
 
 _MOST_BYTES = 2**23  # of rows that are copied or pickled; more are referred to where they lie
 _MOST_COPIED_FEATURES = 2048  # a model of more is seldom continued, and is spared the copy
@@ -21,8 +21,8 @@ class Retained:
     _rows: Design | None = None
     _marginals: Marginals | None = None
 
-    def __init__(self, data: Problem | CrossProducts) -> None:
-        self._products = data.known if isinstance(data, Problem) else data
+    def __init__(self, data: Problem | Products) -> None:
+        self._products = data.known or data.known_blocks if isinstance(data, Problem) else data
         if self._products is None and isinstance(data, Problem):
             rows, self._marginals = data.design, data.marginals
             is_copied = rows.n_features <= _MOST_COPIED_FEATURES and _size(rows) <= _MOST_BYTES
@@ -66,19 +66,19 @@ class Retained:
             )
         return problem
 
-    def products(self) -> CrossProducts:
+    def products(self) -> Products:
         """Return the cross-products, measuring them now if the fit did not."""
         if self._products is None:
-            self._products = self.rows(True).trusted_products()
+            rows = self.rows(True)
+            self._products = rows.blocks() if wants_blocks(rows.spans) else rows.trusted_products()
         return self._products
 
 
 def _size(rows: Design) -> int:
-    dense = sum(part.nbytes for _, part in rows.parts)
+    dense = sum(part.nbytes for _, part in rows.parts) + sum(c.values.nbytes for c in rows.codes)
     return dense + (12 * rows.sparse.n_entries if rows.sparse else 0)
 
 
 def _copied(rows: Design) -> Design:
-    parts = tuple((at, part.copy("K")) for at, part in rows.parts)
-    y, weights, sparse = copy.deepcopy((rows.y, rows.weights, rows.sparse))
-    return replace(rows, parts=parts, sparse=sparse, y=y, weights=weights)
+    owned = "parts", "sparse", "codes", "y", "weights"
+    return replace(rows, **copy.deepcopy({name: getattr(rows, name) for name in owned}))

@@ -1,30 +1,34 @@
 """The cross-products of batches of rows, under terms that keep every level until the end."""
 
-from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg._base.checks import check_jobs
 from fastreg._base.types import Features, Indices, Target, Weights
-from fastreg._data.columns import by_level
 from fastreg._data.frames import Frame
 from fastreg._data.names import TargetNames, target_order
-from fastreg._moments.problem import Problem, products_for_any_fit
-from fastreg._moments.products import CrossProducts, merge
-from fastreg._moments.recoding import anchors, recode
+from fastreg._data.values import TEXT
+from fastreg._moments.block_recoding import recode_any, spans_of
+from fastreg._moments.blocks import BlockProducts, wants_blocks
+from fastreg._moments.level_sums import merge_blocks
+from fastreg._moments.problem import Problem, Products
+from fastreg._moments.products import merge
+from fastreg._moments.recoding import anchors
 from fastreg._moments.training import Recipe, Training, learn_terms, relearn_basis, with_basis
-from fastreg._terms.encoding import MISSING, Encoder, Encoding, check_encoder
+from fastreg._terms.encoder import Encoder, check_encoder
+from fastreg._terms.encoding import Encoding, absorbed_names
 from fastreg._terms.powers import Basis, Powers
 from fastreg._terms.reading import Batch, check_has_features, learn_encoding
 from fastreg._terms.statistics import (
     ALL_ROWS,
     ROWS_SO_FAR,
+    UNFINISHED,
     ColumnStatistics,
     Statistics,
     TextCheck,
-    check_text,
+    check_ids,
     declared_order,
     merge_statistics,
 )
@@ -32,7 +36,7 @@ from fastreg._terms.terms import Targets, Terms
 
 
 class _State(NamedTuple):
-    products: CrossProducts
+    products: Products
     terms: Terms  # which pool no levels
     statistics: Statistics | None
     targets: Targets
@@ -46,17 +50,29 @@ class Stream:
         self.recipe = recipe._replace(encoder=self.encoder, n_jobs=check_jobs(recipe.n_jobs))
 
     @classmethod
-    def resume(
-        cls, recipe: Recipe, products: CrossProducts, terms: Terms, targets: Targets
-    ) -> "Stream":
+    def resume(cls, recipe: Recipe, products: Products, terms: Terms, targets: Targets) -> "Stream":
         """Take up the cross-products that a fit in memory left."""
         statistics = None if terms.encoding is None else _recount(terms.encoding, products)
-        return cls(recipe, _State(products.widened(), terms, statistics, targets))
+        return cls(
+            recipe,
+            _State(
+                products if isinstance(products, BlockProducts) else products.widened(),
+                terms,
+                statistics,
+                targets,
+            ),
+        )
 
     @property
     def n_rows(self) -> int:
         """The number of rows of positive weight."""
         return self.state.products.n_rows if self.state else 0
+
+    @property
+    def n_level_values(self) -> int:
+        """About how many numbers it holds, if those grow with the levels; else zero."""
+        has_blocks = self.state is not None and isinstance(self.state.products, BlockProducts)
+        return self.filled.products.n_values if has_blocks else 0
 
     @property
     def filled(self) -> _State:
@@ -67,7 +83,15 @@ class Stream:
 
     def read(self, X: Features, y: Target, sample_weight: Weights) -> Batch:
         """Check a batch, which may be empty."""
-        return Batch.read(X, y, sample_weight, self.encoder, may_be_empty=True)
+        return Batch.read(
+            X,
+            y,
+            sample_weight,
+            self.encoder,
+            self.recipe.n_jobs,
+            self.recipe.absorbed,
+            may_be_empty=True,
+        )
 
     def updated(self, X: Features, y: Target, sample_weight: Weights = None) -> "Stream":
         """Return the stream with more rows."""
@@ -79,11 +103,13 @@ class Stream:
             return Stream(self.recipe)
         statistics, encoding = None, None
         if isinstance(batch.source, Frame):
-            statistics = batch.statistics(self.encoder)
+            statistics = batch.statistics(self.encoder, self.recipe.n_jobs, self.recipe.absorbed)
             encoding = self._every_level(statistics, batch.source.named)
         design = batch.design(encoding, self.recipe.n_jobs)
         terms = learn_terms(design, encoding, self.recipe.polynomial)
-        products = products_for_any_fit(terms.expand(design))
+        problem = Problem(terms.expand(design), True)
+        is_large = terms.basis is None and wants_blocks(spans_of(encoding))
+        products = problem.blocks() if is_large else problem.trusted_products()
         targets = Targets(batch.y.shape[1:], batch.target_names)
         return Stream(self.recipe, _State(products, terms, statistics, targets))
 
@@ -109,25 +135,27 @@ class Stream:
         products, _, _, targets = state = self.filled
         if (order := target_order(targets.names, names)) is None:
             return self
-        products = products.select(np.arange(products.n_features), order)
+        products = products.with_targets(order)
         return Stream(
             self.recipe, state._replace(products=products, targets=targets._replace(names=names))
         )
 
-    def under(self, terms: Terms) -> CrossProducts:
+    def under(self, terms: Terms) -> Products:
         """Return the cross-products that the rows have under some terms."""
-        return recode(self.filled.products, self.filled.terms, terms)
+        return recode_any(self.filled.products, self.filled.terms, terms)
 
     def has_features(self, recipe: Recipe) -> bool:
         """Whether there is anything to fit yet, other than reference levels."""
         statistics, encoder = self.filled.statistics, check_encoder(recipe.encoder or self.encoder)
         return not statistics or bool(
-            Encoding.learn(statistics, encoder, recipe.references, True).labels
+            Encoding.learn(statistics, encoder, recipe.references, True, recipe.absorbed).n_features
         )
 
     def training(self, recipe: Recipe, check: TextCheck | None = ALL_ROWS) -> Training:
         """Return the rows under the terms that a fit to them in memory would have."""
         state, encoding = self.filled, None
+        if recipe.absorbed and not state.statistics:
+            raise ValueError("The rows so far were arrays of numbers, so none can be absorbed.")
         if state.statistics and state.terms.encoding:
             encoder = check_encoder(recipe.encoder or self.encoder)
             for name, stats in state.statistics.items():
@@ -136,18 +164,30 @@ class Stream:
                         f"There are {stats.n_missing} missing value(s) in column {name!r}. Pass "
                         'encoder=fastreg.Encoder(missing="impute") to the model.'
                     )
+            if others := [
+                name
+                for name in absorbed_names(recipe.absorbed, state.statistics)
+                if state.terms.encoding.kinds.get(name) != TEXT
+            ]:
+                raise ValueError(
+                    f"The rows so far did not have {others[0]!r} as a factor, so it cannot be "
+                    "absorbed. Make it categorical, and start again."
+                )
             named = state.terms.encoding.named
-            encoding = learn_encoding(state.statistics, encoder, recipe.references, named, check)
-            check_has_features(len(encoding.labels))
+            encoding = learn_encoding(
+                state.statistics, encoder, recipe.references, named, check, recipe.absorbed
+            )
+            check_has_features(encoding.n_features)
         terms = self._terms(encoding, state)
         if terms.basis is not None:
             terms = relearn_basis(Problem(self.under(terms), True), terms)
         return Training(Problem(self.under(terms), recipe.centre), terms, state.targets, self)
 
     def _every_level(self, statistics: Statistics, named: bool) -> Encoding:
-        if any(len(stats.levels) >= ROWS_SO_FAR.least_ids for stats in statistics.values()):
-            check_text(statistics, 1, ROWS_SO_FAR._replace(least_rows=0))  # before it takes memory
-        return Encoding.learn(statistics, Encoder(missing=self.encoder.missing), "no", named)
+        check_ids(statistics, 1, UNFINISHED if self.recipe.polynomial is None else ROWS_SO_FAR)
+        return Encoding.learn(
+            statistics, Encoder(missing=self.encoder.missing), "no", named, self.recipe.absorbed
+        )
 
     def _merged(self, a: _State, b: _State) -> _State:
         if (before := a.products.n_targets) != (now := b.products.n_targets):
@@ -164,7 +204,9 @@ class Stream:
                 "features as input, as in the earlier rows."
             )
         terms = self._terms(encoding, a, b)
-        products = merge([recode(state.products, state.terms, terms) for state in (a, b)])
+        parts: Any = [recode_any(state.products, state.terms, terms) for state in (a, b)]
+        is_large = terms.basis is None and wants_blocks(spans_of(encoding))
+        products = merge_blocks(parts) if is_large else merge([part.dense() for part in parts])
         targets = Targets(a.targets.shape, a.targets.names or b.targets.names)
         return _State(products, terms, statistics, targets)
 
@@ -183,28 +225,28 @@ class Stream:
         return with_basis(terms, powers, means, sizes)
 
 
-def _recount(encoding: Encoding, products: CrossProducts) -> Statistics:
+def _recount(encoding: Encoding, products: Products) -> Statistics:
     """Return the statistics that an encoding was learnt from, given the products of its rows."""
-    if any(count < code.min_count for code in encoding.codes for count in code.counts):
+    if any(code.n_rare for code in encoding.codes):
         raise ValueError(
             "fit has already pooled rare levels, so more rows cannot be added. Start a new "
             "model with partial_fit or fit_batches."
         )
     statistics = {}
     for code in encoding.codes:
-        at = encoding.positions.get((code.name, MISSING))
+        is_filled = code.n_missing and code.kind != TEXT
+        gaps = products.marginals.means[encoding.slices[code.name].stop - 1] if is_filled else 0
         statistics[code.name] = ColumnStatistics(
             code.kind,
             products.n_rows - code.n_missing,
             code.n_missing,
-            Counter(dict(zip(code.levels, code.counts, strict=True))),
             declared=True,
-            weight=products.weight * (1 if at is None else 1 - products.means[at]),
+            weight=products.weight * (1 - gaps),
             mean=code.fill or 0.0,
             zoned=code.zoned,
             order=declared_order(code.levels),
-            weights=by_level((*code.levels, None), np.array(code.weights))
-            if code.weights
-            else None,
+            levels=code.levels,
+            counts=code.counts,
+            weights=code.weights,
         )
     return statistics

@@ -12,9 +12,11 @@ from fastreg._data.frames import Frame
 from fastreg._data.values import TEXT
 from fastreg._moments.measuring import measure
 from fastreg._moments.problem import Problem
-from fastreg._terms.encoding import ROUTE, VALUE, Encoder, Encoding, References, check_encoder
+from fastreg._terms.column_encoding import VALUE
+from fastreg._terms.encoder import ROUTE, Encoder, check_encoder
+from fastreg._terms.encoding import Encoding, References
 from fastreg._terms.powers import Basis, Powers
-from fastreg._terms.reading import Batch
+from fastreg._terms.reading import Batch, learn_encoding
 from fastreg._terms.statistics import ALL_ROWS, TextCheck
 from fastreg._terms.terms import Polynomial, Targets, Terms
 
@@ -46,11 +48,13 @@ class Recipe(NamedTuple):
     references: References = "no"
     polynomial: Polynomial | None = None
     routes_missing: bool = False  # whether NaN stays, as for trees
+    absorbed: tuple[str, ...] = ()
 
     def read(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
         """Check the arguments of a `fit`, and learn terms from them."""
         encoder = None if self.encoder is None else check_encoder(self.encoder)
-        return self.learn(Batch.read(X, y, sample_weight, encoder))
+        n_jobs = self.n_jobs if self.n_jobs is None else check_jobs(self.n_jobs)
+        return self.learn(Batch.read(X, y, sample_weight, encoder, n_jobs, self.absorbed))
 
     def learn(self, batch: Batch, check: TextCheck | None = ALL_ROWS) -> Training:
         """Learn terms from some rows, and return the rows under them."""
@@ -59,10 +63,11 @@ class Recipe(NamedTuple):
             encoder = check_encoder(self.encoder)
             if self.routes_missing and encoder.missing == "error":
                 encoder.missing = ROUTE
-            encoding = batch.learn(encoder, self.references, check)
-        design = batch.design(
-            encoding, self.n_jobs if self.n_jobs is None else check_jobs(self.n_jobs)
-        )
+            statistics = batch.statistics(encoder, self.n_jobs, self.absorbed)
+            encoding = learn_encoding(
+                statistics, encoder, self.references, batch.source.named, check, self.absorbed
+            )
+        design = batch.design(encoding, self.n_jobs)
         if encoding is None and self.polynomial is None:
             terms = _plain_terms(design.n_features)
         else:

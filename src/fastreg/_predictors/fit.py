@@ -81,6 +81,7 @@ class LinearFit(Fit):
     redundant: Indices | None = None  # polynomial terms that were held at zero
     start: Floats | None = None  # where a descent with a stored history began
     descents: list[DescentState] | None = None  # what stochastic descent goes on from
+    effects: dict[str, dict[Any, Any]] | None = None  # `effects_`, once it has been asked for
 
     @property
     def deviations(self) -> Floats | None:

@@ -9,8 +9,7 @@ import numpy as np
 
 from fastreg._base.types import Features, Floats
 from fastreg._data.design import Design, Unseen
-from fastreg._moments.problem import Problem
-from fastreg._moments.products import CrossProducts
+from fastreg._moments.problem import Problem, Products
 from fastreg._terms.reading import read_row
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import Forest
@@ -43,7 +42,7 @@ class Predictor:
         ):
             features[0, j] = value
         design = Design.of(features)
-        design.names, design.unseen = encoding.labels if encoding else None, tuple(unseen or ())
+        design.names, design.unseen = encoding.label if encoding else None, tuple(unseen or ())
         prediction = self.on_design(design)[0]
         return prediction if self.targets.shape else float(prediction)
 
@@ -71,7 +70,7 @@ class LinearPredictor(Predictor):
                 return total
         return Predictor.predict_one(self, row)
 
-    def mean_squared_errors(self, products: CrossProducts) -> Floats:
+    def mean_squared_errors(self, products: Products) -> Floats:
         """Return each target's error on rows with those cross-products."""
         coef, intercept = np.atleast_2d(self.coef), np.ravel(self.intercept)
         return Problem(products, True).mean_squared_errors(coef, intercept)

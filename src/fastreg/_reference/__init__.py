@@ -9,6 +9,19 @@ from fastreg._reference.coordinate_descent import CoordinateDescent, SupportFact
 from fastreg._reference.descent import Epoch, descend
 from fastreg._reference.errors import error_sums, is_pair, subtract
 from fastreg._reference.groups import regress_groups, sort_by_group
+from fastreg._reference.levels import (
+    add_sparse_product,
+    aligned_zeros,
+    connect,
+    count_codes,
+    find_ones,
+    look_up,
+    sampled_products,
+    subtract_products,
+    sum_by_level,
+    sum_pairs,
+    sum_row_squares,
+)
 from fastreg._reference.moments import (
     Accumulator,
     add_rows,
@@ -19,6 +32,7 @@ from fastreg._reference.moments import (
     weight_range,
 )
 from fastreg._reference.products import (
+    Projection,
     column_moments,
     correlate_residuals,
     inner,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fastreg._base.double_double import DD_ROUNDING, DoubleDouble, outer
 from fastreg._base.types import Floats
-from fastreg._reference.double_double import DD_ROUNDING, DoubleDouble, outer
 
 _INDEPENDENT_SHARE = 1e-4  # a column that keeps this share of its variance is never dependent
 

@@ -6,9 +6,9 @@ With c = X'(y - X w) - l2 w, the optimum has c_j = l1_j sign(w_j) on the support
 
 import numpy as np
 
+from fastreg._base.double_double import DD_ROUNDING, DoubleDouble
 from fastreg._base.types import Floats, Indices, Mask
 from fastreg._reference.cholesky import Factor
-from fastreg._reference.double_double import DD_ROUNDING, DoubleDouble
 from fastreg._reference.quadratics import Gram, Quadratic
 
 _EPS = float(np.finfo(np.float64).eps)

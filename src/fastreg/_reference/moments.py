@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from fastreg._base.double_double import DoubleDouble
 from fastreg._base.types import Floats, Indices
-from fastreg._reference.double_double import DoubleDouble
 from fastreg._reference.table import Table
 
 Pair = tuple[Floats, Floats]  # the means and then the weight; the centred products
 
 
-def _paired_columns(x: DoubleDouble, n_columns: int) -> DoubleDouble:
+def paired_columns(x: DoubleDouble, n_columns: int) -> DoubleDouble:
     """Return the column that each entry of a scatter matrix pairs its row with, on the last axes.
 
     That is each feature and then the row's own target or, for a feature's row, the first target.
@@ -50,7 +50,7 @@ class Accumulator:
         centred, mean = values - origin - offset, origin + offset
         n_columns = self.result[1].shape[2]
         if self.precise:
-            scatter = ((weights * centred)[:, :, None] * _paired_columns(centred, n_columns)).sum()
+            scatter = ((weights * centred)[:, :, None] * paired_columns(centred, n_columns)).sum()
         else:
             scatter = DoubleDouble((centred.high.T * s) @ centred.high[:, :n_columns])
             scatter.high[n_columns:, -1] = s @ centred.high[:, n_columns:] ** 2
@@ -74,8 +74,7 @@ def merge(parts: list[Pair]) -> Pair:
             scatter = (
                 scatter
                 + DoubleDouble(*other_scatter)
-                + (delta * mean[-1] * share)[:, None]
-                * _paired_columns(delta, scatter.high.shape[1])
+                + (delta * mean[-1] * share)[:, None] * paired_columns(delta, scatter.high.shape[1])
             )
             mean[:-1], mean[-1] = mean[:-1] + delta * share, total
     return mean.planes(), scatter.planes()
@@ -84,7 +83,7 @@ def merge(parts: list[Pair]) -> Pair:
 def uncentre(mean: Floats, scatter: Floats) -> Pair:
     """Return moments about the origin: zero means, and the raw products."""
     means, weight = DoubleDouble(*mean)[:-1], DoubleDouble(*mean)[-1]
-    raw = DoubleDouble(*scatter) + (means * weight)[:, None] * _paired_columns(
+    raw = DoubleDouble(*scatter) + (means * weight)[:, None] * paired_columns(
         means, scatter.shape[2]
     )
     zeros = np.zeros_like(mean)

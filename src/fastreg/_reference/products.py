@@ -39,11 +39,37 @@ def correlate_residuals(
     return products, total, squares
 
 
+class Projection:
+    """z = (x - origin) @ matrix + offset for the rows of a table."""
+
+    def __init__(self, table: Table, origin: Floats, matrix: Floats, offset: Floats) -> None:
+        self.table, self.origin, self.matrix, self.offset = table, origin, matrix, offset
+        self.width = matrix.shape[1]
+
+    @np.errstate(all="ignore")
+    def read(self, start: int, stop: int) -> Floats:
+        """Return z for some rows."""
+        blocks = self.table.blocks(start, stop, self.table.n_features)
+        z = [
+            (self.table.read(rows.start, rows.stop) - self.origin) @ self.matrix for rows in blocks
+        ]
+        return np.vstack([self.matrix[:0], *z]) + self.offset
+
+    def sum_by_cluster(
+        self, errors: Floats, clusters: Array, n_clusters: int, n_scores: int, start: int, stop: int
+    ) -> Floats:
+        """Return each cluster's sum of error * z[:n_scores], then of weight * z[n_scores:]^2."""
+        z, totals = self.read(start, stop), np.zeros((n_clusters, self.width))
+        z[:, :n_scores] *= errors[start:stop, None]
+        z[:, n_scores:] *= z[:, n_scores:] * self.table.weights[start:stop, None]
+        np.add.at(totals, clusters[start:stop], z)
+        return totals
+
+
 @np.errstate(all="ignore")
 def leave_one_out(
-    table: Table,
-    means: Floats,
-    basis: Floats,
+    projection: Projection,
+    target_means: Floats,
     gains: Floats,
     coefs: Floats,
     base: float,
@@ -53,16 +79,16 @@ def leave_one_out(
     residuals: Floats | None = None,
 ) -> Floats:
     """Return each target's weighted sum of squared leave-one-out residuals, for several fits."""
-    n, totals = table.n_features, np.zeros((len(coefs), gains.shape[1]))
-    for rows in table.blocks(start, stop, n + totals.size):
-        z, s = (table.read(rows.start, rows.stop) - means[:n]) @ basis, table.weights[rows]
+    table, totals = projection.table, np.zeros((len(coefs), gains.shape[1]))
+    for rows in table.blocks(start, stop, projection.width + totals.size):
+        z, s = projection.read(rows.start, rows.stop), table.weights[rows]
         h = base + z**2 @ gains
         if leverages is not None:
             leverages[rows] = h
         complement = 1 - s[:, None] * h
         complement[complement <= 1e-6] = np.nan  # 1 - leverage has lost too many digits
         for t, coef in enumerate(coefs):
-            left_out = ((table.y[rows, t] - means[n + t])[:, None] - z @ coef) / complement
+            left_out = ((table.y[rows, t] - target_means[t])[:, None] - z @ coef) / complement
             totals[t] += s @ left_out**2
             if residuals is not None:
                 residuals[rows, t] = left_out

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.double_double import DoubleDouble
 from fastreg._base.types import Array, Floats, Indices
-from fastreg._reference.double_double import DoubleDouble
 
 
 class Quadratic:

@@ -5,25 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.double_double import DoubleDouble
 from fastreg._base.types import Array, Floats, Indices
-from fastreg._reference.double_double import DoubleDouble
 
 
 class Table:
-    """Dense parts, compressed sparse rows and polynomial terms, read as float64."""
+    """Dense parts, compressed sparse rows, codes and polynomial terms, read as float64."""
 
     def __init__(
         self,
         n_rows: int,
         n_features: int,
-        parts: tuple[tuple[int, Array], ...],
+        parts: tuple[tuple[int, Any], ...],
         sparse: tuple[Array, Array, Floats] | None = None,
         targets: Array | None = None,
         weights: Floats | None = None,
         rows: Indices | None = None,
         expansion: tuple[Floats, Floats, Indices] | None = None,
+        codes: tuple[Any, ...] = (),
     ) -> None:
-        self.n_rows, self.n_features, self.parts = n_rows, n_features, parts
+        self.n_rows, self.n_features, self.codes = n_rows, n_features, codes
+        self.parts = tuple((at, np.asarray(part)) for at, part in parts)
         self.rows, self.expansion = np.arange(n_rows) if rows is None else rows, expansion
         self.y = np.empty((n_rows, 0)) if targets is None else np.c_[targets][self.rows]
         self.weights = np.ones(n_rows) if weights is None else weights[self.rows]
@@ -47,6 +49,9 @@ class Table:
         out = np.zeros((len(stored), self.n_features))
         if self.sparse is not None:
             out += self.sparse[rows].todense()
+        for values, lookup, *_ in self.codes:
+            positions = lookup[values[stored].astype(np.intp) + 1]
+            out[positions >= 0, positions[positions >= 0]] = 1
         for at, part in self.parts:
             out[:, at : at + part.shape[1]] = part[stored]
         features = DoubleDouble(out)
@@ -68,6 +73,20 @@ class Table:
         """Yield blocks of rows, which stay sparse if every feature is."""
         if self.sparse is not None and not self.parts and self.expansion is None:
             yield slice(start, stop), self.sparse[start:stop]
+        elif self.codes and self.expansion is None:
+            yield slice(start, stop), self._as_sparse(self.rows[start:stop])
         else:
             for rows in self.blocks(start, stop, self.n_features):
                 yield rows, self.read(rows.start, rows.stop)
+
+    def _as_sparse(self, stored: Indices) -> Any:
+        from scipy.sparse import csr_array
+
+        ones = np.ones(len(stored))
+        columns = [lookup[values[stored].astype(np.intp) + 1] for values, lookup, *_ in self.codes]
+        entries = [ones * (positions >= 0) for positions in columns]
+        for at, part in self.parts:
+            columns += [np.full(len(stored), at + j) for j in range(part.shape[1])]
+            entries += list(part[stored].T)
+        places = np.tile(np.arange(len(stored)), len(columns)), np.concatenate(columns).clip(0)
+        return csr_array((np.concatenate(entries), places), shape=(len(stored), self.n_features))

@@ -10,12 +10,14 @@ import numpy as np
 
 from fastreg._base.checks import fits_in_memory
 from fastreg._data.design import Design
+from fastreg._moments.blocks import LARGE_FACTOR, wants_blocks
 from fastreg._moments.problem import Problem
 from fastreg._solvers.penalty import UNIFORM
 from fastreg._solvers.task import Task
 
 CHOLESKY, PRECISE_CHOLESKY, SPECTRAL = "cholesky", "precise cholesky", "spectral"
 DUAL, ROW_SPACE, CONJUGATE_GRADIENT = "dual", "row space", "conjugate gradient"
+ELIMINATION, PRECISE_ELIMINATION = "elimination", "precise elimination"
 GRAM_DESCENT, PRECISE_DESCENT = "gram descent", "precise descent"
 WORKING_SET, ACTIVE_SET = "working set", "active set"
 _ON_PRODUCTS = CHOLESKY, PRECISE_CHOLESKY, SPECTRAL, GRAM_DESCENT, PRECISE_DESCENT
@@ -47,11 +49,16 @@ def forcing(route: str) -> Iterator[None]:
 def plan(problem: Problem, task: Task) -> tuple[str, ...]:
     """Return the routes to try in turn: the cheapest, and then ever surer ones."""
     smooth = task.is_smooth
-    if problem.is_tiny and smooth and task.is_final and not _forced:
+    if problem.is_tiny and smooth and task.is_final and not (_forced or problem.design.codes):
         return PRECISE_CHOLESKY, ROW_SPACE  # weighing the costs would take longer
+    forced = _forced[-1] if _forced else None
+    if forced in (ELIMINATION, PRECISE_ELIMINATION) and smooth and problem.spans:
+        return forced, PRECISE_ELIMINATION
+    if problem.absorbs:
+        return ELIMINATION, PRECISE_ELIMINATION
     first = _ridge_route(problem, task) if smooth else _elastic_net_route(problem, task)
-    if _forced and _forced[-1] in (_SURER_RIDGE if smooth else _SURER_NET):
-        first = _forced[-1] if problem.rows or _forced[-1] in _ON_PRODUCTS else first
+    if forced and forced in (_SURER_RIDGE if smooth else _SURER_NET) and forced != ELIMINATION:
+        first = forced if problem.rows or forced in _ON_PRODUCTS else first
     if first == CONJUGATE_GRADIENT and (direct := _direct_route(problem.design)):
         return first, direct, *_SURER_RIDGE[direct]
     return first, *(_SURER_RIDGE if smooth else _SURER_NET)[first]
@@ -64,6 +71,7 @@ _SURER_RIDGE = {
     DUAL: (ROW_SPACE,),
     ROW_SPACE: (),
     CONJUGATE_GRADIENT: (),
+    ELIMINATION: (PRECISE_ELIMINATION,),
 }
 _SURER_NET = {
     GRAM_DESCENT: (PRECISE_DESCENT, ACTIVE_SET),
@@ -108,10 +116,39 @@ def affordable_passes(problem: Problem) -> int | None:
     return passes if _direct_route(rows) else None
 
 
+def has_many_levels(problem: Problem) -> bool:
+    """Whether factors are absorbed, or are large beside the other features."""
+    if ELIMINATION in _forced[-1:]:
+        return bool(problem.spans)
+    spans = problem.spans if problem.n_features > LARGE_FACTOR or problem.absorbs else []
+    n_levels = sum(span.size for span in spans)
+    n_others = problem.n_features - n_levels
+    is_narrow = n_others <= min(n_levels, problem.n_rows / 2) if spans else False
+    return problem.absorbs or (is_narrow and (wants_blocks(spans) or n_levels > _RANKED))
+
+
+def _is_elimination_cheaper(problem: Problem, task: Task) -> bool:
+    if not has_many_levels(problem):
+        return False
+    if problem.known_blocks is not None:
+        return True
+    n_factors, p = len(problem.spans), problem.n_features
+    passes = n_factors * (n_factors + 1) / 2 * (_SCATTER * problem.design.n_rows + _PASS_OVERHEAD)
+    return (
+        passes < 3 * _HOLD * p * p + _PRECISE * min(len(task.alphas), _SPECTRAL_ALPHAS) * p**3 / 6
+    )
+
+
 def _ridge_route(problem: Problem, task: Task) -> str:
     rows, n_alphas = problem.rows, len(task.alphas)
+    if (
+        problem.known is None
+        and problem.n_features > LARGE_FACTOR
+        and _is_elimination_cheaper(problem, task)
+    ):
+        return ELIMINATION
     if rows is not None and not problem.has_products:
-        if rows.sparse is not None and rows.expansion is None:
+        if rows.is_sparse and rows.expansion is None:
             iterating = _ITERATIONS * n_alphas * problem.n_targets * _pass_cost(rows)
             is_ranked = not any(task.alphas) and min(rows.n_rows, rows.n_features) <= _RANKED
             if not is_ranked and (
@@ -141,7 +178,7 @@ def _is_set_cheaper(problem: Problem, task: Task) -> bool:
     """Whether working sets cost less than the whole of a tall design's cross-products."""
     rows, n_alphas = problem.design, len(task.alphas)
     whole, p = _products_cost(rows), rows.n_features
-    if rows.sparse is not None:  # sweeps of sparse columns stay cheap however many are in use
+    if rows.is_sparse:  # sweeps of sparse columns stay cheap however many are in use
         whole += n_alphas * 4 * _READ * p * p
         return bool(2 * _SET_PASSES * n_alphas**0.75 * _pass_cost(rows) < whole)
 
@@ -165,7 +202,7 @@ def descends_on_products(rows: Design, n_passes: int) -> bool:
     """Whether gradient descent is cheaper on cross-products than with that many passes."""
     p = rows.n_features
     most = min(_COLUMNS_PER_PASS * (n_passes + 2), max(rows.n_rows, _COLUMNS_PER_PASS))
-    return p <= min(most, 2000 if rows.sparse is None else 256)
+    return p <= min(most, 256 if rows.is_sparse else 2000)
 
 
 def fits_groups_in_kernel(rows: Design, n_groups: int) -> bool:

@@ -10,7 +10,7 @@ from fastreg._solvers.penalty import PenaltyShape
 from fastreg._solvers.plan import uses_products
 from fastreg._solvers.solve import solve
 from fastreg._solvers.task import LEAST_SQUARES, Solution, Task
-from fastreg._terms.encoding import MISSING
+from fastreg._terms.column_encoding import MISSING
 from fastreg._terms.terms import Terms
 
 _FEW_TERMS = 100  # which are quicker to fit than to check for redundant ones

@@ -40,7 +40,7 @@ class RowQuadratic(Centred):
         design = problem.design
         if design.rows is not None or design.expansion is not None:
             design = problem.columns.design
-        if design.n_features > _CACHED_COLUMNS and design.sparse is None:
+        if design.n_features > _CACHED_COLUMNS and not design.is_sparse:
             design = replace(
                 design, parts=((0, np.ascontiguousarray(design.consolidated().parts[0][1])),)
             )

@@ -8,6 +8,7 @@ from fastreg._moments.problem import Problem
 from fastreg._runtime.parallel import run
 from fastreg._solvers import plan as routes
 from fastreg._solvers.certificate import ACCEPTABLE, ACCURATE, EXACT
+from fastreg._solvers.effects import route as effects
 from fastreg._solvers.elastic_net import active_set, path
 from fastreg._solvers.least_squares import cholesky, dual, iterative, row_space, spectrum
 from fastreg._solvers.task import LEAST_SQUARES, Solution, Task, stack
@@ -20,6 +21,8 @@ _ROUTES: dict[str, _Route] = {
     routes.DUAL: dual.solve,
     routes.ROW_SPACE: row_space.solve,
     routes.CONJUGATE_GRADIENT: iterative.solve,
+    routes.ELIMINATION: effects.solve,
+    routes.PRECISE_ELIMINATION: partial(effects.solve, precise=True),
     routes.GRAM_DESCENT: path.solve_in_float64,
     routes.PRECISE_DESCENT: path.solve_precisely,
     routes.WORKING_SET: path.solve_on_working_sets,
@@ -32,6 +35,8 @@ def solve(problem: Problem, task: Task = LEAST_SQUARES, *, warn: bool = False) -
     solution = None
     if problem.n_targets > 1 and (task.per_target or task.start is not None or not task.is_smooth):
         solution = _solve_each_target(problem, task)
+    elif not task.is_smooth and problem.absorbs:
+        solution = effects.solve_within(problem, task, solve)
     else:
         digits = ACCURATE if task.is_final else ACCEPTABLE
         for route in routes.plan(problem, task):
@@ -51,7 +56,9 @@ def _solve_each_target(problem: Problem, task: Task) -> Solution:
         return task._replace(alphas=alphas, start=start, per_target=False)
 
     n_jobs: int | None = 1
-    if routes.uses_products(problem, task_of(0)):
+    if problem.absorbs or routes.plan(problem, task_of(0))[0] == routes.ELIMINATION:
+        problem.blocks()
+    elif routes.uses_products(problem, task_of(0)):
         problem.products()  # so that the targets share them
     else:
         problem.columns  # noqa: B018

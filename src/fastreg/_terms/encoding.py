@@ -1,26 +1,21 @@
 """How a frame's columns become features."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
-from typing import Any, Literal, NamedTuple, TypeAlias
+from itertools import accumulate, chain, pairwise
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fastreg._base.checks import check_choice, check_integer
-from fastreg._base.parameters import Parameters, parameters
 from fastreg._base.types import Array, Floats
 from fastreg._data.arrays import missing_values
+from fastreg._data.chunks import Chunks, as_part, filled
+from fastreg._data.codes import Codes, count_codes
 from fastreg._data.columns import Column
 from fastreg._data.design import Design, Unseen
 from fastreg._data.frames import Frame
 from fastreg._data.names import distinct
-from fastreg._data.sparse import Compressed
 from fastreg._data.text import warn_of_spellings, worst_cells
 from fastreg._data.values import (
     NUMBER,
@@ -33,145 +28,16 @@ from fastreg._data.values import (
     is_zoned,
     kind_of,
 )
-from fastreg._terms.statistics import ColumnStatistics, Statistics
-
-# A feature's identity across encodings: its column, and one of these or a level's tag.
-Key: TypeAlias = tuple[str, str]
-VALUE, MISSING, RARE = "", "(missing)", "(rare)"
-_Entry: TypeAlias = tuple[Key, str, int | None]  # a feature's key, label and row count
+from fastreg._runtime.backend import kernels
+from fastreg._terms.column_encoding import AVERAGE, NOWHERE, UNSEEN, ColumnEncoding, Key
+from fastreg._terms.encoder import Encoder, is_tolerating
+from fastreg._terms.statistics import Statistics
 
 # The text columns whose first level is a reference: "later" spares the first such column.
 References: TypeAlias = Literal["all", "later", "no"]
 
-ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing text is a level
-# In place of a feature's position: none, the mean of the column's features, or an error.
-_NOWHERE, _AVERAGE, _UNSEEN = -1, -2, -3
 
-_tolerating = ContextVar("tolerating", default=False)
-is_tolerating = _tolerating.get
-
-
-@contextmanager
-def tolerating_unseen() -> Iterator[None]:
-    """Make every model accept unseen levels, as one fitted to only some of the rows must."""
-    token = _tolerating.set(True)
-    try:
-        yield
-    finally:
-        _tolerating.reset(token)
-
-
-@parameters
-class Encoder(Parameters):
-    """What to do with missing values, rare levels and levels that training never saw.
-
-    Parameters
-    ----------
-    missing : {"error", "impute"}, default="error"
-        ``"impute"`` fills numbers with their training mean, and adds an indicator feature for
-        each column that had missing values in training.
-    min_count : int, default=1
-        Levels of a text column that have fewer training rows share one feature.
-    unseen : {"error", "ignore"}, default="error"
-        ``"ignore"`` treats a new level as a rare one if any were pooled, and otherwise
-        gives it the mean effect of the levels over the training rows. So does ``missing="impute"``
-        for a missing level, where training had none.
-    """
-
-    _: KW_ONLY
-    missing: str = "error"
-    min_count: int = 1
-    unseen: str = "error"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Encoder) and vars(self) == vars(other)
-
-
-def check_encoder(encoder: Any) -> Encoder:
-    """Return a valid encoder, the default one for None."""
-    if encoder is None:
-        return Encoder()
-    if not isinstance(encoder, Encoder):
-        raise TypeError(f"encoder must be a fastreg.Encoder or None, not {encoder!r}.")
-    return Encoder(
-        missing=check_choice("missing", encoder.missing, ("error", "impute")),
-        min_count=check_integer("min_count", encoder.min_count),
-        unseen=check_choice("unseen", encoder.unseen, ("error", "ignore")),
-    )
-
-
-def level_key(name: str, level: Level) -> Key:
-    """Return the key of one level's feature."""
-    return name, f"={level!r}"
-
-
-class ColumnEncoding(NamedTuple):
-    """One column's part in an encoding."""
-
-    name: str
-    kind: str
-    levels: tuple[Level, ...] = ()  # in their declared order, or else sorted
-    counts: tuple[int, ...] = ()
-    min_count: int = 1
-    n_missing: int = 0  # if any, they have an indicator
-    fill: float | None = None  # for a missing number; None makes any missing value an error
-    drops_first: bool = False  # whether the first indicator is the reference, and so no feature
-    zoned: bool | None = None  # whether its timestamps had a time zone; None accepts either
-    weights: tuple[float, ...] = ()  # of each level's rows and the missing ones, if weighted
-
-    @classmethod
-    def learn(cls, name: str, stats: ColumnStatistics, encoder: Encoder) -> "ColumnEncoding":
-        """Return the encoding that a column's statistics call for."""
-        levels, weights = stats.ordered_levels(), stats.weights
-        counts = tuple(stats.levels[level] for level in levels)
-        fill = {"impute": stats.mean, ROUTE: math.nan}.get(encoder.missing)
-        return cls(
-            name,
-            stats.kind,
-            levels,
-            counts,
-            encoder.min_count,
-            stats.n_missing,
-            fill,
-            zoned=stats.zoned,
-            weights=tuple(float(weights[level]) for level in (*levels, None)) if weights else (),
-        )
-
-    @property
-    def fills(self) -> bool:
-        """Whether a missing number is replaced."""
-        return self.fill is not None and not math.isnan(self.fill)
-
-    def entries(self) -> list[_Entry]:
-        """Return an entry for each feature, and for the reference."""
-        name = self.name
-        entries: list[_Entry] = [
-            (level_key(name, level), f"{name}={level}", count)
-            for level, count in zip(self.levels, self.counts, strict=True)
-            if count >= self.min_count
-        ]
-        if self.kind != TEXT:
-            entries.append(((name, VALUE), name, None))
-        if rare := sum(count for count in self.counts if count < self.min_count):
-            entries.append(((name, RARE), f"{name}={RARE}", rare))
-        if self.n_missing:
-            entries.append(((name, MISSING), f"{name}={MISSING}", self.n_missing))
-        return entries
-
-    def features(self) -> list[_Entry]:
-        """Return the entries without the reference."""
-        return self.entries()[1:] if self.drops_first else self.entries()
-
-    def shares(self) -> Floats:
-        """Return the share of the training weight that each feature of a text column had."""
-        weights = np.array(self.weights or (*self.counts, self.n_missing), dtype=np.float64)
-        rare = np.less(self.counts, self.min_count)
-        pooled = [weights[:-1][rare].sum()] if rare.any() else []
-        shares = np.concatenate([weights[:-1][~rare], pooled, weights[-1:][: self.n_missing]])
-        return shares[self.drops_first :] / weights.sum()  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Encoding:
     """The features of each column, in the columns' order."""
 
@@ -181,16 +47,43 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, statistics: Statistics, encoder: Encoder, references: References, named: bool
+        cls,
+        statistics: Statistics,
+        encoder: Encoder,
+        references: References,
+        named: bool,
+        absorbed: Collection[str] = (),
     ) -> "Encoding":
         """Return the encoding that some columns' statistics call for."""
-        codes, drops = [], references == "all"
+        codes, drops = [], references == "all" or (references == "later" and bool(absorbed))
+        absorbed = absorbed_names(absorbed, statistics)
         for name, stats in statistics.items():
             code = ColumnEncoding.learn(name, stats, encoder)
-            if code.kind == TEXT:
-                code, drops = code._replace(drops_first=drops), references != "no"
+            if code.kind == TEXT and name in absorbed:
+                code = replace(code, is_absorbed=True)
+            elif code.kind == TEXT:
+                code, drops = replace(code, drops_first=drops), references != "no"
             codes.append(code)
         return cls(tuple(codes), named, encoder.unseen == "ignore")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"codes": self.codes, "named": self.named, "tolerant": self.tolerant}
+
+    def gives_same_features(self, other: "Encoding") -> bool:
+        """Whether every training row has the same features under both."""
+        return list(self.kinds) == list(other.kinds) and all(
+            map(ColumnEncoding.gives_same_features, self.codes, other.codes)
+        )
+
+    @cached_property
+    def n_features(self) -> int:
+        """The number of features."""
+        return sum(code.n_features for code in self.codes)
+
+    @cached_property
+    def absorbed(self) -> list[str]:
+        """The names of the columns whose levels are effects."""
+        return [code.name for code in self.codes if code.is_absorbed]
 
     @cached_property
     def kinds(self) -> dict[str, str]:
@@ -200,27 +93,35 @@ class Encoding:
     @cached_property
     def positions(self) -> dict[Key, int]:
         """Each feature's position, by key."""
-        keys = (key for code in self.codes for key, _, _ in code.features())
+        keys = (key for code in self.codes for key in code.keys()[code.drops_first :])
         return {key: j for j, key in enumerate(keys)}
 
     @cached_property
-    def entries(self) -> list[_Entry]:
-        """An entry for each feature and each reference level, no two with the same label."""
-        entries = [entry for code in self.codes for entry in code.entries()]
-        columns = (j for j, ((_, tag), _, _) in enumerate(entries) if tag == VALUE)
-        labels = distinct([label for _, label, _ in entries], columns)
-        return [(key, label, n) for (key, _, n), label in zip(entries, labels, strict=True)]
+    def entry_labels(self) -> dict[str, list[str]]:
+        """Each column's `ColumnEncoding.labels`, no two the same. Absorbed ones are left out."""
+        each = {code.name: code.labels() for code in self.codes if not code.is_absorbed}
+        edges = list(accumulate(map(len, each.values()), initial=0))
+        values = (at for at, name in zip(edges, each, strict=False) if self.kinds[name] != TEXT)
+        labels = distinct(list(chain(*each.values())), values)
+        return {name: labels[a:b] for name, (a, b) in zip(each, pairwise(edges), strict=True)}
 
     @cached_property
     def labels(self) -> list[str]:
-        """Each feature's name."""
-        return [label for key, label, _ in self.entries if key in self.positions]
+        """The name of each feature that is not absorbed."""
+        shown = (code for code in self.codes if not code.is_absorbed)
+        return [
+            label for code in shown for label in self.entry_labels[code.name][code.drops_first :]
+        ]
+
+    def label(self, j: int) -> str:
+        """Return the name of one feature, for a message."""
+        code = next(code for code in self.codes if j < self.slices[code.name].stop)
+        return code.labels()[j - self.slices[code.name].start + code.drops_first]
 
     @cached_property
     def slices(self) -> dict[str, slice]:
         """Each column's features, by name."""
-        sizes = Counter(name for name, _ in self.positions)
-        edges = pairwise(accumulate((sizes[name] for name in self.kinds), initial=0))
+        edges = pairwise(accumulate((code.n_features for code in self.codes), initial=0))
         return {name: slice(*pair) for name, pair in zip(self.kinds, edges, strict=True)}
 
     @cached_property
@@ -242,61 +143,65 @@ class Encoding:
             for code in self.codes
         )
 
-    @cached_property
-    def _plan(self) -> list[tuple[ColumnEncoding, int, dict[Level, int], int, int]]:
-        """For each column, the position of its value, levels, missing values and new levels."""
-        plan, find = [], self.positions.get
-        for code in self.codes:
-            has_rare = any(n < code.min_count for n in code.counts)
-            rare = find((code.name, RARE), _NOWHERE) if has_rare else _AVERAGE
-            levels = {
-                level: find(level_key(code.name, level), _NOWHERE) if n >= code.min_count else rare
-                for level, n in zip(code.levels, code.counts, strict=True)
-            }
-            value, missing = (find((code.name, tag), _NOWHERE) for tag in (VALUE, MISSING))
-            if code.kind == TEXT and not code.n_missing:
-                missing = _AVERAGE
-            plan.append((code, value, levels, missing, rare))
-        return plan
-
     def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
         """Return the features of a frame whose columns are this encoding's, in order."""
         tolerant = tolerant or self.tolerant or is_tolerating()
-        parts, indicators, unseen = [], [], []
-        for column, (code, at, levels, missing, rare) in zip(
-            frame.columns, self._plan, strict=True
-        ):
+        parts, codes, unseen = [], [], []
+        for column, code, own in zip(frame.columns, self.codes, self.slices.values(), strict=True):
             if column.kind != code.kind:
                 column = _as_kind(column, code)
             if code.kind == TEXT:
-                new = rare if tolerant else _UNSEEN
-                lookup = [levels.get(level, new) for level in column.levels]
-                if self.tolerant and not levels.keys() >= {*column.levels}:
-                    _check_unseen(
-                        code, [x for x in column.counts() if x not in levels], column.declared
-                    )
-                lookup.append(_UNSEEN if code.fill is None else missing)
-                indicators.append(np.array(lookup, dtype=np.int32)[column.values])
-                if (least := indicators[-1].min(initial=0)) == _UNSEEN:
-                    raise _refusal(column, indicators[-1] == _UNSEEN)
-                if least == _AVERAGE:
-                    unseen.append(Unseen(indicators[-1] == _AVERAGE, *self.shares[code.name]))
+                lookup = self._lookup(column, code, tolerant, n_jobs)
+                if lookup.min() == AVERAGE:
+                    rows = kernels.look_up(column.values, lookup) == AVERAGE
+                    unseen.append(Unseen(rows, *self.shares[code.name]))
+                lookup = np.where(lookup < 0, NOWHERE, lookup + own.start)
+                codes.append(Codes(column.values, lookup, own, code.is_absorbed))
                 continue
             if column.zoned is not None:
                 common_zoning(code.name, code.zoned, column.zoned)
-            values = column.values
-            if code.fills and (gaps := column.missing()).any():
-                values = np.where(gaps, np.float64(code.fill), values)
-                indicators.append(np.where(gaps, missing, _NOWHERE).astype(np.int32))
-            elif missing >= 0:
-                indicators.append(np.full(frame.n_rows, _NOWHERE, dtype=np.int32))
-            parts.append((at, values[:, None]))
-        if frame.matrix is not None and not indicators:
+            values, gaps = column.values, column.missing() if code.fills else None
+            if gaps is not None and code.fill is not None and gaps.any():
+                values = filled(values, gaps, code.fill)
+            parts.append((own.start, as_part(values)))
+            if code.n_missing:
+                indicator = np.broadcast_to(False, frame.n_rows) if gaps is None else gaps
+                parts.append((own.start + 1, indicator[:, None]))
+        is_as_stored = len(parts) == len(self.codes) == self.n_features and not codes
+        if frame.matrix is not None and is_as_stored and Chunks not in (type(x) for _, x in parts):
             parts = [(0, frame.matrix)]
-        sparse = _one_hot(indicators, len(self.labels)) if indicators else None
-        design = Design(frame.n_rows, len(self.labels), tuple(parts), sparse, names=self.labels)
-        design.n_jobs, design.unseen = n_jobs, tuple(unseen)
+        design = Design(frame.n_rows, self.n_features, tuple(parts), names=self.label)
+        design.n_jobs, design.unseen, design.codes = n_jobs, tuple(unseen), tuple(codes)
         return design
+
+    def _lookup(
+        self, column: Column, code: ColumnEncoding, tolerant: bool, n_jobs: int | None
+    ) -> Array:
+        """Return the feature, among the column's own, of each of its codes from -1 on."""
+        at = code.index.find(column.levels)
+        lookup = np.append(
+            UNSEEN if code.fill is None else code.gap_feature, code.level_features[at]
+        )
+        lookup = lookup.astype(np.int32)
+        held = np.ones(len(lookup), dtype=bool)
+        if at.min(initial=0) < 0:
+            held = count_codes(column.values, len(at), None, n_jobs)[0] > 0
+            lookup[1:][at < 0] = code.new_feature if tolerant else UNSEEN
+            if self.tolerant and (new := column.levels[held[1:] & (at < 0)].tolist()):
+                _check_unseen(code, new, column.declared)
+        held[0] = column.values.min(initial=0) < 0
+        lookup[~held] = NOWHERE
+        if lookup.min() == UNSEEN:
+            raise _refusal(column, kernels.look_up(column.values, lookup) == UNSEEN)
+        return lookup
+
+    @cached_property
+    def _row_plan(self) -> list[tuple[ColumnEncoding, int, dict[Level, int] | None]]:
+        """For each column, its first feature and, for text, each level's feature among its own."""
+        return [
+            (code, own.start, code.feature_by_level if code.kind == TEXT else None)
+            for code, own in zip(self.codes, self.slices.values(), strict=True)
+        ]
 
     def encode_row(
         self, row: Mapping[str, Any], unseen: list[Unseen] | None = None
@@ -306,7 +211,7 @@ class Encoding:
         An unseen level is added to `unseen` if that is given, and else written out.
         """
         entries = []
-        for code, at, levels, missing, rare in self._plan:
+        for code, first, levels in self._row_plan:
             try:
                 value = row[code.name]
             except KeyError:
@@ -316,25 +221,34 @@ class Encoding:
             if value is None or ((value != value) is not False and is_missing(value)):
                 if code.fill is None:
                     raise missing_values(f"column {code.name!r}", np.ones(1, dtype=bool))
-                value, indicator = code.fill, missing
-            elif at >= 0:
-                value, indicator = _as_number(value, code), _NOWHERE
-            elif (indicator := levels.get(value, _UNSEEN)) == _UNSEEN:
-                indicator = levels.get(as_level(value), rare if self.tolerant else _UNSEEN)
-                if indicator == _UNSEEN:
+                value, indicator = code.fill, code.gap_feature
+            elif levels is None:
+                value, indicator = _as_number(value, code), NOWHERE
+            elif (indicator := levels.get(value, UNSEEN)) == UNSEEN:
+                indicator = levels.get(
+                    as_level(value), code.new_feature if self.tolerant else UNSEEN
+                )
+                if indicator == UNSEEN:
                     raise _unseen(code.name, 1, [value])
                 if as_level(value) not in levels:
                     _check_unseen(code, [as_level(value)], False)
-            if at >= 0:
-                entries.append((at, value))
+            if levels is None:
+                entries.append((first, value))
             if indicator >= 0:
-                entries.append((indicator, 1.0))
-            elif indicator == _AVERAGE and unseen is not None:
+                entries.append((first + indicator, 1.0))
+            elif indicator == AVERAGE and unseen is not None:
                 unseen.append(Unseen(np.ones(1, dtype=bool), *self.shares[code.name]))
-            elif indicator == _AVERAGE:
+            elif indicator == AVERAGE:
                 features, shares = self.shares[code.name]
                 entries += enumerate(shares.tolist(), features.start)
         return entries
+
+
+def absorbed_names(absorbed: Collection[str], columns: Collection[str]) -> list[str]:
+    """Return the columns that `absorb` means. A number is a position among an array's."""
+    return [
+        f"x{name}" if name not in columns and f"x{name}" in columns else name for name in absorbed
+    ]
 
 
 def _as_number(value: Any, code: ColumnEncoding) -> float:
@@ -361,21 +275,21 @@ def _as_kind(column: Column, code: ColumnEncoding) -> Column:
 
 def _check_unseen(code: ColumnEncoding, levels: list[Level], is_declared: bool) -> None:
     """Refuse, or warn of, unseen levels that are most likely known ones in another form."""
-    as_text = set(map(str, code.levels))
+    as_text = set(map(str, code.levels.tolist()))
     if twins := [level for level in levels if str(level) in as_text]:
         raise TypeError(
             f"Column {code.name!r} holds {twins[0]!r}, which training had as "
             f"{'a number' if isinstance(twins[0], str) else 'text'}. Convert the column."
         )
     if not is_declared:
-        warn_of_spellings(f"column {code.name!r}", levels, code.levels)
+        warn_of_spellings(f"column {code.name!r}", levels, code.levels.tolist())
 
 
 def _refusal(column: Column, rows: Array) -> ValueError:
     """Return the error for rows of a text column that no feature stands for."""
     if (rows & column.missing()).any():
         return missing_values(f"column {column.name!r} of X", column.missing())
-    levels = [column.levels[k] for k in np.unique(column.values[rows])[:5]]
+    levels = column.levels[np.unique(column.values[rows])[:5]].tolist()
     return _unseen(column.name, int(np.count_nonzero(rows)), levels)
 
 
@@ -384,13 +298,3 @@ def _unseen(name: str, n_rows: int, levels: list[Level]) -> ValueError:
         f"There are {n_rows} row(s) in column {name!r} of X with levels that training never saw, "
         f'such as {levels}. Fit with encoder=fastreg.Encoder(unseen="ignore") to allow them.'
     )
-
-
-def _one_hot(indicators: list[Array], n_features: int) -> Compressed:
-    """Return the sparse rows that have a one at each non-negative position."""
-    positions = np.column_stack(indicators)
-    indptr = np.zeros(len(positions) + 1, dtype=np.intp)
-    for column in indicators:
-        indptr[1:] += column >= 0
-    indices = positions[positions >= 0]
-    return Compressed(np.cumsum(indptr), indices, np.ones(len(indices)), True, n_features)

@@ -13,7 +13,8 @@ from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
 from fastreg._data.names import distinct
 from fastreg._runtime.backend import kernels
-from fastreg._terms.encoding import VALUE, Encoding
+from fastreg._terms.column_encoding import VALUE
+from fastreg._terms.encoding import Encoding
 
 Term: TypeAlias = tuple[int, ...]  # the features multiplied together, in order
 Steps: TypeAlias = tuple[Indices, Indices, Floats]  # row operations; see `kernels.add_rows`

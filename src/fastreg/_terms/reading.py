@@ -1,6 +1,6 @@
 """The way in: X, y and weights of any kind are checked here, once."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,41 +10,51 @@ from fastreg._base.types import Array, Features, Floats, Indices, Target, Weight
 from fastreg._data.arrays import is_plain_pair, read_matrix
 from fastreg._data.containers import check_aligned, check_in_memory, is_frame
 from fastreg._data.design import Design, Unseen
-from fastreg._data.frames import Frame, default_names, read_frame
+from fastreg._data.frames import Frame, default_names, read_frame, with_factors
 from fastreg._data.names import TargetNames, column_names, match_targets, target_names
 from fastreg._data.sparse import read_sparse
 from fastreg._data.targets import fill_unweighted, read_target, read_weights
 from fastreg._data.text import worst_cells
 from fastreg._data.values import NUMBER, TEXT
-from fastreg._terms.encoding import ColumnEncoding, Encoder, Encoding, References, is_tolerating
-from fastreg._terms.statistics import ALL_ROWS, Statistics, TextCheck, check_columns, count_columns
+from fastreg._terms.column_encoding import ColumnEncoding
+from fastreg._terms.encoder import Encoder, is_tolerating
+from fastreg._terms.encoding import Encoding, References, absorbed_names
+from fastreg._terms.statistics import Statistics, TextCheck, check_columns, count_columns
 
 
-def read_source(X: Features, kinds: dict[str, str] | None, *, imputes: bool) -> Design | Frame:
+def read_source(
+    X: Features, n_jobs: int | None = 1, factors: Collection[str] = (), *, by_columns: bool
+) -> Design | Frame:
     """Return X as a design if it needs no encoding, and else as columns."""
     if type(X) is not np.ndarray:
         check_in_memory(X)
         if is_frame(X):
-            return read_frame(X, kinds)
+            return read_frame(X, None, n_jobs, factors)
+        if hasattr(X, "tocsr") and factors:
+            raise TypeError("absorb needs a data frame or a dense array, not a sparse matrix.")
         if hasattr(X, "tocsr"):
             return Design.of(read_sparse(X))
     matrix = read_matrix(X)
-    return Frame.of(matrix) if imputes else Design.of(matrix)
+    if not (by_columns or factors):
+        return Design.of(matrix)
+    return with_factors(Frame.of(matrix), [f"x{x}" if x.isdigit() else x for x in factors])
 
 
 def read_features(X: Features, encoding: Encoding | None, n_jobs: int | None) -> Design:
     """Return X as a model with that encoding expects it. Arrays are matched by position."""
     if encoding is None:
-        source = read_source(X, None, imputes=False)
+        source = read_source(X, by_columns=False)
         if isinstance(source, Frame):
             return _numeric_design(source, n_jobs)
     elif is_frame(X) and (encoding.named or len(column_names(X)) != len(encoding.codes)):
-        return encoding.apply(read_frame(X, encoding.kinds), n_jobs)
+        return encoding.apply(read_frame(X, encoding.kinds, n_jobs), n_jobs)
     else:
-        source = read_source(X, None, imputes=not encoding.is_plain)
+        source = read_source(X, n_jobs, by_columns=not encoding.is_plain)
         if isinstance(source, Frame):
-            return encoding.apply(_by_position(source, encoding), n_jobs)
-        if not encoding.is_plain and len(encoding.labels) != len(encoding.codes):
+            return encoding.apply(
+                with_factors(_by_position(source, encoding), encoding.absorbed), n_jobs
+            )
+        if not encoding.is_plain and encoding.n_features != len(encoding.codes):
             raise TypeError("This model encodes its columns, so X cannot be sparse.")
     source.n_jobs = n_jobs
     return source
@@ -71,10 +81,11 @@ def _by_position(frame: Frame, encoding: Encoding) -> Frame:
     if sorted(names) == sorted(encoding.kinds) and names != list(encoding.kinds):
         by_name = dict(zip(names, frame.columns, strict=True))
         return Frame([by_name[name] for name in encoding.kinds], frame.n_rows)
-    if frame.matrix is None:
-        return frame
     columns = [  # a matrix gives dates and durations as numbers of days
-        column if code.kind == TEXT else column._replace(kind=code.kind)
+        column._replace(
+            name=code.name,
+            kind=column.kind if frame.matrix is None or code.kind == TEXT else code.kind,
+        )
         for column, code in zip(frame.columns, encoding.codes, strict=True)
     ]
     return frame._replace(columns=columns)
@@ -151,14 +162,16 @@ class Batch(NamedTuple):
         y: Target | None,
         sample_weight: Weights,
         encoder: Encoder | None,
-        kinds: dict[str, str] | None = None,
+        n_jobs: int | None = 1,
+        absorbed: Collection[str] = (),
         *,
         may_be_empty: bool = False,
     ) -> "Batch":
         """Check the arguments of a `fit`."""
-        if encoder is None and sample_weight is None and is_plain_pair(X, y):
+        if encoder is None and sample_weight is None and not absorbed and is_plain_pair(X, y):
             return cls(Design(len(X), X.shape[1], ((0, X),)), np.asarray(y), None)
-        source = read_source(X, kinds, imputes=encoder is not None and encoder.missing == "impute")
+        imputes = encoder is not None and encoder.missing == "impute"
+        source = read_source(X, n_jobs, absorbed, by_columns=imputes)
         width = source.n_features if isinstance(source, Design) else len(source.columns)
         if not width or not (source.n_rows or may_be_empty):
             raise ValueError(
@@ -182,10 +195,14 @@ class Batch(NamedTuple):
             source = Design.of(read_sparse(source.sparse.matrix()[rows]))
         return Batch(source, self.y[rows], weights, self.target_names)
 
-    def statistics(self, encoder: Encoder) -> Statistics:
-        """Count a frame's columns."""
+    def statistics(
+        self, encoder: Encoder, n_jobs: int | None, absorbed: Collection[str] = ()
+    ) -> Statistics:
+        """Count a frame's columns. To absorb one is to declare it a factor."""
         assert isinstance(self.source, Frame)
-        return count_columns(self.source, self.weights, encoder.missing)
+        statistics = count_columns(self.source, self.weights, encoder.missing, n_jobs)
+        names = absorbed_names(absorbed, statistics)
+        return statistics | {name: statistics[name]._replace(declared=True) for name in names}
 
     def has_every_level(self, rows: Indices) -> bool:
         """Whether some rows show every level, or gap, that the text columns have."""
@@ -207,16 +224,6 @@ class Batch(NamedTuple):
         design.y, design.weights, design.n_jobs = self.y, self.weights, n_jobs
         return design
 
-    def learn(
-        self, encoder: Encoder, references: References, check: TextCheck | None = ALL_ROWS
-    ) -> Encoding | None:
-        """Return the encoding that these rows call for, if they need one."""
-        if isinstance(self.source, Design):
-            return None
-        return learn_encoding(
-            self.statistics(encoder), encoder, references, self.source.named, check
-        )
-
 
 def learn_encoding(
     statistics: Statistics,
@@ -224,11 +231,14 @@ def learn_encoding(
     references: References,
     named: bool,
     check: TextCheck | None,
+    absorbed: Collection[str] = (),
 ) -> Encoding:
     """Return the encoding for some columns' statistics, after any check of their text."""
     if check is not None:
         check_columns(statistics, encoder.min_count, check)
-    encoding = Encoding.learn(statistics, encoder, references, named)
-    if not encoding.labels and (check is None or is_tolerating()):  # a fold may see one level only
+    encoding = Encoding.learn(statistics, encoder, references, named, absorbed)
+    if not encoding.n_features and (
+        check is None or is_tolerating()
+    ):  # a fold may see one level only
         return Encoding.learn(statistics, encoder, "no", named)
     return encoding

@@ -1,15 +1,16 @@
 """What an encoding is learnt from: counts and means that merge across batches."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._base.types import Floats
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.arrays import missing_values, unusable_values
-from fastreg._data.columns import Column, by_level
+from fastreg._data.codes import count_codes
+from fastreg._data.columns import Column
 from fastreg._data.frames import Frame
+from fastreg._data.levels import NO_LEVELS, LevelIndex, as_counter, join_levels, sorting
 from fastreg._data.text import (
     check_categories,
     warn_of_placeholders,
@@ -17,9 +18,11 @@ from fastreg._data.text import (
     worst_cells,
 )
 from fastreg._data.values import TEXT, Level, common_zoning
+from fastreg._runtime.parallel import spans
 
 _UNNAMED = {"Unnamed: 0", ""}  # what pandas and Polars call a first column with no header
-_ID_SHARE = 0.8  # text with more distinct values than this per row identifies rows
+_CHECKED_LEVELS = 1000  # the commonest, which decide whether text holds numbers or dates
+_BLOCK_ROWS = 2**16
 
 
 class ColumnStatistics(NamedTuple):
@@ -28,31 +31,35 @@ class ColumnStatistics(NamedTuple):
     kind: str
     n_held: int  # rows with a value
     n_missing: int
-    levels: Counter[Level]
     declared: bool = False
     weight: float = 0.0  # of the rows with a value, counted only where missing ones are filled
     mean: float = 0.0
     zoned: bool | None = None
-    order: tuple[Level, ...] | None = ()  # as declared; None if batches disagree about it
-    weights: Counter[Level | None] | None = None  # by level, if weighted; None's for missing
+    levels: Array = NO_LEVELS  # in their declared order, and then any others sorted
+    counts: Indices = np.zeros(0, dtype=np.intp)
+    weights: Floats | None = None  # of each level's rows and the missing ones, if weighted
+    order: Array | None = NO_LEVELS  # as declared, unless sorted; None if batches disagree
 
-    def level_weights(self) -> Counter[Any]:
-        """Return the weight of each level's rows and, under None, of the missing ones."""
-        return self.weights or self.levels + Counter({None: self.n_missing})
+    def level_weights(self) -> Floats:
+        """Return `weights`, or else the counts."""
+        return (
+            np.append(self.counts, 0.0 + self.n_missing) if self.weights is None else self.weights
+        )
 
-    def ordered_levels(self) -> tuple[Level, ...]:
-        """Return the levels in their declared order, and then any others sorted."""
-        declared = [level for level in self.order or () if level in self.levels]
-        return (*declared, *_sorted(self.levels.keys() - declared))
+    def commonest(self) -> Counter[Level]:
+        """Return the rows of each level or, if there are very many, of the commonest."""
+        chosen = np.sort(np.argsort(-self.counts, kind="stable")[:_CHECKED_LEVELS])
+        return as_counter(self.levels[chosen], self.counts[chosen])
+
+    def arranged(self, at: Indices) -> "ColumnStatistics":
+        """Return these with some of the levels, in another order."""
+        weights = None if self.weights is None else self.weights[np.append(at, -1)]
+        return self._replace(levels=self.levels[at], counts=self.counts[at], weights=weights)
 
 
-def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
-    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
-
-
-def declared_order(levels: tuple[Level, ...]) -> tuple[Level, ...]:
+def declared_order(levels: Array) -> Array:
     """Return an order of levels, or nothing for the sorted one that any batch has by default."""
-    return () if levels == _sorted(levels) else levels
+    return NO_LEVELS if (np.diff(sorting(levels)) > 0).all() else levels
 
 
 Statistics = dict[str, ColumnStatistics]
@@ -63,61 +70,70 @@ class TextCheck(NamedTuple):
 
     least_rows: int  # to be taken for numbers; dates need no more than one
     least_ids: int  # distinct values, to be taken for ids
+    id_share: float = 1.0  # and their share of the rows
 
 
 # Fewer distinct values than this can be levels, however few the rows.
-ALL_ROWS = TextCheck(least_rows=0, least_ids=20)
+ALL_ROWS = TextCheck(least_rows=0, least_ids=20, id_share=0.8)
 # Early in a stream that goes on, real levels look near-unique too.
 ROWS_SO_FAR = TextCheck(least_rows=50, least_ids=1000)
+# A batch can hold each of many levels once, as a year of a panel does.
+UNFINISHED = TextCheck(least_rows=50, least_ids=200_000)
 
 
-def count_columns(frame: Frame, weights: Floats | None, missing: str) -> Statistics:
+def count_columns(
+    frame: Frame, weights: Floats | None, missing: str, n_jobs: int | None = 1
+) -> Statistics:
     """Count each column. Unless they are imputed, missing numbers are left for the pass."""
-    counted = slice(None) if weights is None or weights.all() else weights > 0
     n_rows = frame.n_rows if weights is None else int(np.count_nonzero(weights))
     plain = {}  # one entry serves every column of a kind
     statistics = {}
     for column in frame.columns:
         if column.kind == TEXT:
-            if missing == "error" and column.missing().any():
+            if missing == "error" and column.values.min(initial=0) < 0:
                 raise missing_values(f"column {column.name!r} of X", column.missing())
-            statistics[column.name] = _count_text(column, weights, counted, n_rows)
+            statistics[column.name] = _count_text(column, weights, n_jobs)
         elif missing == "impute":
             statistics[column.name] = _count_numbers(column, weights, n_rows)
         else:
             if column.kind not in plain:
-                plain[column.kind] = ColumnStatistics(column.kind, n_rows, 0, Counter())
+                plain[column.kind] = ColumnStatistics(column.kind, n_rows, 0)
             statistics[column.name] = plain[column.kind]
         if column.zoned is not None:
             statistics[column.name] = statistics[column.name]._replace(zoned=column.zoned)
     return statistics
 
 
-def _count_text(
-    column: Column, weights: Floats | None, counted: Any, n_rows: int
-) -> ColumnStatistics:
-    levels = column._replace(values=column.values[counted]).counts()
-    stats = ColumnStatistics(TEXT, levels.total(), n_rows - levels.total(), levels, column.declared)
-    if weights is not None:
-        totals = np.bincount(column.values + 1, weights, minlength=len(column.levels) + 1)
-        stats = stats._replace(weights=by_level((None, *column.levels), totals))
-    return stats._replace(order=declared_order(column.order))
+def _count_text(column: Column, weights: Floats | None, n_jobs: int | None) -> ColumnStatistics:
+    counts, totals = count_codes(column.values, len(column.levels), weights, n_jobs)
+    stats = ColumnStatistics(
+        TEXT,
+        int(counts[1:].sum()),
+        int(counts[0]),
+        column.declared,
+        levels=column.levels,
+        counts=counts[1:],
+        weights=None if weights is None else np.roll(totals, -1),
+        order=declared_order(column.levels) if column.is_ordered else NO_LEVELS,
+    )
+    used = np.flatnonzero(stats.counts)
+    return stats.arranged(used if column.is_ordered else used[sorting(column.levels[used])])
 
 
 def _count_numbers(column: Column, weights: Floats | None, n_rows: int) -> ColumnStatistics:
-    if np.isinf(column.values).any():
-        row = int(np.isinf(column.values).argmax())
-        raise unusable_values(f"column {column.name!r} of X", column.values, row)
-    held = ~column.missing() if weights is None else ~column.missing() & (weights > 0)
-    values = column.values[held].astype(np.float64)
-    if not len(values):
-        return ColumnStatistics(column.kind, 0, n_rows, Counter())
-    shares = np.ones(len(values)) if weights is None else weights[held]
-    mean = float(values[0] + np.average(values - values[0], weights=shares))
-    n_held, weight = len(values), float(shares.sum())
-    return ColumnStatistics(
-        column.kind, n_held, n_rows - n_held, Counter(), weight=weight, mean=mean
-    )
+    stats = ColumnStatistics(column.kind, 0, 0)
+    for start, stop in spans(len(column.values), _BLOCK_ROWS):
+        values = np.asarray(column.values[start:stop], dtype=np.float64).ravel()
+        if np.isinf(values).any():
+            row = start + int(np.isinf(values).argmax())
+            raise unusable_values(f"column {column.name!r} of X", column.array(), row)
+        shares = np.ones(len(values)) if weights is None else weights[start:stop]
+        held = ~np.isnan(values) & (shares > 0)
+        if len(values := values[held]):
+            mean = float(values[0] + np.average(values - values[0], weights=shares[held]))
+            block = ColumnStatistics(column.kind, len(values), 0, False, shares[held].sum(), mean)
+            stats = _merge(column.name, stats, block)
+    return stats._replace(n_missing=n_rows - stats.n_held)
 
 
 def merge_statistics(first: Statistics, second: Statistics) -> Statistics:
@@ -129,43 +145,58 @@ def merge_statistics(first: Statistics, second: Statistics) -> Statistics:
 
 def _merge(name: str, a: ColumnStatistics, b: ColumnStatistics) -> ColumnStatistics:
     if a.kind != b.kind and a.n_held and b.n_held:
-        cells = f", with text such as {worst_cells(text)}" if (text := a.levels or b.levels) else ""
+        text = a.commonest() or b.commonest()
+        cells = f", with text such as {worst_cells(text)}" if text else ""
         raise ValueError(
             f"Column {name!r} held {a.kind} values before but now holds {b.kind} values{cells}. "
             "Give it one type in every batch."
         )
-    weight = a.weight + b.weight
-    return ColumnStatistics(
+    weight = float(a.weight + b.weight)
+    merged = ColumnStatistics(
         a.kind if a.n_held else b.kind,
         a.n_held + b.n_held,
         a.n_missing + b.n_missing,
-        a.levels + b.levels,
         a.declared or b.declared,
         weight,
-        a.mean + (b.mean - a.mean) * (b.weight / weight) if weight else 0.0,
+        float(a.mean + (b.mean - a.mean) * (b.weight / weight)) if weight else 0.0,
         common_zoning(name, a.zoned, b.zoned),
-        _common_order(a.order, b.order),
-        a.level_weights() + b.level_weights() if a.weights or b.weights else None,
     )
+    return _with_levels_of(merged, a, b) if TEXT in (a.kind, b.kind) else merged
 
 
-def _common_order(
-    a: tuple[Level, ...] | None, b: tuple[Level, ...] | None
-) -> tuple[Level, ...] | None:
+def _with_levels_of(
+    merged: ColumnStatistics, a: ColumnStatistics, b: ColumnStatistics
+) -> ColumnStatistics:
+    levels, at = join_levels(a.levels, b.levels)
+    counts, weights = np.zeros(len(levels), dtype=np.intp), np.zeros(len(levels) + 1)
+    for part, places in (a, np.arange(len(a.levels))), (b, at):
+        counts[places] += part.counts
+        weights[np.append(places, -1)] += part.level_weights()
+    order, is_weighted = _common_order(a.order, b.order), not (a.weights is b.weights is None)
+    arrangement = sorting(levels)
+    if order is not None and len(order):
+        ranks = LevelIndex(order).find(levels[arrangement])
+        arrangement = arrangement[np.argsort(ranks % (len(order) + 1), kind="stable")]
+    return merged._replace(
+        levels=levels, counts=counts, weights=weights if is_weighted else None, order=order
+    ).arranged(arrangement)
+
+
+def _common_order(a: Array | None, b: Array | None) -> Array | None:
     """Return the longer of two orders of levels if the shorter is part of it, and else None."""
     if a is None or b is None:
         return None
     shorter, longer = sorted([a, b], key=len)
-    remaining = iter(longer)
-    return longer if all(level in remaining for level in shorter) else None
+    places = LevelIndex(longer).find(shorter) if len(shorter) else np.zeros(0)
+    return longer if (np.diff(places, prepend=-1) > 0).all() else None
 
 
 def check_text(statistics: Statistics, min_count: int, check: TextCheck) -> None:
     """Refuse text columns that do not hold categories."""
     for name, stats in statistics.items():
         if stats.kind == TEXT and not stats.declared:
-            check_categories(name, stats.levels, numbers=stats.n_held >= check.least_rows)
-    _check_ids(statistics, min_count, check.least_ids)
+            check_categories(name, stats.commonest(), numbers=stats.n_held >= check.least_rows)
+    check_ids(statistics, min_count, check)
 
 
 def check_columns(statistics: Statistics, min_count: int, check: TextCheck) -> None:
@@ -181,17 +212,17 @@ def check_columns(statistics: Statistics, min_count: int, check: TextCheck) -> N
             )
     check_text(statistics, min_count, check)
     for name, stats in statistics.items():
-        if stats.levels and not stats.declared:
-            warn_of_spellings(f"column {name!r}", stats.levels)
-            warn_of_placeholders(name, stats.levels)
+        if len(stats.levels) and not stats.declared:
+            warn_of_spellings(f"column {name!r}", stats.levels.tolist())
+            warn_of_placeholders(name, as_counter(stats.levels, stats.counts))
 
 
-def _check_ids(statistics: Statistics, min_count: int, least_ids: int) -> None:
-    """Refuse text with `least_ids` or more values that nearly all identify one row."""
+def check_ids(statistics: Statistics, min_count: int, check: TextCheck) -> None:
+    """Refuse text with many values that nearly all identify one row."""
     for name, stats in statistics.items():
-        if len(stats.levels) >= least_ids and not stats.declared:
-            n_levels = sum(count >= min_count for count in stats.levels.values())
-            if n_levels > _ID_SHARE * stats.n_held:
+        if len(stats.levels) >= check.least_ids and not stats.declared:
+            n_levels = np.count_nonzero(stats.counts >= min_count)
+            if n_levels > check.id_share * stats.n_held or n_levels == stats.n_held:
                 raise ValueError(
                     f"Column {name!r} of X has {n_levels} distinct values in {stats.n_held} rows, "
                     "so it looks like an id. Drop it, pool its levels in a fit in memory with "

@@ -4,11 +4,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastreg._base.types import Features, Floats, Mask
+from fastreg._base.types import Features, Floats, Indices, Mask
 from fastreg._data.design import Design
 from fastreg._data.frames import default_names
 from fastreg._data.names import TargetNames
-from fastreg._terms.encoding import VALUE, Encoding, Key
+from fastreg._data.values import TEXT
+from fastreg._terms.column_encoding import Key
+from fastreg._terms.encoding import Encoding
 from fastreg._terms.powers import Basis
 from fastreg._terms.reading import read_features
 
@@ -33,7 +35,7 @@ class Terms(NamedTuple):
     @property
     def n_encoded(self) -> int:
         """The number of features before any polynomial expands them."""
-        return len(self.encoding.labels) if self.encoding else self.n_columns
+        return self.encoding.n_features if self.encoding else self.n_columns
 
     @property
     def n_features(self) -> int:
@@ -55,7 +57,25 @@ class Terms(NamedTuple):
         """Which encoded features are values rather than indicators."""
         if self.encoding is None:
             return np.ones(self.n_columns, dtype=bool)
-        return np.array([tag == VALUE for _, tag in self.encoding.positions])
+        mask, kinds = np.zeros(self.n_encoded, dtype=bool), self.encoding.kinds
+        mask[[own.start for name, own in self.encoding.slices.items() if kinds[name] != TEXT]] = (
+            True
+        )
+        return mask
+
+    @property
+    def reported(self) -> Mask:
+        """Which features are not absorbed effects."""
+        mask = np.ones(self.n_features, dtype=bool)
+        for name in self.encoding.absorbed if self.encoding else ():
+            mask[self.encoding.slices[name]] = False  # type: ignore[union-attr]
+        return mask
+
+    @property
+    def owners(self) -> Indices:
+        """The input column of each encoded feature."""
+        sizes = [code.n_features for code in self.encoding.codes] if self.encoding else 1
+        return np.repeat(np.arange(self.n_columns), sizes)
 
     @property
     def polynomial(self) -> Polynomial | None:
@@ -66,22 +86,25 @@ class Terms(NamedTuple):
         return self.basis.powers.degree, bool((partners > np.arange(len(partners))).all())
 
     def labels(self) -> list[str]:
-        """Return each feature's name."""
+        """Return the name of each reported feature."""
         labels = self.encoding.labels if self.encoding else self.columns
         return self.basis.powers.labels(labels) if self.basis else labels
 
+    def label(self, j: int) -> str:
+        """Return the name of one feature."""
+        return self.encoding.label(j) if self.encoding and not self.basis else self.labels()[j]
+
     def sources(self) -> list[tuple[int, ...]]:
         """Return the input columns that each feature is made of."""
-        owners = list(range(self.n_columns))
-        if self.encoding is not None:
-            places = dict(zip(self.encoding.kinds, owners, strict=True))
-            owners = [places[name] for name, _ in self.encoding.positions]
+        owners = self.owners.tolist()
         if self.basis is None:
             return [(owner,) for owner in owners]
         return [tuple(sorted({owners[j] for j in term})) for term in self.basis.powers.terms()]
 
     def by_column(self, amounts: Floats) -> Floats:
         """Return the sum over each input column's features. A product counts for each."""
+        if self.basis is None:
+            return np.bincount(self.owners, amounts, self.n_columns).astype(np.float64)
         sources = self.sources()
         each = np.repeat(amounts, list(map(len, sources)))
         return np.bincount(np.concatenate(sources), each, self.n_columns).astype(np.float64)
@@ -97,7 +120,7 @@ class Terms(NamedTuple):
     def read(self, X: Features, n_jobs: int | None, owner: str = "the model") -> Design:
         """Return the encoded features of new rows."""
         design, encoding = read_features(X, self.encoding, n_jobs), self.encoding
-        if design.n_features != (len(encoding.labels) if encoding else self.n_columns):
+        if design.n_features != (encoding.n_features if encoding else self.n_columns):
             raise ValueError(
                 f"X has {design.n_features} features, but {owner} is expecting {self.n_columns} "
                 "features as input."

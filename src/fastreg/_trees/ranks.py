@@ -67,6 +67,7 @@ def _rank(column: Array, order: Array) -> _Binned | Array | None:
 
 def _column_readers(design: Design) -> Callable[[int], tuple[Array, Array | None]]:
     """Return a function from a feature to its values, and their rows unless it is dense."""
+    design = design.plain()
     dense = {at + j: column for at, part in design.parts for j, column in enumerate(part.T)}
     sparse = design.sparse and design.sparse.oriented(by_rows=False)
 

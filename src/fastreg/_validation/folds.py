@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from fastreg._runtime.parallel import once
 from fastreg._solvers.plan import uses_products
 from fastreg._solvers.task import Solution, Task
 from fastreg._terms.powers import Powers
-from fastreg._terms.reading import Batch
-from fastreg._terms.terms import Polynomial, Terms
+from fastreg._terms.terms import Terms
 from fastreg._validation.splits import Rows, Split, count_of, partition
 
 _FEW_FOLDS = 20  # more folds keep their own products only if those are smaller than their rows
@@ -78,7 +77,7 @@ def folds_of_rows(training: Training, splits: list[Split], recipe: Recipe, task:
     n, relearns = rows.n_rows, terms.encoding is not None and terms.encoding.depends_on_rows
     if terms.basis is not None and terms.factors and not relearns:
         relearns = not all(batch.has_every_level(split.train_rows(n)) for split in splits)
-    by_rows, plan = rows.by_rows(), None
+    by_rows, plan = (problem.coded if by_products else rows).by_rows(), None
     if (
         by_products
         and not relearns
@@ -153,6 +152,11 @@ class StreamFolds:
         parts = first.of_parts(batch, [slice(k, None, count) for k in range(count)])
         return self + StreamFolds(parts, batch.source.n_rows)
 
+    @property
+    def n_level_values(self) -> int:
+        """See `Stream`."""
+        return sum(part.n_level_values for part in self.parts)
+
     def __add__(self, other: "StreamFolds") -> "StreamFolds":
         turned = np.roll(np.arange(len(self.parts)), self.n_seen).tolist()
         parts = [part + other.parts[k] for part, k in zip(self.parts, turned, strict=True)]
@@ -184,7 +188,7 @@ class SharedPieces:
     ) -> None:
         self.rows, self.n_rows, self.plan = rows, n_rows, cache(partial(partition, splits, n_rows))
         self.cuts = [0, n_rows]  # row numbers at which a shortened training set may end
-        self._streams: dict[tuple[str, Polynomial | None], list[list[Stream]] | None] = {}
+        self._streams: dict[tuple[Any, ...], list[list[Stream]] | None] = {}
 
     def fold(self, empty: Stream, k: int, train: Indices | None) -> tuple[Stream, Stream] | None:
         """Return a fold's training rows, or those in `train`, and test rows, if they merge."""
@@ -195,7 +199,7 @@ class SharedPieces:
             n_before = sum(count_of(_between(plan[0][i], 0, end)) for i in members)
             if len(train) != n_before or (np.diff(train) <= 0).any():
                 return None
-        key = empty.encoder.missing, empty.recipe.polynomial
+        key = empty.encoder.missing, empty.recipe.polynomial, empty.recipe.absorbed
         if key not in self._streams:
             self._streams[key] = self._measure(empty, plan[0])
         if (parts := self._streams[key]) is None:
@@ -204,7 +208,7 @@ class SharedPieces:
         return Stream(empty.recipe, trained.state), sum(parts[k], empty)
 
     def _measure(self, empty: Stream, pieces: list[Rows]) -> list[list[Stream]] | None:
-        batch, runs = Batch.read(*self.rows, empty.encoder), list(pairwise(self.cuts))
+        batch, runs = empty.read(*self.rows), list(pairwise(self.cuts))
         if isinstance(batch.source, Frame):
             width = sum(len(column.levels) or 1 for column in batch.source.columns)
         else:

@@ -1,6 +1,7 @@
 """Dask arrays and frames: one task per block, and a tree of merges."""
 
 import operator
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.containers import check_aligned, is_dask, is_frame
+from fastreg._data.groups import read_groups
 from fastreg._data.targets import read_target
 from fastreg._predictors.predictor import Predictor
 
@@ -18,9 +20,9 @@ class _UnequalBlocks(ValueError):
     """Blocks of unknown sizes turned out not to pair up."""
 
 
-def _summarise(X: Any, y: Any, weights: Any = None, *, empty: Any) -> Any:
+def _summarise(X: Any, y: Any, *others: Any, empty: Any) -> Any:
     try:
-        return empty.updated(X, y, weights)
+        return empty.updated(X, y, *others)
     except ValueError as error:
         raise ValueError(f"In one Dask block, counting rows from its start: {error}") from None
 
@@ -67,13 +69,22 @@ def _cut(values: Any, name: str, chunks: tuple[int, ...]) -> list[Any]:
     return _blocks(array.rechunk((chunks, *array.shape[1:])))
 
 
+def _as_codes(X: Any, labels: Any) -> Any:
+    """Return labels as numbers, which can be cut as X is."""
+    check_aligned(X, "X", labels, "groups")
+    if is_dask(labels) and not hasattr(labels, "divisions") and labels.dtype.kind in "iu":
+        return labels
+    labels = labels.compute() if is_dask(labels) else labels
+    return read_groups(labels, len(labels), check_spelling=True)[1]
+
+
 def _whole_rows(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError("X must be 2-D, with one row per sample. Reshape your data.")
     return X if is_frame(X) else _lazy(X).rechunk({1: -1})
 
 
-def summarise(empty: Any, X: Any, y: Any, sample_weight: Any) -> Any:
+def summarise(empty: Any, X: Any, y: Any, sample_weight: Any, labels: Sequence[Any] = ()) -> Any:
     """Return the sum of `empty` updated with each block.
 
     Each block is read once, unless blocks of unknown sizes have to be measured to pair them up.
@@ -82,10 +93,13 @@ def summarise(empty: Any, X: Any, y: Any, sample_weight: Any) -> Any:
 
     X = _whole_rows(X)
     others: dict[str, Any] = {"y": read_target(y) if y is None else _lazy(y)}
-    if sample_weight is not None:
+    if sample_weight is not None or labels:
         others["sample_weight"] = _lazy(sample_weight)
+    is_framed = all(hasattr(x, "divisions") for x in (X, *others.values(), *labels) if np.ndim(x))
+    for k, one in enumerate(labels):
+        others["groups" + " " * k] = one if is_framed or isinstance(one, str) else _as_codes(X, one)
     by_row = {name: values for name, values in others.items() if np.ndim(values)}
-    if all(hasattr(values, "divisions") for values in (X, *by_row.values())):
+    if is_framed:
         for name, values in by_row.items():
             if values.npartitions != X.npartitions:
                 raise ValueError(f"{name} must have the same partitions as X.")

@@ -83,6 +83,10 @@ class GroupedRegressor(Estimator):
                 "estimator must be fastreg's LinearRegression, Ridge, Lasso or "
                 f"ElasticNet, not {pooled!r}."
             )
+        if pooled._absorbed():
+            raise ValueError(
+                "GroupedRegressor cannot absorb effects. Make those columns categorical."
+            )
         features, labels = self._separate(X, groups)
         training = pooled._recipe().read(features, y, sample_weight)
         design, task = training.problem.design, pooled._task(training)

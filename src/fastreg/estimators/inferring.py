@@ -8,16 +8,14 @@ from fastreg._base.checks import check_choice, check_number
 from fastreg._base.docs import documented
 from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.containers import check_aligned, is_dask, is_frame
-from fastreg._data.groups import labels_for
 from fastreg._data.targets import read_weights
-from fastreg._moments.stream import Stream
-from fastreg._moments.training import Recipe
 from fastreg.estimators import dask_collections
 from fastreg.estimators.linear import LinearModel
+from fastreg.inference.effect_whitening import whitening_of
+from fastreg.inference.passes import Pass
 from fastreg.inference.sandwich import HETEROSKEDASTIC
 from fastreg.inference.summary import Summary, interval_margins
 from fastreg.inference.target_fit import TargetFit, least_squares_products
-from fastreg.inference.whitening import Whitening
 
 
 @documented
@@ -42,13 +40,14 @@ def summary(
     Parameters
     ----------
     X, y, sample_weight : optional
-        The training data again. Only a `cov` other than the classical one needs it.
+        The training data again, in memory or on Dask. Only a robust `cov` needs it.
         If given, it is read once, and refused unless it is what the model was fitted to.
-    cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="classical"
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC"}
         The HC kinds allow unequal variances, ``"cluster"`` also any correlation within
-        `groups`, and ``"HAC"`` correlation between nearby rows.
-    groups : array-like of shape (n,) or str, optional
-        The clusters, or the column of X that holds them.
+        `groups`, and ``"HAC"`` correlation between nearby rows. ``"CR2"`` is for clusters
+        that are few or unequal, and gives each term its own degrees of freedom.
+    groups : array-like of shape (n,), str, or a list of those, optional
+        The clusters, or the column of X that holds them. ``"cluster"`` takes up to five kinds.
     lags : int, optional
         How far ``"HAC"`` looks; by default ``4 * (n / 100) ** (2 / 9)``.
     order : array-like of shape (n,) or str, optional
@@ -61,24 +60,37 @@ def summary(
     -------
     Summary
     """
-    check_choice("cov", cov, ("classical", *HETEROSKEDASTIC, "cluster", "HAC"))
+    check_choice("cov", cov, ("classical", *HETEROSKEDASTIC, "cluster", "CR2", "HAC"))
     level = check_number("level", level, 0, 1, strict=True)
-    if (groups is None) == (cov == "cluster") or (cov != "HAC" and not (lags is order is None)):
+    if (groups is None) == (cov in ("cluster", "CR2")) or (
+        cov != "HAC" and not (lags is order is None)
+    ):
         raise ValueError(
-            'groups goes with cov="cluster", which needs it; lags and order with cov="HAC".'
+            'groups goes with cov="cluster" or "CR2", which need it; lags and order with cov="HAC".'
         )
-    fit = self._linear_fit()
-    one, robust = TargetFit(fit, target), None
+    one, robust = TargetFit(self._linear_fit(), target, cov, self.n_jobs), None
+
+    def read(each: Pass, labels: list[Any]) -> Any:
+        if X is None or y is None:
+            raise ValueError(
+                "This needs the training rows: call summary(X, y, sample_weight, ...)."
+            )
+        if not is_dask(X):
+            return each.updated(X, y, sample_weight, *labels)
+        if order is not None:
+            raise ValueError("A Dask collection cannot be read in another order. Sort it first.")
+        encoding, rows = each.predictor.terms.encoding, X
+        if encoding and encoding.named and is_frame(X):  # so that Dask reads no other columns
+            rows = X[
+                list(dict.fromkeys([*encoding.kinds, *(x for x in labels if isinstance(x, str))]))
+            ]
+        each.n_jobs = 1
+        return dask_collections.summarise(each, rows, y, sample_weight, labels)
+
     if cov != "classical":
-        groups, order = labels_for(X, groups, "groups"), labels_for(X, order, "order")
-        robust = one.robust(cov, *one.rows(X, y, sample_weight, self.n_jobs), groups, order, lags)
-    elif is_dask(X):
-        terms = fit.predictor.terms
-        X = X[terms.columns] if terms.encoding and terms.encoding.named and is_frame(X) else X
-        empty = Stream(Recipe(self.encoder, 1, polynomial=terms.polynomial))
-        one.check_stream(dask_collections.summarise(empty, X, y, sample_weight))
+        robust = one.robust(read, groups, order, lags)
     elif not (X is y is sample_weight is None):
-        one.rows(X, y, sample_weight, self.n_jobs)
+        one.add_up(read)
     return one.summary(level, robust)
 
 
@@ -111,7 +123,7 @@ def predict_interval(
     check_choice("kind", kind, ("prediction", "confidence"))
     fit = self._linear_fit()
     whitening, predictor = (
-        Whitening(least_squares_products(fit), centre=fit.centre),
+        whitening_of(least_squares_products(fit), fit.centre, n_jobs=self.n_jobs),
         self._predictor(),
     )
     whitening.require_freedom()

@@ -1,6 +1,8 @@
 """Least squares and ridge."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,6 +34,10 @@ class LinearRegression(LinearModel):
     ----------
     {fit_intercept}
     {positive}
+    absorb : str or list of str, optional
+        Columns to treat as factors, whatever their type, and to give an effect for each level:
+        fixed effects. They have no place in `coef_` or in the summary's rows. An array's columns
+        go by position.
     {common}
     copy_X, tol
         Accepted for scikit-learn's sake. X is never written to, and the answer is exact.
@@ -40,8 +46,13 @@ class LinearRegression(LinearModel):
     ----------
     {fitted}
     rank_ : int or None
-        The rank of the centred features, whatever their units. None where a large sparse or
-        wide problem was solved by iteration.
+        The rank of the centred features, whatever their units, with any absorbed ones. None
+        where a large sparse or wide problem was solved by iteration.
+    effects_ : dict of dict
+        With `absorb`: by column and then by level, what a prediction adds to ``X @ coef_ +
+        intercept_``. Each column's have a mean of zero over the training rows.
+    n_levels_ : dict of int
+        With `absorb`: the number of levels of each column.
 
     Examples
     --------
@@ -56,6 +67,7 @@ class LinearRegression(LinearModel):
     _: KW_ONLY
     fit_intercept: bool = True
     positive: bool = False
+    absorb: Any = None
     copy_X: bool = True
     tol: float = 1e-6
 
@@ -65,6 +77,16 @@ class LinearRegression(LinearModel):
     def _is_unconstrained(self) -> bool:
         return not self.positive
 
+    def _absorbed(self) -> tuple[str, ...]:
+        if self.absorb is None:
+            return ()
+        columns = [self.absorb] if isinstance(self.absorb, str | int) else self.absorb
+        if not isinstance(columns, Iterable) or not all(
+            isinstance(x, str | Integral) for x in columns
+        ):
+            raise TypeError(f"absorb must be a list of column names, not {self.absorb!r}.")
+        return tuple(dict.fromkeys(map(str, columns)))
+
     def _task(self, training: Training) -> Task:
         return (
             LEAST_SQUARES
@@ -73,7 +95,7 @@ class LinearRegression(LinearModel):
         )
 
     def _results(self, solution: Solution, problem: Problem) -> Results:
-        if self.positive and problem.has_products:
+        if self.positive and problem.has_products and not problem.absorbs:
             return {
                 "rank_": factorise(problem.trusted_products().about(centre=problem.centre)).rank
             }
@@ -88,7 +110,7 @@ class LinearRegression(LinearModel):
         if not fit.retained.has_products:
             products = DualProblem(fit.retained.rows(fit.centre), UNIFORM).row_products
             return np.sqrt(np.linalg.eigvalsh(products)[::-1].clip(0))  # type: ignore[no-any-return]
-        root = factorise(fit.retained.products().about(centre=fit.centre)).root()
+        root = factorise(fit.retained.products().dense().about(centre=fit.centre)).root()
         return np.pad(np.linalg.svd(root, compute_uv=False), (0, root.shape[1] - len(root)))
 
 

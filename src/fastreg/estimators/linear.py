@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -24,7 +25,9 @@ from fastreg._predictors.fit import LinearFit, Results
 from fastreg._predictors.predictor import LinearPredictor, Predictor
 from fastreg._solvers.solve import solve
 from fastreg._solvers.task import Solution, Task
-from fastreg._terms.encoding import ColumnEncoding, Encoder, Encoding, References
+from fastreg._terms.column_encoding import ColumnEncoding
+from fastreg._terms.encoder import Encoder
+from fastreg._terms.encoding import Encoding, References
 from fastreg._terms.terms import Polynomial, Targets, Terms
 from fastreg.estimators import dask_collections
 from fastreg.estimators.base import Estimator
@@ -57,13 +60,25 @@ class LinearModel(Estimator):
         """Return the polynomial that the features are expanded into, if any."""
         return None
 
+    def _absorbed(self) -> tuple[str, ...]:
+        """Return the columns whose levels are effects."""
+        return ()
+
     def _recipe(self) -> Recipe:
         """Return how terms are learnt. A constrained fit would depend on a reference level."""
         centre = check_flag("fit_intercept", getattr(self, "fit_intercept", True))
         references: References = (
             ("all" if centre else "later") if self._is_unconstrained() else "no"
         )
-        return Recipe(self.encoder, self.n_jobs, centre, references, self._polynomial())
+        return Recipe(
+            self.encoder,
+            self.n_jobs,
+            centre,
+            references,
+            self._polynomial(),
+            False,
+            self._absorbed(),
+        )
 
     def _task(self, training: Training) -> Task:
         """Return what the parameters ask of a solver."""
@@ -129,6 +144,8 @@ class LinearModel(Estimator):
         coef, intercept = self._shaped(coef, solution.intercept, targets)
         results["coef_"], results["intercept_"] = coef, intercept
         fit = LinearFit(LinearPredictor(terms, targets, coef, intercept), results, problem.centre)
+        if terms.encoding is not None and terms.encoding.absorbed:
+            results["coef_"] = coef[..., terms.reported]
         if retain:
             fit.retained, fit.is_least_squares = Retained(problem), self._is_unconstrained()
             fit.stream = source if type(source) is Stream else None
@@ -162,7 +179,7 @@ class LinearModel(Estimator):
         k = math.prod(targets.shape)
         if (
             coef.ndim > 2
-            or np.atleast_2d(coef).shape != (k, terms.n_encoded)
+            or np.atleast_2d(coef).shape != (k, np.count_nonzero(terms.reported))
             or len(intercept) not in (1, k)
         ):
             raise ValueError(
@@ -171,6 +188,9 @@ class LinearModel(Estimator):
             )
         check_finite(coef, "coef_")
         check_finite(intercept, "intercept_")
+        if fit and not terms.reported.all():  # the effects stay as they were fitted
+            given, coef = coef, np.atleast_2d(fit.predictor.coef).copy()
+            coef[:, terms.reported] = given
         return LinearPredictor(
             terms, targets, *self._shaped(np.atleast_2d(coef), np.resize(intercept, k), targets)
         )
@@ -182,6 +202,30 @@ class LinearModel(Estimator):
             raise AttributeError("feature_importances_ needs a fit by this version of fastreg.")
         return importances
 
+    def _absorbed_codes(self, attribute: str) -> list[ColumnEncoding]:
+        encoding = self._linear_fit().predictor.terms.encoding
+        if encoding is None or not encoding.absorbed:
+            raise AttributeError(f"{attribute} needs a fit with absorbed effects.")
+        return [code for code in encoding.codes if code.is_absorbed]
+
+    @property
+    def effects_(self) -> dict[str, dict[Any, Any]]:
+        """The absorbed effects, by column and then by level."""
+        codes, fit = self._absorbed_codes("effects_"), self._linear_fit()
+        if fit.effects is None:
+            fit.effects, (_, encoding, _) = {}, fit.predictor.terms
+            assert encoding is not None
+            for code in codes:
+                effects = fit.predictor.coef.T[encoding.slices[code.name]]
+                values = effects.tolist() if effects.ndim == 1 else effects.copy()
+                fit.effects[code.name] = dict(zip(code.entry_levels(), values, strict=True))
+        return fit.effects
+
+    @property
+    def n_levels_(self) -> dict[str, int]:
+        """The number of absorbed effects of each column."""
+        return {code.name: code.n_features for code in self._absorbed_codes("n_levels_")}
+
     def coef_table(self) -> CoefTable:
         """Return the intercept and coefficients by name, in the data's units.
 
@@ -192,13 +236,17 @@ class LinearModel(Estimator):
         CoefTable
         """
         fit, coef = self._linear_fit(), np.atleast_2d(self.coef_).T
-        (_, encoding, basis), labels = fit.predictor.terms, fit.predictor.terms.labels()
-        rows: list[int | None] = [None] * len(labels)
-        if encoding is not None and basis is None:
-            at = [encoding.positions.get(key, -1) for key, _, _ in encoding.entries]
-            coef = np.vstack([coef, np.zeros(coef.shape[1])])[at]
-            labels = [label for _, label, _ in encoding.entries]
-            rows = [n for _, _, n in encoding.entries]
+        terms = fit.predictor.terms
+        if terms.encoding is None or terms.basis is not None:
+            labels = terms.labels()
+            rows: list[int | None] = [None] * len(labels)
+        else:
+            codes = [code for code in terms.encoding.codes if not code.is_absorbed]
+            starts = accumulate((code.n_features for code in codes), initial=0)
+            references = [at for at, code in zip(starts, codes, strict=False) if code.drops_first]
+            coef = np.insert(coef, references, 0, axis=0)
+            labels = [label for own in terms.encoding.entry_labels.values() for label in own]
+            rows = [n for code in codes for n in code.rows()]
         if fit.centre:
             labels, rows = label_intercept(labels), [None, *rows]
             coef = np.vstack([self.intercept_, coef])

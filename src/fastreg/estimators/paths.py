@@ -22,7 +22,7 @@ from fastreg._solvers.elastic_net.path import largest_l1
 from fastreg._solvers.penalty import PenaltyShape
 from fastreg._solvers.solve import solve
 from fastreg._solvers.task import Task
-from fastreg._terms.encoding import Encoder
+from fastreg._terms.encoder import Encoder
 from fastreg._validation.path_search import Grid
 from fastreg.estimators.penalties import read_shape
 

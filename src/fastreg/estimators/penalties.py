@@ -113,5 +113,4 @@ def _per_feature(name: str, values: Any, default: float, terms: Terms) -> Floats
         raise TypeError(f"{name} must hold numbers, not {values!r}.") from None
     if array.shape not in ((), (width,)):
         raise ValueError(f"{name} needs one value for each of {width} columns, not {array.shape}.")
-    repeats = [len(code.features()) for code in encoding.codes] if encoding else 1
-    return np.repeat(np.broadcast_to(array, width), repeats)
+    return np.broadcast_to(array, width)[terms.owners]

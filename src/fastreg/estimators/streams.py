@@ -1,6 +1,9 @@
 """The methods that take rows in batches. An estimator lists those that it has."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
 from typing import Any, TypeVar
 
 from fastreg._base.docs import documented
@@ -15,6 +18,8 @@ from fastreg._terms.statistics import ROWS_SO_FAR
 from fastreg.estimators.linear import LinearModel
 
 Model = TypeVar("Model", bound=LinearModel)
+
+_FEW_VALUES = 2**15
 
 
 def fit_batches(
@@ -38,14 +43,28 @@ def fit_batches(
     -------
     self
     """
-    stream = self._new_stream(self.n_jobs)
+    empty = self._new_stream(self.n_jobs)
+    parts = [empty]  # sums by level wait for others of their size, so that merging takes n log n
     for k, batch in enumerate(batches):
-        try:
-            stream = stream.updated(*_unpack(batch, target, sample_weight))
-        except (ValueError, TypeError) as error:
-            kind = ValueError if isinstance(error, ValueError) else TypeError
-            raise kind(f"In batch {k} (counting from 0): {error}") from None
-    return self._adopt(self._solve_stream(stream))
+        with _naming(f"In batch {k} (counting from 0)"):
+            parts.append(empty.updated(*_unpack(batch, target, sample_weight)))
+        place = "In" if len(parts) == 2 else "By"
+        while (
+            len(parts) > 1
+            and parts[-2].n_level_values <= 2 * parts[-1].n_level_values + _FEW_VALUES
+        ):
+            with _naming(f"{place} batch {k} (counting from 0)"):
+                parts[-2:] = [parts[-2] + parts[-1]]
+    return self._adopt(self._solve_stream(reduce(operator.add, parts)))
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"{place}: {error}") from None
 
 
 @documented

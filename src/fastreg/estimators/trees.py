@@ -25,7 +25,7 @@ from fastreg._data.design import Design
 from fastreg._moments.training import Recipe
 from fastreg._predictors.fit import Fit, Results
 from fastreg._predictors.predictor import ForestPredictor
-from fastreg._terms.encoding import Encoder
+from fastreg._terms.encoder import Encoder
 from fastreg._trees.forest import Forest, Grown, Growth, grow_forest
 from fastreg._trees.ranks import rank_columns
 from fastreg.estimators.base import Estimator

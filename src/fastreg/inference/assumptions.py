@@ -9,9 +9,8 @@ import numpy as np
 
 from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._moments.problem import products_for_any_fit
-from fastreg._moments.products import CrossProducts
 from fastreg._moments.training import learn_terms
+from fastreg.inference.effect_whitening import whitening_of_rows
 from fastreg.inference.whitening import Whitening
 
 ERROR_RATIO = 1.2  # of true to classical errors, at which 95% intervals cover 90%
@@ -41,11 +40,6 @@ def _chi_squared(statistic: float, df: int, effect: float) -> Evidence:
     from scipy.special import chdtrc
 
     return Evidence(float(statistic), float(chdtrc(df, statistic)), float(effect))
-
-
-def extendable(design: Design) -> Design:
-    """Return a design that more columns can be appended to."""
-    return design if design.expansion is None and design.rows is None else design.consolidated()
 
 
 def _autocorrelations(series: Floats, lags: int) -> Floats:
@@ -119,21 +113,21 @@ def jarque_bera(residuals: Floats, scaled: Floats, significance: float) -> Evide
     return evidence._replace(confirmation=float(shapiro(scaled).pvalue))
 
 
-def _variance_test(products: CrossProducts) -> Evidence:
+def _variance_test(whitening: Whitening) -> Evidence:
     """N R2 of the squared residuals; the effect is the fitted variances' relative deviation.
 
     The same test of the second target, the absolute residuals, confirms it: those are less skewed.
     """
-    whitening, totals = Whitening(products, centre=True), products.spreads[-2:]
-    rank, left, df = whitening.factor.rank, whitening.residual_squares, whitening.degrees_of_freedom
-    if (
-        not rank
-        or df < 1
-        or (totals <= _ROUNDING * products.weight * products.means[-2:] ** 2).any()
-    ):
+    products, (means, totals) = whitening.products, whitening.targets
+    rank, left, df = (
+        whitening.n_parameters - 1,
+        whitening.residual_squares,
+        whitening.degrees_of_freedom,
+    )
+    if not rank or df < 1 or (totals <= _ROUNDING * products.weight * means**2).any():
         return NOTHING
     beyond_chance = max(totals[0] - left[0] - rank * left[0] / df, 0)
-    effect = math.sqrt(beyond_chance / products.n_rows) / products.means[-2]
+    effect = math.sqrt(beyond_chance / products.n_rows) / means[0]
     squared, absolute = (
         _chi_squared(x, rank, effect) for x in products.n_rows * (1 - left / totals).clip(0)
     )
@@ -148,7 +142,7 @@ def variance_targets(residuals: Floats, scaled: Floats) -> Floats:
 
 def breusch_pagan(design: Design, targets: Floats) -> Evidence:
     """Koenker's form of the test that the variance does not follow the features."""
-    return _variance_test(products_for_any_fit(replace(design, y=targets, weights=None)))
+    return _variance_test(whitening_of_rows(replace(design, y=targets, weights=None), True))
 
 
 def white(design: Design, fitted: Floats, targets: Floats) -> Evidence:
@@ -156,5 +150,8 @@ def white(design: Design, fitted: Floats, targets: Floats) -> Evidence:
     n_terms = design.n_features * (design.n_features + 3) // 2
     if n_terms > min(_MOST_WHITE_TERMS, design.n_rows / _ROWS_PER_WHITE_TERM):
         design = Design.of(fitted[:, None], design.n_jobs)
-    design = replace(extendable(design), y=targets, weights=None)
+    if design.expansion is not None or design.rows is not None:
+        design = design.consolidated()
+    codes = tuple(one._replace(is_absorbed=False) for one in design.codes)
+    design = replace(design, y=targets, weights=None, codes=codes)
     return breusch_pagan(learn_terms(design, None, (2, False)).expand(design), targets)

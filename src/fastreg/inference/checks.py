@@ -51,10 +51,13 @@ class Diagnosis(Report):
         The columns of X and, for a polynomial, their products.
     vif : ndarray of shape (n_terms,)
         Generalised variance inflation factors, each of all a term's levels and powers together.
-        Infinite for a term that others determine.
+        Infinite for a term that others determine. Absorbed columns have none, and beside another
+        large factor, a large one has NaN.
     fitted, residuals, leverage, studentized_residuals, cooks_distance : ndarray of shape (n,)
         Each studentised residual is scaled by the fit without its row. The last two are NaN
         for a row of weight zero, or one that the model must fit exactly.
+    notes : list of str
+        What is approximate here, if anything.
     """
 
     checks: dict[str, Check]
@@ -67,6 +70,7 @@ class Diagnosis(Report):
     leverage: Floats
     studentized_residuals: Floats
     cooks_distance: Floats
+    notes: list[str]
 
     @property
     def ok(self) -> bool:
@@ -83,4 +87,7 @@ class Diagnosis(Report):
     def _notes(self) -> list[str]:
         failed = [check for check in self.checks.values() if not check.ok]
         longer = [c for c in failed if not any(o.remedy.endswith(f" {c.remedy}") for o in failed)]
-        return list(dict.fromkeys(f"{c.assumption.capitalize()}: {c.remedy}" for c in longer))
+        return (
+            list(dict.fromkeys(f"{c.assumption.capitalize()}: {c.remedy}" for c in longer))
+            + self.notes
+        )

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,22 +12,26 @@ from fastreg._base.checks import check_integer, check_number
 from fastreg._base.docs import documented
 from fastreg._base.types import Features, Floats, Indices, Target, Weights
 from fastreg._data.design import Design
-from fastreg._data.groups import labels_for, read_clusters, sort_order
+from fastreg._data.groups import labels_for, sort_order
+from fastreg._data.indicators import find_indicators
 from fastreg._data.targets import read_target
 from fastreg._data.values import TEXT
-from fastreg._moments.problem import Problem, products_for_any_fit
-from fastreg._moments.training import learn_terms
+from fastreg._moments.problem import Problem
+from fastreg._moments.training import Recipe
 from fastreg._predictors.fit import LinearFit, linear_fit_of
-from fastreg._solvers.solve import solve
-from fastreg._terms.encoding import Encoder
-from fastreg._terms.reading import Batch, read_outcome
+from fastreg._terms.encoder import Encoder, tolerating_unseen
+from fastreg._terms.reading import Batch
 from fastreg._terms.terms import Terms
 from fastreg.inference import assumptions, linearity, sandwich
 from fastreg.inference.assumptions import ERROR_RATIO, NOTHING, Evidence
 from fastreg.inference.checks import Check, Diagnosis
-from fastreg.inference.collinearity import variance_inflation
+from fastreg.inference.cluster_sums import total_scores
+from fastreg.inference.collinearity import inflation_beside_effects, variance_inflation
+from fastreg.inference.effect_whitening import EffectWhitening, whitening_of_rows
 from fastreg.inference.error_ratios import error_ratio
-from fastreg.inference.linearity import ColumnPowers
+from fastreg.inference.linearity import ColumnPowers, residuals_of
+from fastreg.inference.meat import Scores
+from fastreg.inference.passes import read_clusters, read_rows
 from fastreg.inference.sandwich import FULL_LEVERAGE
 from fastreg.inference.whitening import Whitening
 
@@ -108,26 +113,29 @@ def diagnose(
     lags = None if lags is None else check_integer("lags", lags)
     fit = linear_fit_of(model)
     raw, terms = _read(fit, X, y, sample_weight)
-    design, weights = terms.expand(raw).filled().by_rows(), raw.row_weights()
+    design, weights = find_indicators(terms.expand(raw).by_rows()), raw.row_weights()
+    design = design if design.codes and not design.unseen else design.filled()
     centre, omitted = bool(getattr(model, "fit_intercept", True)), fit.redundant if fit else None
-    whitening = Whitening(products_for_any_fit(design), centre=centre, omitted=omitted)
+    whitening = whitening_of_rows(design, centre, omitted)
     whitening.require_freedom(3)
-    fitted = np.asarray(model.predict(X), dtype=np.float64).reshape(design.n_rows)
+    with tolerating_unseen():  # any such rows have weight zero, or the encoder allows them
+        fitted = np.asarray(model.predict(X), dtype=np.float64).reshape(design.n_rows)
     residuals = design.targets()[:, 0] - fitted
     leverage, errors = weights * whitening.leverages(design), np.sqrt(weights) * residuals
     studentized, cooks = _influence(whitening, errors, np.where(weights > 0, leverage, np.nan))
     sequence = None if order is None else sort_order(labels_for(X, order, "order"), len(weights))
     clusters = (
-        None if groups is None else read_clusters(labels_for(X, groups, "groups"), weights)[1]
+        None
+        if groups is None
+        else read_clusters(labels_for(X, groups, "groups"), len(weights)).codes[weights > 0]
     )
     evidence = {name: NOTHING for name in _CHECKS if groups is not None or name != "Clusters"}
     counted = slice(None) if weights.all() else np.flatnonzero(weights)
     shape, size = (math.nan, math.nan), np.sqrt(weights @ fitted**2)
     if np.std(errors[counted]) * math.sqrt(whitening.products.n_rows) > _ROUNDING * size:
-        rows = replace(design, y=residuals / np.abs(errors).max()).take(counted)
-        rows = rows if isinstance(counted, slice) else rows.consolidated()
+        rows = replace(design, y=residuals / np.abs(errors).max()).take(counted).gathered()
         if fit is not None and not fit.is_least_squares:  # shrinkage leaves a slope in them
-            rows.y = _residuals_of(rows, rows.targets(), centre)[:, 0]
+            rows.y = residuals_of(rows, rows.targets(), centre)[:, 0]
         roots, powers = np.sqrt(weights[counted]), _numeric_powers(raw.take(counted), terms)
         errors = roots * rows.targets()[:, 0]
         places = np.cumsum(weights > 0) - 1
@@ -135,12 +143,12 @@ def diagnose(
 
         def simulate() -> Floats:
             noise = np.random.default_rng(0).normal(size=(len(roots), _SIMULATIONS))
-            return (_residuals_of(rows, noise / roots[:, None], centre).T * roots)[:, in_order]
+            return (residuals_of(rows, noise / roots[:, None], centre).T * roots)[:, in_order]
 
         series, df = errors[in_order], whitening.degrees_of_freedom
         watson, ljung = assumptions.independence(series, lags, significance, df, simulate)
         shape, worst = assumptions.shape_of(series), float(np.fmax.reduce(cooks))
-        h, labels = leverage[counted], terms.labels()
+        h, label = leverage[counted], terms.label
         scaled = errors / np.sqrt(np.where(h < FULL_LEVERAGE, 1 - h, np.nan))
         sizes = assumptions.variance_targets(errors, scaled)
         evidence |= {
@@ -153,7 +161,7 @@ def diagnose(
             "White": assumptions.white(rows, fitted[counted], sizes),
             "Cook": Evidence(worst, math.nan, worst),
         }
-        ratios = _error_ratios(whitening, rows, labels, h, shape[1], clusters)
+        ratios = _error_ratios(whitening, rows, label, h, shape[1], clusters)
         evidence |= {"Clusters": ratios[1]} if clusters is not None else {}
         if ratios[0].p < significance:
             evidence["Breusch-Pagan"] = evidence["Breusch-Pagan"]._replace(
@@ -169,13 +177,18 @@ def diagnose(
     checks = {name: _judge(name, one, significance, arguments) for name, one in evidence.items()}
     if not weights.all():
         residuals[np.isnan(read_target(y)).ravel()] = np.nan
-    return Diagnosis(checks, *shape, labels, vif, fitted, residuals, leverage, studentized, cooks)
-
-
-def _residuals_of(rows: Design, targets: Floats, centre: bool) -> Floats:
-    """Return what least squares on the features leaves of some targets."""
-    fits = solve(Problem(replace(rows, y=targets), centre))
-    return targets - rows.predict(fits.coef, fits.intercept, targets.shape[1:])
+    return Diagnosis(
+        checks,
+        *shape,
+        labels,
+        vif,
+        fitted,
+        residuals,
+        leverage,
+        studentized,
+        cooks,
+        whitening.notes,
+    )
 
 
 def _shown(argument: Any) -> str:
@@ -187,13 +200,12 @@ def _read(
 ) -> tuple[Design, Terms]:
     """Return the encoded rows, under a linear model's own terms or else under plain ones."""
     if fit is not None:
-        design = (terms := fit.predictor.terms).read(X, None)
-        design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows)
+        design, terms = read_rows(fit.predictor, X, y, sample_weight, None), fit.predictor.terms
     else:
         encoder = Encoder(missing="impute")  # if gaps are wrong, the model's `predict` says so
         batch = Batch.read(X, y, sample_weight, encoder)
-        design = batch.design(encoding := batch.learn(encoder, "all", check=None), None)
-        terms = learn_terms(design, encoding, None)
+        problem, terms, *_ = Recipe(encoder, None, references="all").learn(batch, None)
+        design = problem.design
     if design.n_targets > 1:
         raise ValueError("diagnose takes a model of one target. Fit and check each in turn.")
     return design, terms
@@ -201,7 +213,7 @@ def _read(
 
 def _numeric_powers(rows: Design, terms: Terms) -> tuple[ColumnPowers, list[str]]:
     """Return the next two powers of all columns but levels and flags, and their names."""
-    names, numeric = terms._replace(basis=None).labels(), np.flatnonzero(terms.numeric)
+    label, numeric = terms._replace(basis=None).label, np.flatnonzero(terms.numeric)
     means = deviations = np.zeros(0)
     if len(numeric):
         rows = rows.select(numeric) if len(numeric) < rows.n_features else rows
@@ -213,26 +225,30 @@ def _numeric_powers(rows: Design, terms: Terms) -> tuple[ColumnPowers, list[str]
     degree, lacks_powers = terms.polynomial or (1, False)
     first = 2 if lacks_powers else degree + 1
     powers = ColumnPowers(rows.by_rows(), means[kept], deviations[kept], first)
-    return powers, [names[j] for j in numeric[kept]]
+    return powers, [label(j) for j in numeric[kept].tolist()]
 
 
 def _error_ratios(
     whitening: Whitening,
     rows: Design,
-    labels: list[str],
+    labels: Callable[[int], str],
     leverages: Floats,
     kurtosis: float,
     clusters: Indices | None,
 ) -> list[Evidence]:
     """Compare HC2 errors with classical ones, and then any clustered ones with HC2."""
-    residuals, k = rows.targets()[:, 0], whitening.n_parameters
+    residuals, k = rows.targets()[:, 0], whitening.size
     variance = float(rows.row_weights() @ residuals**2) / whitening.degrees_of_freedom
-    robust = sandwich.heteroskedastic(whitening, rows, residuals, "HC2", leverages, variance)
+    robust = sandwich.heteroskedastic(whitening, rows, residuals, "HC2", leverages, variance).dense
     found = [
         error_ratio(whitening, rows, (robust, variance * np.eye(k)), labels, leverages, kurtosis)
     ]
     if clusters is not None:
-        pair = sandwich.cluster_products(whitening, rows, residuals, clusters), robust
+        if clusters.min() == clusters.max():
+            raise ValueError("Clustering needs at least two groups.")
+        errors, count = rows.row_weights() * residuals, int(clusters.max()) + 1
+        totals = total_scores(whitening.project(rows), rows, errors, clusters, count, k)
+        pair = Scores(totals).meat().dense, robust
         found.append(error_ratio(whitening, rows, pair, labels, leverages, codes=clusters))
     return found
 
@@ -243,11 +259,16 @@ def _collinearity(whitening: Whitening, terms: Terms) -> tuple[list[str], Floats
     if encoding is not None:
         codes = (code for code in encoding.codes if code.kind == TEXT and not code.drops_first)
         complete = [encoding.slices[code.name] for code in codes]
-    found = variance_inflation(whitening, terms.sources(), complete)
+    if isinstance(whitening, EffectWhitening):
+        found = inflation_beside_effects(whitening, terms.owners)
+    else:
+        found = variance_inflation(whitening, terms.sources(), complete)
+    if not found:
+        return [], np.zeros(0), NOTHING
     labels = ["*".join(columns[j] for j in source) for source in found]
     vif, df = np.array(list(found.values())).T
     inflation = vif ** (0.5 / df)
-    worst = int(inflation.argmax())
+    worst = int(np.nan_to_num(inflation, posinf=np.inf).argmax())
     subject = f"The worst is {labels[worst]!r}."
     return (
         labels,

@@ -1,6 +1,7 @@
 """Tests that no robust standard error is much larger than the one that assumes more."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def error_ratio(
     whitening: Whitening,
     design: Design,
     covariances: tuple[Floats, Floats],
-    terms: list[str],
+    terms: Callable[[int], str],
     leverages: Floats,
     kurtosis: float = 3,
     codes: Indices | None = None,
@@ -29,10 +30,11 @@ def error_ratio(
     """
     from scipy.special import chdtrc
 
-    p, aliased = design.n_features, whitening.null_vectors[:-1].any(axis=1)
-    known = np.flatnonzero(~aliased & whitening.basis.any(axis=1))
-    names = [repr(terms[j]) for j in known] + ["the mean of y"] * whitening.has_constant
-    loadings = np.vstack([whitening.loadings[known], *[whitening.ones] * whitening.has_constant])
+    aliased = whitening.null_vectors[:-1].any(axis=1)
+    known = np.flatnonzero(~aliased & whitening.explicit & whitening.loadings[:-1].any(axis=1))
+    has_mean = whitening.has_constant and whitening.explicit.all()
+    names = [repr(terms(j)) for j in known.tolist()] + ["the mean of y"] * int(has_mean)
+    loadings = np.vstack([whitening.loadings[known], *[whitening.ones] * int(has_mean)])
     if not names:
         return NOTHING
     loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
@@ -43,8 +45,7 @@ def error_ratio(
     spread = max(kurtosis - 1, 2) / 2 / np.maximum(1 - leverages, 1 / 2)
     for first in range(0, len(large), _TERMS_AT_ONCE):
         some = large[first : first + _TERMS_AT_ONCE]
-        fits = loadings[some] @ whitening.loadings.T
-        influences = design.predict(fits[:, :p].copy(), fits[:, p].copy(), (len(some),))
+        influences = whitening.project(design, loadings[some].T).read(0, design.n_rows)
         for j, shares in zip(some, weights * influences.T**2, strict=True):
             sizes = shares * spread
             if codes is not None:

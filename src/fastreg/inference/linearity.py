@@ -8,15 +8,13 @@ import numpy as np
 
 from fastreg._base.types import Floats
 from fastreg._data.design import Design
-from fastreg._moments.measuring import is_small, measure
-from fastreg._moments.problem import products_for_any_fit
-from fastreg._moments.products import CONDITION_LIMIT, CrossProducts, merge
-from fastreg._runtime.parallel import run, spans
-from fastreg.inference.assumptions import NOTHING, Evidence, extendable
+from fastreg._moments.problem import Problem
+from fastreg._solvers.solve import solve
+from fastreg.inference.assumptions import NOTHING, Evidence
+from fastreg.inference.effect_whitening import whitening_of_rows
 from fastreg.inference.sandwich import FULL_LEVERAGE
 from fastreg.inference.whitening import Whitening
 
-_BLOCK_VALUES = 2**17  # of powers, so that they stay in cache
 _DEPENDENT = 1e-9  # a power that keeps less of its squares, given the features, adds nothing
 _EXTREME = 3  # times the mean leverage
 _MOST_CONFIRMED = 3  # columns whose tests are repeated with robust errors, at a pass each
@@ -47,6 +45,12 @@ class ColumnPowers(NamedTuple):
         return ColumnPowers(self.columns.select(at), self.centres[at], self.scales[at], self.first)
 
 
+def residuals_of(rows: Design, targets: Floats, centre: bool) -> Floats:
+    """Return what least squares on the features leaves of some targets."""
+    fits = solve(Problem(replace(rows, y=targets), centre))
+    return targets - rows.predict(fits.coef, fits.intercept, targets.shape[1:])
+
+
 class AddedPowers:
     """F tests of each pair of powers, from one pass for their products with the features."""
 
@@ -55,8 +59,8 @@ class AddedPowers:
     ) -> None:
         """`design` has the residuals as y. `noise` is the powers' relative rounding error."""
         self.whitening, self.design, self.powers = whitening, design, powers
-        p, m = design.n_features, len(powers.centres)
-        self.products = products = self._measure().about(centre=whitening.centre)
+        p, m = whitening.products.n_features, len(powers.centres)
+        products = whitening.with_columns(design, powers.read, 2 * m)
         explained = whitening.factor.whiten(products.scatter[:, p:, :p].copy())[0]
         scatter, pairs = products.scatter[0, p:, p:], np.arange(2 * m).reshape(2, m).T
         # By Frisch and Waugh, regress what the features leave of the residuals on what they leave
@@ -71,23 +75,6 @@ class AddedPowers:
             left -= left[:, a, :, None] * left[:, a, None] / pivots[:, None, None]
             self.added += is_new
         self.after = left[:, 2, 2].clip(0)
-
-    def _measure(self) -> CrossProducts:
-        design, p, n_added = self.design, self.design.n_features, 2 * len(self.powers.centres)
-        precise = is_small(design) or self.whitening.factor.condition() > CONDITION_LIMIT
-
-        def measure_block(span: tuple[int, int]) -> CrossProducts:
-            rows = extendable(design.take(slice(*span))).by_rows()
-            sparse = rows.sparse and rows.sparse._replace(length=p + n_added)
-            parts = (*rows.parts, (p, self.powers.read(slice(*span))))
-            wider = replace(rows, n_features=p + n_added, parts=parts, sparse=sparse, names=None)
-            return measure(replace(wider, first_resolution=0.0), precise=precise)
-
-        blocks = spans(design.n_rows, max(_BLOCK_VALUES / n_added, 16 * (p + n_added)))
-        total = measure_block(blocks[0])
-        for first in range(1, len(blocks), 8):
-            total = merge([total, *run(measure_block, blocks[first : first + 8], design.n_jobs)])
-        return total
 
     def test(self, j: int) -> Evidence:
         """Return one pair's classical test; the effect is its share of the residual squares."""
@@ -113,11 +100,7 @@ class AddedPowers:
         if 2 * p < significance or weights.all():
             return min(2 * p, 1.0)
         design = replace(self.design, weights=weights)
-        whitening = Whitening(
-            products_for_any_fit(design),
-            centre=self.whitening.centre,
-            omitted=self.whitening.omitted,
-        )
+        whitening = whitening_of_rows(design, self.whitening.centre, self.whitening.omitted)
         tests = AddedPowers(whitening, design, self.powers.select(j))
         if tests.test(0) is not NOTHING:
             p = min(p, tests._wald_p(0, weights * whitening.leverages(design))[0])
@@ -131,14 +114,12 @@ class AddedPowers:
         """
         from scipy.special import fdtrc
 
-        design, factor, p = self.design, self.whitening.factor, self.design.n_features
-        columns = [p + j, p + j + len(self.added), -1]
-        coef = factor.solve(self.products.scatter[0, columns, :p].copy())
+        design = self.design
         values = np.column_stack([self.powers.select(j).read(slice(None)), design.targets()])
-        offsets = self.products.means[columns] - coef @ self.products.means[:p]
-        left = (values - design.predict(coef, offsets, (3,))) * np.sqrt(design.row_weights())[
-            :, None
-        ]
+        left = (
+            residuals_of(design, values, self.whitening.centre)
+            * np.sqrt(design.row_weights())[:, None]
+        )
         basis = np.linalg.svd(left[:, :2], full_matrices=False)[0][:, : self.added[j]]
         v = basis @ (left[:, 2] @ basis)
         leverages = leverages + (basis**2).sum(axis=1)

@@ -1,41 +1,87 @@
-"""Covariances that do not assume equal, independent errors, in whitened coordinates."""
+"""Covariances that allow unequal variances, or correlation between nearby rows.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+Each is a sum over blocks of rows, so that rows in memory and Dask's blocks take the same steps.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._base.types import Floats, Indices
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
+from fastreg._moments.columns import squared_norms
 from fastreg._moments.measuring import measure
-from fastreg._runtime.backend import kernels
-from fastreg._runtime.parallel import spans
+from fastreg._runtime.parallel import lock_of, spans
+from fastreg.inference.effect_whitening import EffectWhitening
+from fastreg.inference.meat import Meat, Scores
 from fastreg.inference.whitening import Whitening
 
 HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3")
 _BLOCK_VALUES = 2**17  # enough to hide each block's overhead, and few enough to stay in cache
 FULL_LEVERAGE = 1 - 1e-10  # a row above this is fitted exactly, whatever its y
-_SMALL_RESIDUAL = 1e-3  # standard errors; the residual of such a row is rounding, and far less
-_WITHIN = 1e-6  # the share of a direction's squares that may lie outside its cluster
+# The residual of such a row is rounding: under these shares of the noise, and of y's deviation.
+_SMALL_RESIDUAL, _ROUNDED_RESIDUAL = 1e-6, 1e-9
 
 
-class Covariance(NamedTuple):
-    """An estimate of the parameters' covariance, and the degrees of freedom of its tests."""
+@dataclass(frozen=True)
+class Covariance:
+    """An estimate of the covariance of the coefficients of z, and what its tests need."""
 
     kind: str
-    whitened: Floats
+    meat: Meat
     df: int
     blind: Floats | None = None  # orthonormal directions (columns) whose variance it cannot see
+    blind_levels: Mask | None = None  # the same for the levels' coordinates
+    df_along: Callable[[Floats], Floats] | None = None  # if each direction (row) has its own
+    n_clusters: tuple[int, ...] = ()
+    # For each clustering: the effective number of clusters, by feature and then for the intercept.
+    effective_clusters: list[Floats] = field(default_factory=list)
+    lags: int | None = None
 
 
 def _lone_rows(whitening: Whitening, design: Design, residuals: Floats) -> Indices:
     """Return the rows of leverage one, whose residuals say nothing of their variance."""
-    weights, variance = design.row_weights(), whitening.variance
-    rows = np.flatnonzero((weights * residuals**2 < _SMALL_RESIDUAL**2 * variance) & (weights > 0))
+    weights, n_rows = design.row_weights(), whitening.products.n_rows
+    rounding = _ROUNDED_RESIDUAL**2 * whitening.total_squares / n_rows + whitening.rounding_squares
+    limit = _SMALL_RESIDUAL**2 * whitening.variance + rounding
+    rows = np.flatnonzero((weights * residuals**2 < limit) & (weights > 0))
+    if len(rows) and whitening.absorbs:  # a row that the effects alone fit has z = 0
+        some = design.take(rows)
+        rows = rows[
+            weights[rows] * squared_norms(whitening.project(some), some) > 1 - FULL_LEVERAGE
+        ]
     if not len(rows):
         return rows
     return rows[weights[rows] * whitening.leverages(design.take(rows)) >= FULL_LEVERAGE]
+
+
+def _scores(
+    whitening: Whitening, design: Design, errors: Floats, least_rows: int = 0
+) -> Iterator[Scores]:
+    """Yield each row's z * error, in blocks."""
+    rows, levels = whitening.project(design), whitening.level_scores(design, errors)
+    least = max(
+        _BLOCK_VALUES / (whitening.size + 1), least_rows, 0 if levels is None else levels.shape[1]
+    )
+    for start, stop in spans(design.n_rows, least):
+        dense = rows.read(start, stop) * errors[start:stop, None]
+        yield Scores(dense, None if levels is None else levels[start:stop])
+
+
+def _meat(whitening: Whitening, design: Design, errors: Floats) -> Meat:
+    """Return the sum of (z * error)(z * error)' over the rows."""
+    if isinstance(whitening, EffectWhitening):
+        return reduce(operator.add, map(Scores.meat, _scores(whitening, design, errors)))
+    scale = np.abs(errors).max() or 1.0
+    products = measure(
+        replace(design, weights=(errors / scale) ** 2), precise=whitening.products.precise
+    )
+    with lock_of(whitening):  # its factor has working memory
+        return Meat(whitening.whitened_products(products) * scale**2)
 
 
 def heteroskedastic(
@@ -45,126 +91,69 @@ def heteroskedastic(
     kind: str,
     leverages: Floats | None = None,
     variance: float | None = None,
-) -> Floats:
+) -> Meat:
     """Return White's estimate, with the corrections of MacKinnon and White (1985).
 
     A row of leverage one gets the pooled `variance`, by default that of least squares.
     """
     weights = design.row_weights()
-    scores = weights * residuals
+    errors = weights * residuals
     if kind in ("HC2", "HC3"):
         leverages = weights * whitening.leverages(design) if leverages is None else leverages
         alone = np.flatnonzero(leverages >= FULL_LEVERAGE)
         left = np.maximum(1 - leverages, 1 - FULL_LEVERAGE)
-        scores /= left if kind == "HC3" else np.sqrt(left)
+        errors /= left if kind == "HC3" else np.sqrt(left)
     else:
         alone = _lone_rows(whitening, design, residuals)
-    scores[alone] = np.sqrt(weights[alone] * (variance or whitening.variance))
-    scale = np.abs(scores).max() or 1.0
-    scores /= scale
-    products = measure(replace(design, weights=scores * scores), precise=whitening.products.precise)
+    errors[alone] = np.sqrt(weights[alone] * (variance or whitening.variance))
     correction = whitening.products.n_rows / whitening.degrees_of_freedom if kind == "HC1" else 1
-    return whitening.whitened_products(products) * (correction * scale**2)
+    return _meat(whitening, design, errors) * correction
 
 
-def _scores(
-    whitening: Whitening, design: Design, residuals: Floats
-) -> Iterator[tuple[slice, Floats]]:
-    """Yield each row's score, z * weight * residual, in blocks."""
-    table, errors = design.table(), design.row_weights() * residuals
-    for start, stop in spans(design.n_rows, _BLOCK_VALUES / design.n_features):
-        rows = slice(start, stop)
-        yield rows, whitening.whitened(table.read(start, stop)) * errors[rows, None]
+class Lagged(NamedTuple):
+    """Newey and West's estimate for a run of rows, with the scores that its neighbours need."""
+
+    meat: Meat
+    head: Scores
+    tail: Scores
+    lags: int
+
+    @classmethod
+    def of(cls, scores: Scores, lags: int) -> "Lagged":
+        """Return it for some rows' scores."""
+        tail = slice(max(len(scores.dense) - lags, 0), None)
+        return cls(_bartlett(scores, lags), scores.take(slice(lags)), scores.take(tail), lags)
+
+    def __add__(self, later: "Lagged") -> "Lagged":  # type: ignore[override]
+        lags, n = self.lags, len(self.tail.dense) + len(later.tail.dense)
+        apart = _bartlett(self.tail, lags) + _bartlett(later.head, lags)
+        across = _bartlett(self.tail.followed_by(later.head), lags) + apart * -1
+        head = self.head.followed_by(later.head).take(slice(lags))
+        tail = self.tail.followed_by(later.tail).take(slice(max(n - lags, 0), None))
+        return Lagged(self.meat + later.meat + across, head, tail, lags)
 
 
-def cluster_products(
-    whitening: Whitening, design: Design, residuals: Floats, codes: Indices
-) -> Floats:
-    """Return the sum over the clusters of their total scores' outer products."""
-    if (count := int(codes.max()) + 1) < 2:
-        raise ValueError("Clustering needs at least two groups.")
-    totals = np.zeros((count, whitening.n_parameters))
-    for rows, scores in _scores(whitening, design, residuals):
-        order = np.argsort(codes[rows], kind="stable")
-        present, starts = np.unique(codes[rows][order], return_index=True)
-        totals[present] += np.add.reduceat(scores[order], starts)
-    return totals.T @ totals
+def _bartlett(scores: Scores, lags: int) -> Meat:
+    """Weigh the products of nearby rows as sums over a moving window do."""
+    n = len(scores.dense)
+    running = np.cumsum(np.pad(scores.dense, ((lags + 1, lags), (0, 0))), axis=0)
+    windows = Scores(running[lags + 1 :] - running[: n + lags])
+    if scores.levels is not None:
+        from scipy.sparse import csc_array
+
+        rows = (np.arange(n)[:, None] + np.arange(lags + 1)).ravel()
+        band = csc_array((np.ones(len(rows)), rows, np.arange(n + 1) * (lags + 1)), (n + lags, n))
+        windows = windows._replace(levels=(band @ scores.levels).tocsr())
+    return windows.meat() * (1 / (lags + 1))
 
 
-def clustered(
-    whitening: Whitening,
-    design: Design,
-    residuals: Floats,
-    codes: Indices,
-    factors: Iterable[slice],
-) -> Covariance:
-    """Return Liang and Zeger's estimate, times G / (G - 1) * (n - 1) / (n - k).
-
-    Effects nested in the clusters do not count in k. `factors` are the text columns' features.
-    """
-    products, count = cluster_products(whitening, design, residuals, codes), int(codes.max()) + 1
-    spectrum = np.linalg.eigvalsh(products)
-    blind = np.zeros((whitening.n_parameters, 0))  # which are among those of no variance
-    if spectrum.min(initial=np.inf) <= _WITHIN * spectrum.max(initial=whitening.variance):
-        blind = _within_clusters(whitening, design, codes)
-    df = whitening.degrees_of_freedom + _nested_rank(whitening, blind, factors)
-    correction = count / (count - 1) * (design.n_rows - 1) / df
-    return Covariance("cluster", products * correction, count - 1, blind)
-
-
-def _within_clusters(whitening: Whitening, design: Design, codes: Indices) -> Floats:
-    """Return the directions of z that are zero outside one cluster.
-
-    The residuals are orthogonal to these within each cluster, so their scores vanish whatever y is.
-    They are the eigenvectors of sum(weight z z') over a cluster that have the eigenvalue 1.
-    """
-    weights, k = design.row_weights(), whitening.n_parameters
-    traces = np.bincount(codes, weights * whitening.leverages(design))
-    order, starts = kernels.sort_by_group(codes, len(traces))
-    directions = [np.zeros((0, k))]
-    for g in np.flatnonzero(traces > 1 - _WITHIN):
-        rows, root = design.take(order[starts[g] : starts[g + 1]]), np.zeros((0, k))
-        for _, z in _scores(whitening, rows, rows.row_weights() ** -0.5):
-            root = np.vstack([root, z])
-            root = np.asarray(np.linalg.qr(root, mode="r")) if len(root) > k else root
-        _, values, vectors = np.linalg.svd(root, full_matrices=False)
-        directions.append(vectors[values**2 > 1 - _WITHIN])
-    return np.vstack(directions).T
-
-
-def _nested_rank(whitening: Whitening, blind: Floats, factors: Iterable[slice]) -> int:
-    """Return how many parameters, beyond a constant, belong to effects nested in the clusters."""
-
-    def is_within(vectors: Floats) -> Any:
-        return ((blind.T @ vectors) ** 2).sum(axis=0) > (1 - _WITHIN) * (vectors**2).sum(axis=0)
-
-    if not (whitening.has_constant and is_within(whitening.ones)):
-        return 0
-    features = whitening.factor.root()  # each feature's coordinates in z, less those of its mean
-    nested = is_within(np.pad(features, ((0, int(whitening.centre)), (0, 0))))
-    for levels in factors:
-        nested[levels] = nested[levels].all()
-    if not nested.any():
-        return 0
-    effects = Whitening(whitening.centred.select(np.flatnonzero(nested)), centre=whitening.centre)
-    return effects.n_parameters - effects.has_constant
-
-
-def autocorrelated(whitening: Whitening, design: Design, residuals: Floats, lags: int) -> Floats:
-    """Return Newey and West's estimate, whose weights are those of sums over a moving window."""
-    padding = np.zeros((lags, whitening.n_parameters))
-    total, earlier = np.zeros((whitening.n_parameters,) * 2), padding
-    for rows, scores in _scores(whitening, design, residuals):
-        is_last = rows.stop == design.n_rows
-        joined = np.vstack([earlier, scores, padding] if is_last else [earlier, scores])
-        running = np.cumsum(joined, axis=0)
-        windows = running[lags:].copy()
-        windows[1:] -= running[: len(running) - lags - 1]
-        total += windows.T @ windows
-        earlier = joined[len(joined) - lags :]
-    alone = design.take(_lone_rows(whitening, design, residuals))
-    if alone.n_rows:  # these get the pooled variance
-        z = whitening.whitened(alone.table().read(0, alone.n_rows))
-        variances = alone.row_weights() * whitening.variance
-        total += (lags + 1) * (z.T * variances) @ z
-    return total / (lags + 1)
+def autocorrelated(whitening: Whitening, design: Design, residuals: Floats, lags: int) -> Lagged:
+    """Return Newey and West's estimate for rows of positive weight, in their order."""
+    blocks = _scores(whitening, design, design.row_weights() * residuals, 8 * lags)
+    total: Lagged = reduce(operator.add, (Lagged.of(scores, lags) for scores in blocks))
+    if len(alone := _lone_rows(whitening, design, residuals)):  # these get the pooled variance
+        rows = design.take(alone)
+        errors = np.sqrt(rows.row_weights() * whitening.variance)
+        pooled = map(Scores.meat, _scores(whitening, rows, errors))
+        return total._replace(meat=reduce(operator.add, pooled, total.meat))
+    return total

@@ -1,50 +1,87 @@
 """The regression table, and intervals for predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastreg._base.checks import suggestion
+from fastreg._base.exceptions import warn
 from fastreg._base.report import Report, format_cell
-from fastreg._base.types import Floats, Mask
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
 from fastreg._data.names import label_intercept
-from fastreg._terms.powers import Basis
+from fastreg._terms.terms import Terms
+from fastreg.inference.clustered import usual_coverage
+from fastreg.inference.meat import Meat
 from fastreg.inference.sandwich import Covariance
+from fastreg.inference.term_covariance import TermCovariance
 from fastreg.inference.whitening import Whitening
 
-_CANCELLED = 1e-10  # of the sizes of the terms of a sum
-_BLIND = 1e-8  # the share of a term's classical variance that a sandwich may fail to see
-_SINGULAR = 1e-12  # of a covariance's largest eigenvalue
+_POOR_COVERAGE = 0.85  # of a 95% interval, under which too few clusters get a warning
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One row of a summary.
+
+    Attributes
+    ----------
+    term : str
+    coef, stderr, t, p, lower, upper, df : float
+    """
+
+    term: str
+    coef: float
+    stderr: float
+    t: float
+    p: float
+    lower: float
+    upper: float
+    df: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary(Report):
     """A least-squares fit's coefficients with their uncertainty, and its overall statistics.
 
+    Index it by a term's name for that row, as in ``summary["price"].stderr``.
+
     Attributes
     ----------
     terms : list of str
-        The intercept comes first, as in every array here.
-    coef, stderr, t, p, lower, upper : ndarray of shape (n_terms,)
-        `lower` and `upper` bound the confidence interval at `level`.
+        The intercept comes first, as in every array here. Absorbed effects take it with them.
+    coef, stderr, t, p, lower, upper, df : ndarray of shape (n_terms,)
+        `lower` and `upper` bound the confidence interval at `level`. `df` are the degrees of
+        freedom of each t distribution.
     estimable : ndarray of bool of shape (n_terms,)
         False for a term that other terms can stand in for. All but its `coef` is then NaN.
     covariance : ndarray of shape (n_terms, n_terms)
+        Computed on request.
     cov : str
         The kind of covariance.
+    n_clusters : tuple of int
+        Of each kind, if any.
+    lags : int or None
     level : float
     n_rows, df_model, df_residual : int
     r2, adjusted_r2 : float
+    within_r2 : float
+        The share of what the absorbed effects leave that the terms explain; NaN without any.
+    n_levels : dict of int
+        Of each absorbed column.
     centred : bool
         False if neither an intercept nor the features give a constant. R2 is then measured from
         zero, and so is larger than `score`.
     exact : bool
         Whether the residuals are mere rounding. A coefficient that is too has no `t` or `p`.
     f, f_p : float
-        The test that all slopes are zero, and its p-value.
+        The test that all the slopes in `terms` are zero, and its p-value.
     residual_stderr, log_likelihood, aic, bic : float
         AIC and BIC count the coefficients and intercept, as statsmodels does.
+    notes : list of str
+        What is approximate or unreliable here, if anything.
     """
 
     terms: list[str]
@@ -54,15 +91,19 @@ class Summary(Report):
     p: Floats
     lower: Floats
     upper: Floats
+    df: Floats
     estimable: Mask
-    covariance: Floats
     cov: str
+    n_clusters: tuple[int, ...]
+    lags: int | None
     level: float
     n_rows: int
     df_model: int
     df_residual: int
     r2: float
     adjusted_r2: float
+    within_r2: float
+    n_levels: dict[str, int]
     centred: bool
     exact: bool
     f: float
@@ -71,9 +112,22 @@ class Summary(Report):
     log_likelihood: float
     aic: float
     bic: float
+    notes: list[str]
+    _covariance: TermCovariance
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The covariance of the coefficients."""
+        return self._covariance.among(np.arange(len(self.terms)))
+
+    def __getitem__(self, term: str) -> Estimate:
+        if term not in self.terms:
+            raise KeyError(f"There is no term {term!r}.{suggestion(term, self.terms)}")
+        j, names = self.terms.index(term), [field.name for field in fields(Estimate)[1:]]
+        return Estimate(term, *(float(getattr(self, name)[j]) for name in names))
 
     def _columns(self) -> dict[str, Any]:
-        shown = "coef", "stderr", "t", "p", "lower", "upper"
+        shown = "coef", "stderr", "t", "p", "lower", "upper", *["df"] * (self.cov == "CR2")
         columns = {"term": self.terms} | {name: getattr(self, name) for name in shown}
         if not self.estimable.all():
             columns["note"] = ["" if known else "not estimable" for known in self.estimable]
@@ -84,88 +138,103 @@ class Summary(Report):
             name: format_cell(value) for name, value in vars(self).items() if type(value) is float
         }
         shown["label"] = "R2" if self.centred else "No intercept: uncentred R2"
+        errors = f"{self.cov} standard errors"
+        if self.n_clusters:
+            errors += f" from {' and '.join(f'{count:,}' for count in self.n_clusters)} clusters"
+        if self.cov == "cluster":
+            errors += f", on {min(self.n_clusters) - 1:,} degrees of freedom"
+        if self.lags is not None:
+            errors += f" with {self.lags:,} lags"
         notes = [
-            f"{self.n_rows:,} rows; {self.cov} standard errors; {self.level * 100:g}% intervals",
+            f"{self.n_rows:,} rows; {errors}; {self.level * 100:g}% intervals",
             f"Residual standard error {shown['residual_stderr']} on "
             f"{self.df_residual:,} degrees of freedom",
             "{label} {r2}, adjusted {adjusted_r2}; F {f}, p {f_p}".format_map(shown),
             "Log-likelihood {log_likelihood}, AIC {aic}, BIC {bic}".format_map(shown),
         ]
+        if self.n_levels:
+            absorbed = ", ".join(f"{name} ({n:,} levels)" for name, n in self.n_levels.items())
+            notes.insert(1, f"Absorbed: {absorbed}; within R2 {shown['within_r2']}")
         if self.exact:
             notes.append("The fit is exact: its residuals are rounding, so the tests mean little.")
-        return notes
+        return notes + self.notes
 
 
-def _estimable(whitening: Whitening, basis: Basis | None) -> Mask:
-    """Return which parameters are the same in every least-squares solution."""
-    vectors = whitening.null_vectors
-    if basis is None or not vectors.size:
-        unmoved = vectors == 0
-    else:
-        sizes = basis._replace(centre=-np.abs(basis.centre)).to_raw(np.abs(vectors))
-        unmoved = np.abs(basis.to_raw(vectors)) <= _CANCELLED * sizes
-    return np.asarray(unmoved.all(axis=1) & ~np.isin(np.arange(len(unmoved)), whitening.omitted))
+def term_order(terms: Terms, centre: bool) -> Indices:
+    """Return the features that a summary shows, after any intercept, numbered as the last."""
+    reported = terms.reported
+    return np.append(
+        [len(reported)] * int(centre and reported.all()), np.flatnonzero(reported)
+    ).astype(np.intp)
 
 
 def summarise(
-    whitening: Whitening,
-    basis: Basis | None,
-    terms: list[str],
-    parameters: Floats,
-    level: float,
-    robust: Covariance | None,
+    whitening: Whitening, terms: Terms, parameters: Floats, level: float, robust: Covariance | None
 ) -> Summary:
     """Return the table for one target's coefficients and then intercept."""
     from scipy.special import fdtrc, stdtr, stdtrit
 
-    products, contrasts, df = whitening.products, whitening.contrasts, whitening.degrees_of_freedom
-    n, rank, left = products.n_rows, contrasts.shape[1], whitening.residual_squares[0]
-    total = (whitening.centred if whitening.has_constant else products).spreads[-1]
-    cov = robust or Covariance("classical", left / df * np.eye(whitening.n_parameters), df)
-    order = np.arange(len(terms))
-    if whitening.centre:
-        terms, order = label_intercept(terms), np.append(len(terms), order)
-    coef, estimable = parameters[order], _estimable(whitening, basis)[order]
-    loadings = (whitening.loadings if basis is None else basis.to_raw(whitening.loadings))[order]
-    loadings[~estimable] = np.nan
-    covariance = loadings @ cov.whitened @ loadings.T
-    squares, floor = (loadings**2).sum(axis=1), whitening.rounding_squares
-    if cov.blind is not None:
-        blind = ((loadings @ cov.blind) ** 2).sum(axis=1) > _BLIND * squares
-        covariance[blind], covariance[:, blind] = np.nan, np.nan
+    products, df, left = (
+        whitening.products,
+        whitening.degrees_of_freedom,
+        whitening.residual_squares[0],
+    )
+    n, total, floor = products.n_rows, whitening.total_squares, whitening.rounding_squares
+    rank, null_squares = whitening.n_parameters - whitening.null_model[0], whitening.null_model[1]
+    cov = robust or Covariance("classical", Meat(left / df * np.eye(whitening.size)), df)
+    order, labels = term_order(terms, whitening.centre), terms.labels()
+    labels = label_intercept(labels) if len(order) > len(labels) else labels
+    coef, covariance = parameters[order], TermCovariance(whitening, terms.basis, order, cov)
+    stderr, dfs = np.sqrt(covariance.variances), np.full(len(order), float(cov.df))
+    if cov.df_along is not None:
+        dfs[np.isnan(stderr)] = np.nan
+        dfs[~np.isnan(stderr)] = cov.df_along(covariance.loadings[~np.isnan(stderr)])
+    _warn_of_few_clusters(whitening, cov, labels, order, stderr)
     # Errors of norm e in y move a coefficient by at most e times the norm of its loadings.
-    is_rounding = (coef**2 <= floor * squares) & (left <= floor)
-    whitened_coef = whitening.factor.whiten(products.scatter[:, -1:, :-1].copy())[0, 0]
-    slopes = whitened_coef @ contrasts[: whitening.factor.rank]
+    is_rounding = (coef**2 <= floor * covariance.unit_variances) & (left <= floor)
     with np.errstate(all="ignore"):  # a perfect fit has no error to divide by
-        stderr = np.sqrt(covariance.diagonal().clip(0))
-        t, margin = coef / stderr, stdtrit(cov.df, (1 + level) / 2) * stderr
+        t, margin = (
+            coef / stderr,
+            stdtrit(dfs if cov.df_along else cov.df, (1 + level) / 2) * stderr,
+        )
         t[is_rounding] = np.nan
-        if left <= floor and slopes @ slopes <= floor:
+        if left <= floor and whitening.explained_squares <= floor:
             f = np.nan
         elif robust is None:
-            f = slopes @ slopes / (left / df) / rank
+            f = whitening.explained_squares / (left / df) / rank
         else:
-            f = _wald(slopes, contrasts.T @ cov.whitened @ contrasts) / np.float64(rank)
+            f = (
+                whitening.wald(cov.meat) / np.float64(rank)
+                if rank <= cov.df or not cov.n_clusters
+                else np.nan
+            )
         log_likelihood = (products.log_weights - n * (np.log(2 * np.pi * left / n) + 1)) / 2
-    r2 = 1 - left / total if total else 1.0
+    r2, encoding = 1 - left / total if total else 1.0, terms.encoding
     return Summary(
-        terms=terms,
+        terms=labels,
         coef=coef,
         stderr=stderr,
         t=t,
-        p=2 * stdtr(cov.df, -np.abs(t)),
+        p=2 * stdtr(dfs, -np.abs(t)),
         lower=coef - margin,
         upper=coef + margin,
-        estimable=estimable,
-        covariance=covariance,
+        df=dfs,
+        estimable=covariance.estimable,
         cov=cov.kind,
+        n_clusters=cov.n_clusters,
+        lags=cov.lags,
         level=level,
         n_rows=n,
-        df_model=rank,
+        df_model=int(rank),
         df_residual=df,
         r2=float(r2),
-        adjusted_r2=float(1 - (1 - r2) * (df + rank) / df),
+        adjusted_r2=float(1 - (1 - r2) * (n - whitening.has_constant) / df),
+        within_r2=float(1 - left / null_squares if null_squares > floor else 1)
+        if whitening.absorbs
+        else np.nan,
+        n_levels={c.name: c.n_features for c in encoding.codes if c.is_absorbed}
+        if encoding
+        else {},
         centred=whitening.has_constant,
         exact=bool(left <= floor),
         f=float(f),
@@ -174,15 +243,27 @@ def summarise(
         log_likelihood=float(log_likelihood),
         aic=float(2 * whitening.n_parameters - 2 * log_likelihood),
         bic=float(np.log(n) * whitening.n_parameters - 2 * log_likelihood),
+        notes=list(whitening.notes),
+        _covariance=covariance,
     )
 
 
-def _wald(slopes: Floats, middle: Floats) -> float:
-    """Return the statistic for all slopes being zero; NaN with fewer clusters than slopes."""
-    values, vectors = np.linalg.eigh(middle)
-    if not len(values) or values[0] <= _SINGULAR * values[-1]:
-        return np.nan
-    return float(np.sum((slopes @ vectors) ** 2 / values))
+def _warn_of_few_clusters(
+    whitening: Whitening, cov: Covariance, labels: list[str], order: Indices, stderr: Floats
+) -> None:
+    explicit = np.flatnonzero(np.append(whitening.explicit, True)[order])
+    for effective, count in zip(cov.effective_clusters, cov.n_clusters, strict=False):
+        coverage = np.where(
+            np.isnan(stderr[explicit]), 1, np.nan_to_num(usual_coverage(effective, count), nan=1)
+        )
+        if coverage.min(initial=1) < _POOR_COVERAGE:
+            j, n_more = int(coverage.argmin()), np.count_nonzero(coverage < _POOR_COVERAGE) - 1
+            whitening.notes.append(
+                f"The term {labels[explicit[j]]!r} rests on too few clusters: in effect "
+                f"{effective[j]:.1f} of the {count:,}{f', as do {n_more} more' * bool(n_more)}. "
+                'The usual clustered errors are then too small. Use cov="CR2".'
+            )
+            return warn(whitening.notes[-1])
 
 
 def interval_margins(
@@ -194,4 +275,6 @@ def interval_margins(
     df = whitening.degrees_of_freedom
     variances = np.outer(whitening.leverages(design) + noise, whitening.residual_squares / df)
     variances[~whitening.determines(design)] = np.inf
+    for note in whitening.notes:
+        warn(note)
     return stdtrit(df, (1 + level) / 2) * np.sqrt(variances)  # type: ignore[no-any-return]

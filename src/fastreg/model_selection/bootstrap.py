@@ -13,7 +13,7 @@ from fastreg._base.types import Array, Features, Floats, Target
 from fastreg._data.arrays import check_finite
 from fastreg._data.names import TargetNames, match_targets, target_names
 from fastreg._data.targets import read_target
-from fastreg._terms.encoding import tolerating_unseen
+from fastreg._terms.encoder import tolerating_unseen
 from fastreg.estimators.streams import empty_stream
 from fastreg.model_selection.curves import vary
 from fastreg.model_selection.splitting import count_rows, take_rows, train_test_split

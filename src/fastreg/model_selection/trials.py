@@ -10,7 +10,7 @@ from fastreg._base.types import Features, Indices, Target, Weights
 from fastreg._data.targets import read_target, read_weights
 from fastreg._moments.stream import Stream
 from fastreg._predictors.fit import linear_fit_of
-from fastreg._terms.encoding import tolerating_unseen
+from fastreg._terms.encoder import tolerating_unseen
 from fastreg._validation.folds import SharedPieces
 from fastreg._validation.scoring import (
     FROM_SQUARES,

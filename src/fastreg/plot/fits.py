@@ -42,12 +42,12 @@ class Line(NamedTuple):
 
 def read_line(X: Features, y: Target) -> Line:
     """Return the one column of X, and y."""
-    source, name, kind = read_source(X, None, imputes=False), "x", NUMBER
+    source, name, kind = read_source(X, by_columns=False), "x", NUMBER
     if isinstance(source, Design):
         x = source.table().read(0, source.n_rows) if source.n_features == 1 else None
     else:
         column = source.columns[0]
-        x = column.values if len(source.columns) == 1 and column.kind != TEXT else None
+        x = column.array() if len(source.columns) == 1 and column.kind != TEXT else None
         name, kind = column.name if source.named else name, column.kind
     targets, _ = read_outcome(X, y, None, source.n_rows)
     if x is None or targets.size != source.n_rows:

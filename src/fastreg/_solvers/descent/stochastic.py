@@ -72,7 +72,7 @@ def _split_columns(design: Design) -> tuple[Design, Indices]:
     """Return the design that the kernel reads, and the positions of its dense columns."""
     if design.rows is not None or design.expansion is not None:
         design = design.consolidated()
-    design = design.by_rows()
+    design = design.plain().by_rows()
     positions = [np.arange(at, at + part.shape[1]) for at, part in design.parts]
     if design.sparse is not None:
         matrix = design.sparse.matrix()

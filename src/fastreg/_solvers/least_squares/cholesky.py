@@ -29,13 +29,13 @@ def solve(
     if not problem.centre:
         products = products.about(centre=False)
     if len(task.alphas) == 1 and not task.per_weight and task.shape is UNIFORM:
-        return _solve_one(problem, products, task.alphas[0], route)
+        return solve_one(problem, products, task.alphas[0], route)
     weights = task.penalty(problem).l2
     ridges = [a * weights if a else 0.0 for a in task.strengths(problem)]
-    return stack([_solve_one(problem, products, r, route) for r in ridges], problem.n_features)
+    return stack([solve_one(problem, products, r, route) for r in ridges], problem.n_features)
 
 
-def _solve_one(
+def solve_one(
     problem: Problem, products: CrossProducts, ridge: float | Floats, route: str
 ) -> Solution:
     """Minimise the sum of squares plus the ridge; among equal minima, the norm too."""

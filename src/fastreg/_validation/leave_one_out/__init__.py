@@ -2,8 +2,9 @@
 
 from fastreg._moments.problem import Problem
 from fastreg._solvers.penalty import UNIFORM
-from fastreg._solvers.plan import leaves_out_by_rows
+from fastreg._solvers.plan import has_many_levels, leaves_out_by_rows
 from fastreg._solvers.task import Task
+from fastreg._validation.leave_one_out.levels import LevelsLeaveOneOut
 from fastreg._validation.leave_one_out.refits import LeaveOneOut
 from fastreg._validation.leave_one_out.tall import TallLeaveOneOut
 from fastreg._validation.leave_one_out.wide import WideLeaveOneOut
@@ -16,6 +17,8 @@ def leave_one_out(problem: Problem, task: Task) -> LeaveOneOut:
     shape, is_wide = task.shape, problem.n_features + 1 >= problem.n_rows
     if shape.bounds is not None:
         return LeaveOneOut(problem, task)
+    if has_many_levels(problem):
+        return LevelsLeaveOneOut(problem, task)
     if leaves_out_by_rows(problem):
         method = WideLeaveOneOut(problem, task)
         if is_wide and not all(task.alphas) and not (method.is_clear and shape is UNIFORM):

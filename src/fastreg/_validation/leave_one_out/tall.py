@@ -19,7 +19,7 @@ class TallLeaveOneOut(LeaveOneOut):
 
     def __init__(self, problem: Problem, task: Task) -> None:
         super().__init__(problem, task)
-        self.design, self.spectrum = self.design.by_rows(), Spectrum(problem, task)
+        self.design, self.spectrum = problem.coded.by_rows(), Spectrum(problem, task)
         self.least_alpha = min(task.alphas) / 1e4
 
     def path(self, alphas: Floats) -> Solution:
@@ -28,14 +28,15 @@ class TallLeaveOneOut(LeaveOneOut):
 
     def _pass(self, alphas: Floats, out: Floats | None) -> Floats:
         spectrum, design = self.spectrum, self.design
-        gains, table = spectrum.gains(alphas), design.table()
+        gains = spectrum.gains(alphas)
         coefs = np.ascontiguousarray(spectrum.projections[:, :, None] * gains)
         base = self.problem.centre / spectrum.products.weight
         means = spectrum.products.means
-        p = design.n_features
+        p, basis = design.n_features, spectrum.basis
+        rows = kernels.Projection(design.table(), means[:p], basis, np.zeros(basis.shape[1]))
         parts = run(
             lambda span: kernels.leave_one_out(
-                table, means, spectrum.basis, gains, coefs, base, *span, None, out
+                rows, means[p:], gains, coefs, base, *span, None, out
             ),
             row_spans(design.n_rows, (p + 4) * (1 + (p + len(alphas)) / 16)),
             design.n_jobs,

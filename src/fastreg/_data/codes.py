@@ -1,0 +1,60 @@
+"""Text columns as the kernels read them: one small integer per row."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._base.types import Array, Floats, Indices
+from fastreg._data.sparse import Compressed
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import run, spans
+
+_TASK_ROWS = 2**19
+
+
+class Codes(NamedTuple):
+    """Indicators of which a row has at most one."""
+
+    values: Array  # contiguous integers from -1 on
+    lookup: Array  # int32, by value + 1: a feature's position, or -1 for none
+    features: slice  # all that it could give
+    is_absorbed: bool = False  # whether they are effects: never penalised, and reported apart
+
+    @property
+    def n_features(self) -> int:
+        """The number of its indicators."""
+        return int(self.features.stop - self.features.start)
+
+    def by_slot(self) -> "Codes":
+        """Return codes whose positions count its own features from 1, with 0 for none."""
+        lookup = np.maximum(self.lookup - np.int32(self.features.start - 1), 0) * (self.lookup >= 0)
+        return self._replace(lookup=lookup, features=slice(0, self.n_features + 1))
+
+    def positions(self) -> Array:
+        """Return each row's feature, or -1."""
+        return kernels.look_up(self.values, self.lookup)
+
+
+def count_codes(
+    codes: Array, n_codes: int, weights: Floats | None = None, n_jobs: int | None = None
+) -> tuple[Indices, Floats]:
+    """Return the rows of positive weight that have each code from -1 on, and their weight."""
+
+    def count(span: tuple[int, int]) -> tuple[Indices, Floats]:
+        rows = slice(*span)
+        return kernels.count_codes(codes[rows], n_codes, None if weights is None else weights[rows])
+
+    (counts, totals), *rest = run(count, spans(len(codes), max(_TASK_ROWS, 4 * n_codes)), n_jobs)
+    return sum((part[0] for part in rest), counts), sum((part[1] for part in rest), totals)
+
+
+def one_hot(codes: Sequence[Codes], n_features: int) -> Compressed:
+    """Return the same indicators as sparse rows."""
+    columns = [one.positions() for one in codes]
+    positions = np.column_stack(columns)
+    indptr = np.zeros(len(positions) + 1, dtype=np.intp)
+    for column in columns:
+        indptr[1:] += column >= 0
+    indices = positions[positions >= 0]
+    return Compressed(np.cumsum(indptr), indices, np.ones(len(indices)), True, n_features)

@@ -1,0 +1,172 @@
+# Text columns as one small integer per row: reading, counting, and summing by level.
+
+ctypedef fused Code:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+
+cdef enum:
+    CODE_ROWS = 128  # the most rows whose codes are read at once
+    LEVELS_IN_CACHE = 4096  # with more, a level's sums are prefetched
+    COUNTERS = 4  # for each code, so that a run of one code does not wait for its own stores
+
+cdef struct Coded:
+    Part part
+    const int32_t* lookup  # by code, from -1 on: a position, or -1 for none
+    Index first, n_features  # the positions lie in this range
+
+
+cdef Coded coded_of(object codes, Index n_selected) except *:
+    """Point into a `fastreg._data.codes.Codes`."""
+    cdef Coded coded
+    coded.part = part_of(codes[0], 0, n_selected)
+    coded.lookup = <const int32_t*>cnp.PyArray_DATA(codes[1]) + 1
+    coded.first, coded.n_features = codes[2].start, codes[2].stop - codes[2].start
+    return coded
+
+
+cdef inline void look_up_as(
+    const Code* data, const int32_t* lookup, const Index* rows, Index start, Index count,
+    int32_t* out,
+) noexcept nogil:
+    cdef Index i
+    if rows:
+        for i in range(count):
+            out[i] = lookup[data[rows[start + i]]]
+    elif lookup:
+        for i in range(count):
+            out[i] = lookup[data[start + i]]
+    else:
+        for i in range(count):
+            out[i] = <int32_t>data[start + i]
+
+
+cdef void load_positions(
+    const Coded* coded, const Index* rows, Index start, Index count, int32_t* out
+) noexcept nogil:
+    """Copy some rows' positions or, with no lookup, their codes."""
+    cdef const char* x = coded.part.data
+    cdef int size = coded.part.size
+    cdef bint signed = coded.part.kind == b"i"
+    if size == 8:
+        look_up_as(<const int64_t*>x, coded.lookup, rows, start, count, out)
+    elif size == 4:
+        look_up_as(<const int32_t*>x, coded.lookup, rows, start, count, out)
+    elif size == 2 and signed:
+        look_up_as(<const int16_t*>x, coded.lookup, rows, start, count, out)
+    elif size == 2:
+        look_up_as(<const uint16_t*>x, coded.lookup, rows, start, count, out)
+    elif signed:
+        look_up_as(<const int8_t*>x, coded.lookup, rows, start, count, out)
+    else:
+        look_up_as(<const uint8_t*>x, coded.lookup, rows, start, count, out)
+
+
+def look_up(cnp.ndarray codes, cnp.ndarray lookup):
+    """Return `lookup[codes + 1]`, as int32."""
+    cdef Coded coded = coded_of((codes, lookup, slice(0, 0)), 0)
+    cdef int32_t[::1] out = np.empty(len(codes) + 1, dtype=np.int32)
+    with nogil:
+        load_positions(&coded, NULL, 0, out.shape[0] - 1, &out[0])
+    return out.base[:len(codes)]
+
+
+def count_codes(cnp.ndarray codes, Index n_codes, const double[::1] weights=None):
+    """Return the rows of positive weight that have each code from -1 on, and their weight."""
+    cdef Index i, start, count, at, n = len(codes)
+    cdef Index ways = COUNTERS if n_codes < LEVELS_IN_CACHE else 1
+    cdef Index[::1] counts = np.zeros((n_codes + 1) * ways, dtype=np.intp)
+    cdef double[::1] totals = np.zeros(0 if weights is None else counts.shape[0])
+    cdef int32_t[CODE_ROWS] block
+    cdef Coded coded
+    coded.part, coded.lookup = part_of(codes), NULL
+    with nogil:
+        for start from 0 <= start < n by CODE_ROWS:
+            count = min(<Index>CODE_ROWS, n - start)
+            load_positions(&coded, NULL, start, count, block)
+            if weights is None:
+                for i in range(count):
+                    counts[(block[i] + 1) * ways + (i & (ways - 1))] += 1
+                continue
+            for i in range(count):
+                at = (block[i] + 1) * ways + (i & (ways - 1))
+                counts[at] += weights[start + i] > 0
+                totals[at] += weights[start + i]
+    rows = counts.base.reshape(-1, ways).sum(axis=1) if ways > 1 else counts.base
+    return rows, rows.astype(np.float64) if weights is None else totals.base.reshape(-1, ways).sum(1)
+
+
+cdef inline void add_to_level(Planes row, Planes sums, Index width) noexcept nogil:
+    """sums += row in double-double, for whole vectors."""
+    cdef Index j
+    cdef DoubleDouble total
+    for j from 0 <= j < width by LANES:
+        total = plus(
+            dd(load(sums.high + j), load(sums.low + j)),
+            dd(load(row.high + j), load(row.low + j) if row.low else splat(0)),
+        )
+        store(sums.high + j, total.high)
+        store(sums.low + j, total.low)
+
+
+cdef inline void add_exactly(double x, double* high, double* low) noexcept nogil:
+    """Add a number to one double-double."""
+    cdef double total = high[0] + x, part = total - high[0]
+    cdef double rest = low[0] + ((high[0] - (total - part)) + (x - part))
+    high[0] = total + rest
+    low[0] = rest - (high[0] - total)
+
+
+cdef void weigh_rows(
+    Table table, Index start, Index count, Planes block, Planes out, Index width, Index pitch
+) noexcept nogil:
+    """out = weight * block, in the precision of `out`."""
+    cdef Index i, j, at
+    cdef double weight
+    for i in range(count):
+        weight, at = table.weight(start + i), i * pitch
+        if not out.low:
+            for j from at <= j < at + width by LANES:
+                store(out.high + j, load(block.high + j) * splat(weight))
+            continue
+        for j from at <= j < at + width by LANES:
+            store_dd(out, j, j + LANES, times(to_dd(weight), load_dd(block, j, j + LANES)))
+
+
+def sum_by_level(Table table, codes, Index start, Index stop):
+    """Return the sum of weight * [1, features, targets] at each position, in double-double.
+
+    Every row must have a position. The result has high and low parts, and padded rows.
+    """
+    cdef Coded coded = coded_of(codes, table.n_rows)
+    cdef Index i, first, count, work = 0, n = table.n_features, width = n + table.n_targets + 1
+    cdef Index pitch = round_up(width, LANES), ahead = ROWS_AHEAD
+    cdef list memory = []
+    result = aligned_zeros((2, coded.n_features, pitch))
+    cdef Planes sums = planes_of(result), level
+    cdef Planes block = scratch_planes(memory, CODE_ROWS * pitch, False), weighted = block
+    cdef int32_t[CODE_ROWS + ROWS_AHEAD] at
+    if table.weights:
+        weighted = scratch_planes(memory, CODE_ROWS * pitch, True)
+    with nogil:
+        for i in range(CODE_ROWS):
+            block.high[i * pitch] = 1
+        for first from start <= first < stop by CODE_ROWS:
+            count = min(<Index>CODE_ROWS, stop - first)
+            ahead = min(ahead, stop - first - count)
+            load_positions(&coded, table.rows, first, count + ahead, at)
+            table.load_features(first, count, NULL, offset_by(block, 1), pitch)
+            table.load_targets(first, count, NULL, block.high + 1 + n, pitch)
+            if table.weights:
+                weigh_rows(table, first, count, block, weighted, width, pitch)
+            for i in range(count):
+                level = offset_by(sums, at[i + ahead] * pitch)
+                prefetch(level.high)
+                prefetch(level.low)
+                add_to_level(offset_by(weighted, i * pitch), offset_by(sums, at[i] * pitch), width)
+            count_work(&work, 8 * count * width)
+    return result

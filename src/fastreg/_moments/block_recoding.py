@@ -1,0 +1,114 @@
+"""Cross-products in blocks, under one encoding as those under another; see `recoding`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastreg._base.double_double import DoubleDouble
+from fastreg._base.types import Indices
+from fastreg._data.values import TEXT
+from fastreg._moments.blocks import BlockProducts, LevelSums, Span, wants_blocks
+from fastreg._moments.level_sums import regroup
+from fastreg._moments.pairs import Pairs
+from fastreg._moments.problem import Products
+from fastreg._moments.products import CrossProducts
+from fastreg._moments.recoding import recode, reencoding
+from fastreg._runtime.backend import kernels
+from fastreg._terms.column_encoding import AVERAGE, ColumnEncoding
+from fastreg._terms.encoding import Encoding
+from fastreg._terms.terms import Terms
+
+
+def spans_of(encoding: Encoding | None) -> list[Span]:
+    """Return where an encoding's text columns are."""
+    if encoding is None:
+        return []
+    text = (code for code in encoding.codes if code.kind == TEXT)
+    return [Span(encoding.slices[code.name], code.is_absorbed) for code in text]
+
+
+def recode_any(products: Products, old: Terms, new: Terms) -> Products:
+    """Return the cross-products of the same rows under other terms, in the form that suits."""
+    spans = [] if new.basis else spans_of(new.encoding)
+    if isinstance(products, CrossProducts) and not wants_blocks(spans):
+        return recode(products, old, new)
+    if not spans and not spans_of(old.encoding):  # blocks of indicators that the user built
+        is_same = not (old.encoding and new.encoding) or old.encoding.gives_same_features(
+            new.encoding
+        )
+        return products if is_same else recode(products.dense(), old, new)
+    assert old.encoding is not None
+    assert new.encoding is not None
+    if isinstance(products, CrossProducts):
+        products = BlockProducts.of(products, spans_of(old.encoding))
+    blocks = _recode_blocks(products, old.encoding, new.encoding)
+    return blocks if wants_blocks(spans) else blocks.dense()
+
+
+def _recode_blocks(blocks: BlockProducts, old: Encoding, new: Encoding) -> BlockProducts:
+    spans = spans_of(new)
+    if old.gives_same_features(new):
+        factors = (one._replace(span=span) for one, span in zip(blocks.factors, spans, strict=True))
+        return replace(blocks, factors=tuple(factors))
+    before = {code.name: code for code in old.codes}
+    names = [code.name for code in old.codes if code.kind == TEXT]
+    if gone := [f for f, name in enumerate(names) if new.kinds[name] != TEXT]:  # all gaps so far
+        blocks, names = blocks.keeping(gone), [name for name in names if new.kinds[name] == TEXT]
+    blocks = _recode_numbers(blocks, old, new, names)
+    text, places, layout = [code for code in new.codes if code.kind == TEXT], [], []
+    for code, span in zip(text, spans, strict=True):
+        if code.name not in names:
+            blocks, names = _with_constant_factor(blocks), [*names, code.name]
+        slots = _new_slots(before[code.name], code)
+        places.append(slots)
+        layout.append((span, code.shares() if slots.max() > span.size else None))
+    blocks = blocks.only([names.index(code.name) for code in text])
+    is_level = np.zeros(new.n_features, dtype=bool)
+    for span in spans:
+        is_level[span.features] = True
+    return BlockProducts(
+        blocks.numeric, np.flatnonzero(~is_level), *regroup([(blocks, places)], layout)
+    )
+
+
+def _new_slots(old: ColumnEncoding, new: ColumnEncoding) -> Indices:
+    """Return each old slot's new one: 0 for a reference, and the last for an unseen level."""
+    at = new.index.find(old.levels)
+    features = np.where(at < 0, new.new_feature, new.level_features[at])
+    features = np.append(features, [new.gap_feature] * bool(old.n_missing))
+    slots = np.where(features == AVERAGE, new.n_features, features).astype(np.intp) + 1
+    return slots if old.drops_first or old.kind != TEXT else np.append(0, slots)
+
+
+def _with_constant_factor(blocks: BlockProducts) -> BlockProducts:
+    """Add a factor of one slot, for a text column that these rows had no value of."""
+    mean, new = DoubleDouble(*blocks.numeric.mean), len(blocks.factors)
+    totals = np.hstack([mean[-1:].planes(), (mean[:-1] * mean[-1]).planes()])
+    pairs = {
+        (f, new): Pairs.one_per_row(np.zeros(factor.n_slots), factor.weights, 1)
+        for f, factor in enumerate(blocks.factors)
+    }
+    factors = *blocks.factors, LevelSums(Span(slice(0, 0)), totals[:, None])
+    return replace(blocks, factors=factors, pairs=blocks.pairs | pairs)
+
+
+def _recode_numbers(
+    blocks: BlockProducts, old: Encoding, new: Encoding, factors: list[str]
+) -> BlockProducts:
+    """Change the features that are not levels, in the products and in each level's sums."""
+    before = tuple(code for code in old.codes if code.name not in factors)
+    after = tuple(code for code in new.codes if code.kind != TEXT)
+    change = reencoding(
+        *(Terms(len(codes), replace(old, codes=codes)) for codes in (before, after))
+    )
+    if change is None:
+        return blocks
+    (sources, steps, kept), q, changed = change, len(blocks.positions), []
+    for factor in blocks.factors:
+        columns = factor.sums.swapaxes(1, 2)
+        rows = columns.take(np.append(sources + 1, 0), axis=1)  # the ones come last
+        rows[:, :-1][:, sources < 0] = 0
+        kernels.add_rows(rows, *steps)
+        sums = np.concatenate([columns[:, :1], rows[:, kept], columns[:, 1 + q :]], axis=1)
+        changed.append(factor._replace(sums=np.ascontiguousarray(sums.swapaxes(1, 2))))
+    return replace(blocks, numeric=blocks.numeric.recombine(*change), factors=tuple(changed))

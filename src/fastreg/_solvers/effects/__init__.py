@@ -1,0 +1,1 @@
+"""Least squares and ridge with many levels, by eliminating the factors' effects."""

@@ -1,0 +1,194 @@
+"""What is left of the factors' equations once the largest factor is eliminated.
+
+With that factor's diagonal block d, its block B with the others, and their own block A, this is
+C = A - B' diag(1 / d) B. For two factors it is the Laplacian of a graph.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastreg._base.checks import fits_in_memory
+from fastreg._base.types import Floats, Indices, Mask
+from fastreg._moments.pairs import Pairs
+from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import interruptible, run, spans
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+
+MOST_INVERTED = 5000  # slots; the inverse takes 200 MB and a second or two
+_ALWAYS_DENSE, _MOST_DENSE = 200, 2000
+_STEPS = 30  # that conjugate gradients take, for a solve and its refinement, if well connected
+_MOST_STEPS, _MOST_WORK = 20_000, 1e12  # of one solve, so that none goes on for minutes
+_TOL = 1e-8  # of a solve's residual; refinement doubles the digits
+_ROUNDING = 1e-14  # of the diagonal, under which a pivot is lost
+# Costs, in multiply-adds of the tiled product: of an entry in a sparse product, of a slot in a
+# step of conjugate gradients, and of a multiply-add in a sparse factorisation.
+_ENTRY, _SLOT, _SPARSE_FACTOR = 40, 600, 10
+
+
+class ReducedSystem:
+    """C on the `free` slots. Its solutions are zero on the others."""
+
+    def __init__(
+        self,
+        gains: Floats,
+        coupling: Pairs,
+        diagonal: Floats,
+        among: Pairs,
+        free: Mask,
+        n_jobs: int | None,
+    ) -> None:
+        """`gains` are 1 / d, `coupling` is B, and A is `diagonal` + `among` + `among`'."""
+        self.gains, self.coupling, self.diagonal, self.among = gains, coupling, diagonal, among
+        self.free, self.size, self.n_jobs = free, len(free), n_jobs
+        counts = np.diff(coupling.indptr)
+        self._fill, self._lock = float(counts @ counts), threading.Lock()
+        self._step_cost = _ENTRY * 2.0 * (len(coupling.indices) + len(among.indices))
+        self._step_cost += _SLOT * (len(gains) / 4 + self.size)
+        dense_cost = _ENTRY * self._fill / 2 + self.size**3 / 4
+        self._direct: Callable[[Floats], Floats] | None = None
+        if self.size <= _ALWAYS_DENSE or (
+            self.size <= _MOST_DENSE and dense_cost < _STEPS * self._step_cost
+        ):
+            self._direct = self._dense_solver()
+
+    def without(self, slots: Indices) -> "ReducedSystem":
+        """Return the system with more slots held at zero."""
+        free = self.free.copy()
+        free[slots] = False
+        return ReducedSystem(
+            self.gains, self.coupling, self.diagonal, self.among, free, self.n_jobs
+        )
+
+    def times(self, x: Floats) -> Floats:
+        """Return C @ x, for x that is zero off the free slots."""
+        out, inner = (self.diagonal[:, None] * x)[None], np.zeros((1, len(self.gains), x.shape[1]))
+        self.coupling.add_product(inner, x[None])
+        inner *= self.gains[:, None]
+        self.coupling.add_product(out, inner, -1, transposed=True)
+        self.among.add_product(out, x[None])
+        self.among.add_product(out, x[None], transposed=True)
+        return np.multiply(out[0], self.free[:, None])
+
+    def solve(self, b: Floats) -> Floats:
+        """Return C^-1 b to about eight digits or more, for each column of b."""
+        b = b * self.free[:, None]
+        with self._lock:  # the factors have working memory of their own
+            if self._direct is None:
+                x, has_converged = self._iterate(b)
+                if has_converged or self._factor_cost == np.inf:
+                    return x
+                self._direct = self._sparse_solver()
+            return self._direct(b)
+
+    def _dense(self) -> Floats:
+        arrays, n = self.coupling.arrays, self.coupling.n_rows
+        cuts = spans(n, n * max(self.size**2, 2**18) / max(self._fill / 2, 1))
+        cuts = spans(n, n / min(len(cuts), 8))
+        half, *rest = run(
+            lambda span: kernels.sum_row_squares(arrays, self.gains, self.size, *span),
+            cuts,
+            self.n_jobs,
+        )
+        for part in rest:
+            half += part
+        rows, columns, weights = self.among.entries()
+        half[rows, columns] -= weights[0]
+        half[~self.free], half[:, ~self.free] = 0, 0
+        half[np.diag_indices(self.size)] -= self.diagonal * self.free / 2
+        matrix = half + half.T
+        return np.negative(matrix, out=matrix)
+
+    def _dense_solver(self) -> Callable[[Floats], Floats]:
+        # As a column's mean, the root of the diagonal sets the size of its rounding errors.
+        mean = np.zeros((2, self.size + 1))
+        mean[0] = np.append(np.sqrt(self.diagonal), 1)
+        factor = kernels.Factor(mean, self._dense()[None], self.size, 0.0, (_ROUNDING / 10) ** 0.5)
+        return lambda b: np.ascontiguousarray(factor.solve(np.ascontiguousarray(b.T)).T)
+
+    @cached_property
+    def pivots(self) -> Floats:
+        """The diagonal of C, also off the free slots."""
+        rows, columns, weights = self.coupling.entries()
+        taken = np.bincount(columns, weights[0] ** 2 * self.gains[rows], self.size)
+        return np.maximum(self.diagonal - taken, _ROUNDING * self.diagonal) + (self.diagonal == 0)
+
+    @cached_property
+    def _sparse(self) -> Any:
+        """C, with ones on the diagonal off the free slots."""
+        from scipy.sparse import diags_array
+
+        coupling, among = self.coupling.matrix(), self.among.matrix()
+        coupling.data *= self.free[coupling.indices]
+        mask, linked = diags_array(1.0 * self.free), np.flatnonzero(np.diff(coupling.indptr) > 1)
+        coupling = coupling[linked]  # the other rows reach only the diagonal
+        matrix = mask @ (among + among.T) @ mask - coupling.T @ (
+            diags_array(self.gains[linked]) @ coupling
+        )
+        own = np.where(self.free, self.pivots, 1)
+        return (matrix - diags_array(matrix.diagonal()) + diags_array(own)).tocsr()
+
+    @cached_property
+    def _factor_cost(self) -> float:
+        """A bound on the work of a sparse factorisation, or infinity if it might not fit."""
+        from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+
+        if not fits_in_memory(4 * int(min(self._fill, self.size**2))):
+            return np.inf
+        matrix = self._sparse
+        order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+        ranks = np.argsort(order)
+        widths = ranks - np.minimum.reduceat(ranks[matrix.indices], matrix.indptr[:-1]) + 1.0
+        # Leaves and chains are eliminated without fill, which leaves at most two nodes per cycle.
+        cycles = (matrix.nnz - self.size) / 2 - self.size + connected_components(matrix, False)[0]
+        n_entries = min(widths.sum(), matrix.nnz + 2 * cycles**2)
+        work = _SPARSE_FACTOR * (min(widths @ widths, (2 * cycles) ** 3 / 3) + 100 * matrix.nnz)
+        return float(work) if work < _MOST_WORK and fits_in_memory(4 * int(n_entries)) else np.inf
+
+    def _sparse_solver(self) -> Callable[[Floats], Floats]:
+        from scipy.sparse import diags_array
+        from scipy.sparse.linalg import splu
+
+        matrix = (self._sparse + diags_array(_ROUNDING * self.diagonal)).tocsc()  # never singular
+        options = {
+            "permc_spec": "MMD_AT_PLUS_A",
+            "diag_pivot_thresh": 0,
+            "options": {"SymmetricMode": True},
+        }
+        factor = interruptible(lambda: splu(matrix, **options), self._factor_cost)
+        return lambda b: np.ascontiguousarray(factor.solve(b))
+
+    def _iterate(self, b: Floats) -> tuple[Floats, bool]:
+        """Run conjugate gradients on all the columns as one, until factoring would be quicker."""
+        times, cost, scaling = self.times, self._step_cost, np.repeat(1 / self.pivots, b.shape[1])
+        if self._fill <= 4 * len(self.coupling.indices):  # C is no larger than B
+            times, cost = self._sparse.dot, 3.0 * _ENTRY * self._sparse.nnz + _SLOT * self.size
+        norms = np.sqrt(np.einsum("ij,ij,i->j", b, b, 1 / self.pivots))
+        x, unit = np.zeros(b.size), (b / np.where(norms > 0, norms, 1)).ravel()
+        steps = conjugate_gradient(lambda d: times(d.reshape(b.shape)).ravel(), unit, scaling)
+        for k, (x, residual) in enumerate(steps):
+            if dot(residual * scaling, residual) <= _TOL**2:
+                break
+            if k >= _STEPS and (k >= _MOST_STEPS or k * cost > min(self._factor_cost, _MOST_WORK)):
+                return x.reshape(b.shape) * norms, False
+        return x.reshape(b.shape) * norms, True
+
+    @cached_property
+    def inverse(self) -> Floats | None:
+        """C^-1, or None if it is too large or too nearly singular."""
+        if self.size > MOST_INVERTED:
+            return None
+        from scipy.linalg.lapack import dpotrf, dpotri
+
+        matrix = self._dense()
+        matrix[~self.free, ~self.free] = 1
+        root, failed = interruptible(lambda: dpotrf(matrix.T, overwrite_a=True), self.size**3 / 6)
+        if failed:
+            return None
+        half = interruptible(lambda: dpotri(root, overwrite_c=True)[0], self.size**3 / 3)
+        inverse: Floats = np.add(half, half.T, order="C")
+        inverse[np.diag_indices(self.size)] *= self.free / 2
+        return inverse

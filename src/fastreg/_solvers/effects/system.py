@@ -1,0 +1,210 @@
+"""The normal equations of some factors alone: A = D'WD + ridge, for their indicators D."""
+
+from collections.abc import Sequence
+from itertools import accumulate, combinations, pairwise
+from typing import Any
+
+import numpy as np
+
+from fastreg._base.types import Array, Floats, Indices
+from fastreg._moments.blocks import BlockProducts
+from fastreg._moments.pairs import Pairs
+from fastreg._runtime.backend import kernels
+from fastreg._solvers.effects.reduced import ReducedSystem
+
+_NEGLIGIBLE = 1e-12  # a ridge under this share of every level's weight only breaks ties
+_PROBES, _MOST_PROBES = 8, 512
+_NULL = 1e-4  # what a null vector keeps of a probe, at the least
+
+
+class EffectsSystem:
+    """Vectors have a row for each slot of each factor, the largest factor first.
+
+    Slots that others can stand in for are held at zero. The pairs of levels form a graph, in
+    whose every component one factor can trade a constant with another; that gives the rank of two
+    factors. Three or more can have further dependence, as age, period and cohort do, which shows
+    when solving for a random vector does not give it back.
+    """
+
+    def __init__(
+        self,
+        blocks: BlockProducts,
+        factors: Sequence[int],
+        ridge: Floats | None,
+        n_jobs: int | None,
+        *,
+        with_references: bool = False,
+    ) -> None:
+        self.blocks, self.factors = (
+            blocks,
+            sorted(factors, key=lambda f: -blocks.factors[f].n_slots),
+        )
+        levels = [blocks.factors[f] for f in self.factors]
+        edges = list(accumulate((one.n_slots for one in levels), initial=0))
+        self.slots = [slice(*pair) for pair in pairwise(edges)]
+        self.spans, self.size = [one.span for one in levels], edges[-1]
+        weights = np.concatenate([one.weights[0] for one in levels])
+        self.ridge = None if ridge is None else self.by_slot(ridge[:, None])[:, 0]
+        self.usable = weights > 0
+        self.usable[edges[:-1]] &= with_references
+        if self.ridge is not None and (self.ridge <= _NEGLIGIBLE * weights)[self.usable].all():
+            self.ridge = None
+        self.diagonal = weights if self.ridge is None else weights + self.ridge
+        self.first, self.rest = self.slots[0], slice(edges[1], None)
+        self.gains = np.divide(1, self.diagonal, out=np.zeros(self.size), where=self.usable)[
+            self.first
+        ]
+        self.free = self.usable.copy()
+        self.components: list[
+            tuple[Indices, Indices, Floats]
+        ] = []  # null vectors: slot, number, sign
+        self.extra = np.zeros((self.size, 0))  # further ones, as columns
+        self.has_exact_rank, self.reduced = True, None
+        if len(levels) > 1:
+            self._pin_components(weights)
+            self.reduced = self._reduce(n_jobs)
+        if len(levels) > 2:
+            self._pin_the_rest()
+
+    @property
+    def rank(self) -> int:
+        """The number of slots that are solved for."""
+        return int(np.count_nonzero(self.free))
+
+    def by_slot(self, by_feature: Floats) -> Floats:
+        """Return the rows of some features' values that belong to the slots."""
+        out = np.zeros((self.size, by_feature.shape[1]))
+        for slots, span in zip(self.slots, self.spans, strict=True):
+            out[slots][1:] = by_feature[span.features]
+        return out
+
+    def put(self, by_slot: Array, by_feature: Array) -> None:
+        """Do the reverse."""
+        for slots, span in zip(self.slots, self.spans, strict=True):
+            by_feature[span.features] = by_slot[slots][1:]
+
+    def _pin_components(self, weights: Floats) -> None:
+        """Hold a slot of each later factor in each component that it forms with an earlier one."""
+        is_tied = ~self.usable & (weights > 0)  # a component with such a slot has no freedom
+        if self.ridge is not None:
+            is_tied |= self.ridge > 0
+        n_found = 0
+        for b in range(1, len(self.factors)):
+            options = []
+            for a in range(b):
+                if is_tied[self.slots[b]].all():
+                    break
+                pairs = self.blocks.between(self.factors[a], self.factors[b])
+                ours, theirs = kernels.connect(pairs.arrays, pairs.n_columns)
+                is_root = np.append(
+                    self.usable[self.slots[b]] & (theirs == np.arange(len(theirs))), False
+                )
+                is_root[ours[is_tied[self.slots[a]]]] = is_root[theirs[is_tied[self.slots[b]]]] = (
+                    False
+                )
+                options.append((int(is_root.sum()), a, ours, theirs, is_root))
+            if not options:
+                continue
+            count, a, ours, theirs, is_root = max(options, key=lambda option: option[0])
+            numbers = np.cumsum(is_root) - 1 + n_found
+            for own, labels, sign in (self.slots[a], ours, 1.0), (self.slots[b], theirs, -1.0):
+                at = np.flatnonzero(is_root[labels])
+                self.components.append(
+                    (own.start + at, numbers[labels[at]], np.full(len(at), sign))
+                )
+            self.free[self.slots[b]] &= ~is_root[:-1]
+            n_found += count
+
+    def _reduce(self, n_jobs: int | None) -> ReducedSystem:
+        n_first, n_rest = self.first.stop, self.size - self.first.stop
+        starts, nothing = [own.start - n_first for own in self.slots], np.zeros(0, dtype=np.int32)
+        coupling, among = [], [(nothing, nothing, np.zeros((1, 0)))]
+        for a, b in combinations(range(len(self.factors)), 2) if len(starts) > 2 else ():
+            rows, columns, weights = self.blocks.between(self.factors[a], self.factors[b]).entries()
+            entries = rows + max(starts[a], 0), columns + starts[b], weights[:1]
+            (among if a else coupling).append(entries)
+        return ReducedSystem(
+            self.gains,
+            Pairs.joined(coupling, (n_first, n_rest))
+            if coupling
+            else self.blocks.between(*self.factors),
+            self.diagonal[self.rest],
+            Pairs.joined(among, (n_rest, n_rest)),
+            self.free[self.rest].copy(),
+            n_jobs,
+        )
+
+    def _pin_the_rest(self) -> None:
+        """Find the other null vectors, as v - C^-1 C v for random v, and hold a slot for each."""
+        assert self.reduced is not None
+        random, n_probes = np.random.default_rng(0), _PROBES
+        while True:
+            lost = random.normal(size=(self.reduced.size, n_probes)) * self.reduced.free[:, None]
+            for _ in range(3):
+                lost -= self.reduced.solve(self.reduced.times(lost))
+                if np.abs(lost).max() <= _NULL:
+                    return
+            from scipy.linalg import qr
+
+            upper, order = qr(lost.T, mode="r", pivoting=True)
+            pinned = order[: np.count_nonzero(np.abs(upper.diagonal()) > _NULL)]
+            self.reduced = self.reduced.without(pinned)
+            self.free[self.rest] = self.reduced.free
+            if len(pinned) < n_probes:
+                break
+            if (n_probes := 2 * n_probes) > _MOST_PROBES:
+                self.has_exact_rank = False
+                break
+        known = np.zeros(self.size, dtype=bool)
+        for slots, numbers, _ in self.components[1::2]:  # each is pinned at its first slot
+            known[slots[np.unique(numbers, return_index=True)[1]]] = True
+        pinned = np.flatnonzero(self.usable & ~self.free & ~known)
+        self.extra = np.zeros((self.size, len(pinned)))
+        self.extra[pinned, np.arange(len(pinned))] = 1
+        for _ in range(3):
+            self.extra += self.solve(
+                self.residuals(np.zeros((2, *self.extra.shape)), self.extra)[0]
+            )
+        self.extra[np.abs(self.extra) < _NEGLIGIBLE] = 0
+
+    def null_components(self) -> Any:
+        """Return the components' null vectors as sparse columns, or None if there are none."""
+        if not any(len(slots) for slots, _, _ in self.components):
+            return None
+        from scipy.sparse import csc_array
+
+        slots, numbers, signs = map(np.concatenate, zip(*self.components, strict=True))
+        return csc_array((signs, (slots, numbers)), shape=(self.size, numbers.max() + 1))
+
+    def residuals(self, sums: Floats, x: Floats) -> Floats:
+        """Return sums - A x in double-double."""
+        out = sums.copy()
+        if self.ridge is not None:
+            Pairs.one_per_row(np.arange(self.size), self.ridge[None], self.size).add_product(
+                out, x[None], -1
+            )
+        self.blocks.subtract_fitted(
+            [out[:, own] for own in self.slots], [x[None, own] for own in self.slots], self.factors
+        )
+        return out
+
+    def solve(self, b: Floats) -> Floats:
+        """Return A^-1 b to about eight digits or more, for each column of b."""
+        x = np.empty(b.shape)
+        np.multiply(b[self.first], self.gains[:, None], out=x[self.first])
+        if self.reduced is not None:
+            coupling, rest, first = (
+                self.reduced.coupling,
+                b[None, self.rest].copy(),
+                b[None, self.first].copy(),
+            )
+            coupling.add_product(rest, x[None, self.first], -1, transposed=True)
+            x[self.rest] = self.reduced.solve(rest[0])
+            coupling.add_product(first, x[None, self.rest], -1)
+            np.multiply(first[0], self.gains[:, None], out=x[self.first])
+        return x
+
+    def refined_solve(self, b: Floats) -> Floats:
+        """Return A^-1 b to rounding."""
+        x = self.solve(b)
+        return x + self.solve(self.residuals(np.array([b, np.zeros_like(b)]), x)[0])  # type: ignore[no-any-return]
