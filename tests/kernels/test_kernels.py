@@ -232,7 +232,7 @@ def test_products(both, n, p):
         rows = k.Projection(table, rng.normal(size=width), rng.random((width, 9)), rng.random(9))
         yield rows.read(0, n)
         clusters = rng.integers(5, size=n).astype(np.int32)
-        yield rows.sum_by_cluster(rng.normal(size=n), clusters, 5, 4, 0, n)
+        yield from rows.sum_by_cluster(rng.normal(size=n), clusters, 5, rng.random((9, 3)), 0, n)
         h, left_out = np.empty((n, 11)), np.empty((n, table.n_targets, 11))
         fit = rng.random((9, 11)) * 1e-9, rng.random((table.n_targets, 9, 11))
         yield k.leave_one_out(rows, rng.normal(size=table.n_targets), *fit, 0.1, 0, n, h, left_out)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._base.types import Array, Mask
+from fastreg._base.types import Array, Indices, Mask
 from fastreg._data.arrays import as_numbers
 from fastreg._data.chunks import Chunks
 from fastreg._data.codes import count_codes
@@ -32,6 +32,7 @@ from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
 
 _TASK_ROWS = 2**17  # of text that one call encodes
+_SAMPLE_ROWS = 4096
 _FEW_CATEGORIES = 10_000  # unused ones are worth dropping only past this many
 
 
@@ -156,11 +157,18 @@ def _read_pandas(series: Any, name: str, wanted: str | None, n_jobs: int | None 
         categories = series.dtype.categories
         levels = categories.to_numpy() if categories.dtype == np.int64 else categories.tolist()
         return _text(name, series.array.codes, levels, declared=True, is_ordered=True)
-    is_text = pandas.api.types.infer_dtype(series) == "string"
+    holds_objects = dtype == np.dtype(object) or isinstance(dtype, pandas.StringDtype)
+    objects, places = _distinct_objects(series) if holds_objects else (series, None)
+    is_text = pandas.api.types.infer_dtype(objects) == "string"
     if is_text or (wanted == TEXT and dtype.kind not in "fiub"):
-        codes, levels = series.factorize()
+        codes, levels = objects.factorize()
         codes = codes.astype(np.min_scalar_type(-len(levels) - 1))
-        return _text(name, codes, levels.tolist(), declared=not is_text)
+        return _text(
+            name,
+            codes if places is None else codes.take(places),
+            levels.tolist(),
+            declared=not is_text,
+        )
     if isinstance(dtype, pandas.PeriodDtype):
         return _times(name, series.dt.to_timestamp().to_numpy(), zoned=False)
     if isinstance(dtype, pandas.DatetimeTZDtype):
@@ -175,6 +183,23 @@ def _read_pandas(series: Any, name: str, wanted: str | None, n_jobs: int | None 
     if dtype != np.dtype(object):
         raise _unreadable(name, dtype)
     return _read_objects(series.to_numpy(), series.notna().to_numpy(), name)
+
+
+def _distinct_objects(series: Any) -> tuple[Any, Indices | None]:
+    """Return a series' objects, each once if rows share them, and then each row's place there.
+
+    Readers make one string for each value, and its address is far quicker to hash than its text.
+    """
+    import pandas
+
+    values = np.asarray(series.array)
+    sample = values[:: len(values) // _SAMPLE_ROWS + 1].tolist()
+    if len(values) < 4 * _SAMPLE_ROWS or len({*map(id, sample)}) > 0.99 * len(sample):
+        return series, None
+    places, addresses = pandas.factorize(np.frombuffer(values.tobytes(), np.intp))
+    rows = np.empty(len(addresses), dtype=np.intp)
+    rows[places] = np.arange(len(places))
+    return series.iloc[rows], places
 
 
 def _read_objects(every: Array, held: Mask, name: str) -> Column:
@@ -317,6 +342,11 @@ def _polars_codes(series: Any) -> tuple[Array, list[Any]]:
     ).to_numpy()
     if series.dtype == polars.Enum:
         return codes, series.dtype.categories.to_list()
+    if (
+        hasattr(series.dtype, "categories")
+        and (n := int(codes.max(initial=0)) + 1) <= _FEW_CATEGORIES
+    ):
+        return codes, series.dtype.categories.to_series()[:n].to_list()  # in Polars 1.32 and later
     distinct = series.unique().drop_nulls()
     used, names = distinct.to_physical().to_numpy(), distinct.to_list()
     if used.max(initial=0) > _FEW_CATEGORIES + len(codes):

@@ -81,6 +81,7 @@ def count_codes(cnp.ndarray codes, Index n_codes, const double[::1] weights=None
     cdef Index ways = COUNTERS if n_codes < LEVELS_IN_CACHE else 1
     cdef Index[::1] counts = np.zeros((n_codes + 1) * ways, dtype=np.intp)
     cdef double[::1] totals = np.zeros(0 if weights is None else counts.shape[0])
+    cdef Index* tally = &counts[0] + ways
     cdef int32_t[CODE_ROWS] block
     cdef Coded coded
     coded.part, coded.lookup = part_of(codes), NULL
@@ -89,8 +90,13 @@ def count_codes(cnp.ndarray codes, Index n_codes, const double[::1] weights=None
             count = min(<Index>CODE_ROWS, n - start)
             load_positions(&coded, NULL, start, count, block)
             if weights is None:
-                for i in range(count):
-                    counts[(block[i] + 1) * ways + (i & (ways - 1))] += 1
+                for i in range(count if ways == 1 else 0):
+                    tally[block[i]] += 1
+                for i from 0 <= i < (count - count % COUNTERS if ways > 1 else 0) by COUNTERS:
+                    for at in range(COUNTERS):
+                        tally[block[i + at] * COUNTERS + at] += 1
+                for i in range(count - count % COUNTERS, count if ways > 1 else 0):
+                    tally[block[i] * COUNTERS] += 1
                 continue
             for i in range(count):
                 at = (block[i] + 1) * ways + (i & (ways - 1))
@@ -111,6 +117,24 @@ cdef inline void add_to_level(Planes row, Planes sums, Index width) noexcept nog
         )
         store(sums.high + j, total.high)
         store(sums.low + j, total.low)
+
+
+cdef inline void add_loosely(Planes row, Planes sums, Index width) noexcept nogil:
+    """The same with a short chain of dependent steps. The low parts grow until `normalise`."""
+    cdef Index j
+    cdef DoubleDouble total
+    for j from 0 <= j < width by LANES:
+        total = two_sum(load(sums.high + j), load(row.high + j))
+        if row.low:
+            total.low = total.low + load(row.low + j)
+        store(sums.high + j, total.high)
+        store(sums.low + j, load(sums.low + j) + total.low)
+
+
+cdef void normalise(Planes x, Index n) noexcept nogil:
+    cdef Index j
+    for j from 0 <= j < n by LANES:
+        store_dd(x, j, n, two_sum(load_some(x.high + j, n - j), load_some(x.low + j, n - j)))
 
 
 cdef inline void add_exactly(double x, double* high, double* low) noexcept nogil:

@@ -57,8 +57,14 @@ class Projection:
     def __init__(self, table: Table, origin: Floats, matrix: Floats, offset: Floats) -> None: ...
     def read(self, start: int, stop: int) -> Floats: ...
     def sum_by_cluster(
-        self, errors: Floats, clusters: Array, n_clusters: int, n_scores: int, start: int, stop: int
-    ) -> Floats: ...
+        self,
+        errors: Floats,
+        clusters: Array,
+        n_clusters: int,
+        directions: Floats,
+        start: int,
+        stop: int,
+    ) -> tuple[Floats, Floats]: ...
 
 class Accumulator:
     def __init__(

@@ -16,11 +16,11 @@ def leave_one_out(
     out divides its residual by 1 - s h. Rows of `leverages` and `residuals` are filled if given.
     """
     cdef Table table = rows.table
-    cdef Reader reader = rows.reader()
     cdef Index rank = rows.width, n_fits = gains.shape[1], k = coefs.shape[0]
     cdef Index z_pitch = rows.pitch, pitch = round_up(n_fits, LANES)
     cdef Index i, j, t, first, count, work = 0, depth = 48 if rank < 64 else rows.depth
     cdef list memory = []
+    cdef double* x = rows.workspace(memory)
     cdef double* gain = padded(memory, gains, pitch)
     cdef double* coef = padded(memory, np.reshape(coefs, (k * rank, n_fits)), pitch)
     cdef double* y = scratch(memory, depth * k)
@@ -33,7 +33,7 @@ def leave_one_out(
     with nogil:
         for first from start <= first < stop by depth:
             count = min(depth, stop - first)
-            rows.load(reader, first, count, z)
+            rows.load(x, first, count, z)
             if k:
                 table.load_targets(first, count, &target_means[0], y, k)
             for i from 0 <= i < count * z_pitch by LANES:

@@ -9,6 +9,7 @@ cdef enum:
     DENSIFY_RATIO = 6
     NARROW = 4  # up to this many columns, counting y and the ones, dot products beat tiles
     NARROW_ROWS = 256
+    NORMAL_BLOCKS = 128  # between normalising the sums of levels, which keeps 28 digits
 
 
 cdef inline Index block_rows(Index pitch) noexcept nogil:
@@ -65,7 +66,8 @@ cdef class Accumulator:
         self.pitch = pitch_for(self.width)
         self.n_columns = table.n_features + (table.n_targets > 0)
         self.n_tiled = self.width - (table.n_targets + 1 if table.n_targets > 1 else 0)
-        self.depth = min(block_rows(self.pitch), max(stop - start, 2))
+        self.depth = CODE_ROWS if table.n_coded and self.pitch == LINE else block_rows(self.pitch)
+        self.depth = min(self.depth, max(stop - start, 2))
         self.shift = scratch(self.memory, 2 * self.pitch)
         self.positions = <Index*>(self.shift + self.pitch)
         for j in range(self.width):
@@ -329,10 +331,20 @@ cdef class Accumulator:
             load_positions(
                 &self.table.coded[f], self.table.rows, start, count, levels + f * CODE_ROWS
             )
-        for i in range(count):  # row by row, so that the columns' chains of additions overlap
-            for f in range(n):
-                at = levels[f * CODE_ROWS + i] * pitch
-                add_to_level(offset_by(weighted, i * pitch), offset_by(mixed, at), width)
+        for f in range(n):
+            a = levels + f * CODE_ROWS
+            if pitch == LINE and not weighted.low:  # as constants, these leave a bare loop
+                for i in range(count):
+                    at = a[i] * LINE
+                    add_loosely(
+                        planes(weighted.high + i * LINE, NULL),
+                        planes(mixed.high + at, mixed.low + at), LINE,
+                    )
+                continue
+            for i in range(count):
+                add_loosely(offset_by(weighted, i * pitch), offset_by(mixed, a[i] * pitch), width)
+        if (start - self.start) // self.depth % NORMAL_BLOCKS == 0 or start + count == self.stop:
+            normalise(mixed, self.table.n_features * pitch)
         for f in range(n):
             for g in range(f + 1, n):
                 a, b = levels + f * CODE_ROWS, levels + g * CODE_ROWS

@@ -78,6 +78,31 @@ cdef inline View transposed(View x) noexcept nogil:
     return View(x.data, x.column_stride, x.row_stride)
 
 
+cdef void add_levels(
+    Table table, Index start, Index count, const double* coef, Index pitch, double* out
+) noexcept nogil:
+    """Add the coefficients of each row's levels. Rows have the length `pitch`: 1, or padded."""
+    cdef Index i, j, k, first, n
+    cdef int32_t[CODE_ROWS] at
+    cdef double[2] has_level = [0, 1]  # a product in place of an unpredictable branch
+    cdef const double* level
+    cdef double* row
+    for k in range(table.n_coded):
+        for first from 0 <= first < count by CODE_ROWS:
+            n, row = min(<Index>CODE_ROWS, count - first), out + first * pitch
+            load_positions(&table.coded[k], table.rows, start + first, n, at)
+            for i in range(n if pitch == 1 else 0):
+                row[i] += coef[max(at[i], 0)] * has_level[at[i] >= 0]
+            for i in range(0 if pitch == 1 else n):
+                level = coef + max(at[i], 0) * pitch
+                for j from 0 <= j < pitch by LANES:
+                    store(
+                        row + j,
+                        multiply_add(splat(has_level[at[i] >= 0]), load(level + j), load(row + j)),
+                    )
+                row += pitch
+
+
 @cython.final
 cdef class Reader:
     """One thread's reader of a table's dense columns, in blocks that stay in cache."""
@@ -86,50 +111,39 @@ cdef class Reader:
     cdef list memory
     cdef Index depth, span  # the most rows and columns in a block
     cdef double* spare
-    cdef const double* shift  # by feature, to subtract from those that it copies; or NULL
-    cdef bint writes_rows  # whether it writes out every feature, as one piece
 
-    def __cinit__(self, Table table, Index n_rows, bint whole_rows, cnp.ndarray shift=None):
+    def __cinit__(self, Table table, Index n_rows, bint whole_rows):
         cdef const Part* part = table.parts
-        self.writes_rows = table.centre or (shift is not None and table.indptr)
-        cdef Index width = max(table.n_features if self.writes_rows else table.n_stored, 1)
-        cdef bint by_columns = table.n_parts and not self.writes_rows and part.row_stride == 1
-        self.table, self.memory, self.span = table, [shift], width
-        self.shift = NULL if shift is None else values_of(shift)
-        if not (whole_rows or self.writes_rows):
+        cdef Index width = max(table.n_features if table.centre else table.n_stored, 1)
+        cdef bint by_columns = table.n_parts and not table.centre and part.row_stride == 1
+        self.table, self.memory, self.span = table, [], width
+        if not (whole_rows or table.centre):
             self.span = min(width, 16 if by_columns else 2048)
         self.depth = max(BLOCK_VALUES // self.span // LINE * LINE, <Index>STREAMS)
         self.depth = min(self.depth, 2048, n_rows)
-        if table.indptr and not self.writes_rows:  # keep a block's entries in the L1 cache
+        if table.indptr and not table.centre:  # keep a block's entries in the L1 cache
             self.depth = min(self.depth, 128)
-        if self.writes_rows or self.shift or table.rows or (
-            table.n_parts > 1 or not holds_doubles(part)
-        ):
+        if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
             self.spare = scratch(self.memory, self.depth * self.span)
 
     cdef inline Index n_pieces(self) noexcept nogil:
-        return 1 if self.writes_rows else self.table.n_parts
+        return 1 if self.table.centre else self.table.n_parts
 
     cdef inline Index width(self, Index piece) noexcept nogil:
-        return self.table.n_features if self.writes_rows else self.table.parts[piece].width
+        return self.table.n_features if self.table.centre else self.table.parts[piece].width
 
     cdef inline Index position(self, Index piece) noexcept nogil:
-        return 0 if self.writes_rows else self.table.parts[piece].position
+        return 0 if self.table.centre else self.table.parts[piece].position
 
     cdef inline View view(
         self, Index piece, Index start, Index count, Index first, Index width
     ) noexcept nogil:
-        cdef const Part* part = &self.table.parts[piece]
-        if self.writes_rows:
-            self.table.load_features(start, count, self.shift, planes(self.spare, NULL), width)
-        elif self.shift:
-            copy_part(
-                part, self.table.rows, start, count, first, width,
-                self.shift + part.position + first, self.spare, width,
-            )
-        else:
-            return view_part(part, self.table.rows, start, count, first, width, self.spare)
-        return View(self.spare, width, 1)
+        if self.table.centre:
+            self.table.load_features(start, count, NULL, planes(self.spare, NULL), width)
+            return View(self.spare, width, 1)
+        return view_part(
+            &self.table.parts[piece], self.table.rows, start, count, first, width, self.spare
+        )
 
     cdef View add_predictions(
         self, Index start, Index count, const double* coef, Index pitch, double* out
@@ -157,9 +171,9 @@ cdef class Reader:
         cdef const double* values = self.table.values
         cdef const int32_t* indices = self.table.indices
         cdef const Index* entries
-        if not self.writes_rows:
-            self.add_levels(start, count, coef, pitch, out)
-        if self.table.indptr and not self.writes_rows:
+        if not self.table.centre:
+            add_levels(self.table, start, count, coef, pitch, out)
+        if self.table.indptr and not self.table.centre:
             for i in range(count):
                 entries = self.table.indptr + self.table.row(start + i)
                 first, width = entries[0], entries[1] - entries[0]
@@ -169,27 +183,6 @@ cdef class Reader:
                 for e in range(first, first + width):
                     add_scaled(values[e], coef + indices[e] * pitch, out + i * pitch, pitch)
         return x
-
-    cdef void add_levels(
-        self, Index start, Index count, const double* coef, Index pitch, double* out
-    ) noexcept nogil:
-        """Add the coefficients of each row's levels."""
-        cdef Index i, k, first, n
-        cdef int32_t[CODE_ROWS] at
-        cdef double[2] has_level = [0, 1]  # a product in place of an unpredictable branch
-        for k in range(self.table.n_coded):
-            for first from 0 <= first < count by CODE_ROWS:
-                n = min(<Index>CODE_ROWS, count - first)
-                load_positions(&self.table.coded[k], self.table.rows, start + first, n, at)
-                if pitch == 1:
-                    for i in range(n):
-                        out[first + i] += coef[max(at[i], 0)] * has_level[at[i] >= 0]
-                    continue
-                for i in range(n):
-                    add_scaled(
-                        has_level[at[i] >= 0], coef + max(at[i], 0) * pitch,
-                        out + (first + i) * pitch, pitch,
-                    )
 
     cdef void add_correlations(
         self, Index start, Index count, const double* vector, double* out, View last
@@ -204,14 +197,14 @@ cdef class Reader:
                 transposed(last), self.width(piece), count, vector,
                 out + self.position(piece), count * last.row_stride,
             )
-        for k in range(0 if self.writes_rows else self.table.n_coded):
+        for k in range(0 if self.table.centre else self.table.n_coded):
             for first from 0 <= first < count by CODE_ROWS:
                 n = min(<Index>CODE_ROWS, count - first)
                 load_positions(&self.table.coded[k], self.table.rows, start + first, n, at)
                 for i in range(n):
                     if at[i] >= 0:
                         out[at[i]] += vector[first + i]
-        if self.table.indptr and not self.writes_rows:
+        if self.table.indptr and not self.table.centre:
             for i in range(count):
                 row = self.table.row(start + i)
                 first = self.table.indptr[row]

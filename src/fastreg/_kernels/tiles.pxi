@@ -112,6 +112,14 @@ cdef inline int tile_of_width(
 cdef int tallest_tile(Product* p, Index i, Index j, Index rows, Index columns) noexcept nogil:
     """Compute the tallest tile that fits `rows` and the registers, and return its height."""
     if p.out.low:
+        if rows >= 6 and LANES == 8 and columns <= LANES:  # more sums at once hide their latency
+            if rows == 6:
+                tile(p, i, j, 6, 1, True)
+            elif rows == 7:
+                tile(p, i, j, 7, 1, True)
+            else:
+                tile(p, i, j, 8, 1, True)
+            return min(rows, 8)
         if rows >= 4 and LANES == 8:
             return tile_of_width(p, i, j, 4, columns, True)
         if rows == 3 and LANES == 8:
@@ -161,13 +169,13 @@ cdef void column_norms(
     const double* block, Index pitch, Index count, Index width, double* norms
 ) noexcept nogil:
     cdef Index j, k
-    cdef vec x, total
+    cdef vec x, a, b, c, d  # four sums take turns, so that their additions overlap
     for j from 0 <= j < width by LANES:
-        total = splat(0)
+        a = b = c = d = splat(0)
         for k in range(count):
             x = load(block + k * pitch + j)
-            total = multiply_add(x, x, total)
-        store(norms + j, total)
+            a, b, c, d = b, c, d, multiply_add(x, x, a)
+        store(norms + j, (a + b) + (c + d))
     for j in range(width):
         norms[j] = sqrt(norms[j])
 

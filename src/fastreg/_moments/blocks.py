@@ -57,11 +57,11 @@ class LevelSums(NamedTuple):
         """The high and low parts of each slot's weight."""
         return self.sums[:, :, 0]
 
-    def about(self, origin: Floats) -> Floats:
+    def about(self, origin: Floats, n_jobs: int | None = 1) -> Floats:
         """Return a copy of the sums, with the features and targets less an origin's parts."""
         sums, row = self.sums.copy(), np.pad(origin, ((0, 0), (1, 0)))[:, None]
         Pairs.one_per_row(np.zeros(self.n_slots, np.int32), self.weights, 1).add_product(
-            sums, row, -1
+            sums, row, -1, n_jobs=n_jobs
         )
         return sums
 
@@ -228,17 +228,23 @@ class BlockProducts:
         return numeric._replace(mean=mean, scatter=scatter, n_features=n, resolution=resolution)
 
     def subtract_fitted(
-        self, out: Sequence[Floats], effects: Sequence[Floats], factors: Sequence[int]
+        self,
+        out: Sequence[Floats],
+        effects: Sequence[Floats],
+        factors: Sequence[int],
+        n_jobs: int | None = 1,
     ) -> None:
         """Subtract D'WD @ effects, for some factors' indicators D. Each has an array of both."""
         for f, own, z in zip(factors, out, effects, strict=True):
             n = self.factors[f].n_slots
-            Pairs.one_per_row(np.arange(n), self.factors[f].weights, n).add_product(own, z, -1)
+            Pairs.one_per_row(np.arange(n), self.factors[f].weights, n).add_product(
+                own, z, -1, False, n_jobs
+            )
         for (f, g), pairs in self.pairs.items():
             if f in factors and g in factors:
                 a, b = factors.index(f), factors.index(g)
-                pairs.add_product(out[a], effects[b], -1)
-                pairs.add_product(out[b], effects[a], -1, transposed=True)
+                pairs.add_product(out[a], effects[b], -1, False, n_jobs)
+                pairs.add_product(out[b], effects[a], -1, True, n_jobs)
 
     def without_levels(self, coef: Floats, target: int) -> CrossProducts:
         """Return the products of the numeric features with a target less its levels' effects."""

@@ -11,7 +11,7 @@ from fastreg._base.types import Array, Floats
 from fastreg._data.design import Design
 from fastreg._moments.blocks import BlockProducts, LevelSums, Span, pair_keys
 from fastreg._moments.measuring import measure
-from fastreg._moments.pairs import Pairs
+from fastreg._moments.pairs import Pairs, add_rows_to
 from fastreg._moments.products import merge
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
@@ -44,15 +44,9 @@ def measure_blocks(design: Design) -> BlockProducts:
     for codes, own in zip(design.codes, cuts, strict=True):
         sums, *rest = (next(results)[:, :, :width] for _ in own)
         for part in rest:
-            _add_rows(sums, part, np.arange(sums.shape[1]))
+            add_rows_to(sums, part, n_jobs=design.n_jobs)
         factors.append(LevelSums(Span(codes.features, codes.is_absorbed), sums))
     return BlockProducts(numeric, positions, tuple(factors), pairs)
-
-
-def _add_rows(out: Floats, rows: Floats, places: Array) -> None:
-    """Add each row to the one of `out` at its place."""
-    ones = np.ones((1, len(places)))
-    Pairs.one_per_row(places, ones, out.shape[1]).add_product(out, rows, transposed=True)
 
 
 def regroup(
@@ -68,7 +62,7 @@ def regroup(
     for f, (span, shares) in enumerate(layout):
         sums = np.zeros((2, sizes[f], parts[0][0].factors[f].sums.shape[2]))
         for blocks, places in parts:
-            _add_rows(sums, blocks.factors[f].sums, places[f])
+            add_rows_to(sums, blocks.factors[f].sums, places[f])
         factors.append(LevelSums(span, sums, shares))
     for f, g in pair_keys(sizes):
         entries = []

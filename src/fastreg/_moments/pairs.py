@@ -7,6 +7,9 @@ import numpy as np
 
 from fastreg._base.types import Array, Floats, Indices
 from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import run, spans
+
+_TASK_VECTORS, _MOST_TASKS, _ENTRIES_PER_OUTPUT = 2**16, 16, 64
 
 
 class Pairs(NamedTuple):
@@ -77,7 +80,44 @@ class Pairs(NamedTuple):
         return csr_array(arrays, shape=(self.n_rows, self.n_columns), copy=True)
 
     def add_product(
-        self, out: Floats, x: Floats, sign: float = 1, transposed: bool = False
+        self,
+        out: Floats,
+        x: Floats,
+        sign: float = 1,
+        transposed: bool = False,
+        n_jobs: int | None = 1,
     ) -> None:
         """Add sign * M @ x, or the same with M', to `out`. Both have high and any low parts."""
-        kernels.add_sparse_product(out, self.arrays, x, sign, transposed)
+        n_tasks = len(self.indices) * len(out) * (out.shape[2] + 7) // 8 // _TASK_VECTORS
+        if transposed:  # each task then needs an output of its own
+            n_tasks = min(n_tasks, len(self.indices) // (_ENTRIES_PER_OUTPUT * self.n_columns))
+        if n_tasks < 2:
+            return kernels.add_sparse_product(out, self.arrays, x, sign, transposed)
+
+        def multiply(span: tuple[int, int]) -> Floats:
+            rows, some = (
+                slice(*span),
+                (self.indptr[span[0] : span[1] + 1], self.indices, self.values),
+            )
+            own = np.zeros(out.shape) if transposed else out[:, rows]
+            kernels.add_sparse_product(own, some, x[:, rows] if transposed else x, sign, transposed)
+            return own
+
+        parts = run(multiply, spans(self.n_rows, self.n_rows / min(n_tasks, _MOST_TASKS)), n_jobs)
+        for part in parts if transposed else ():
+            add_rows_to(out, part)
+
+
+def add_rows_to(
+    out: Floats, rows: Floats, places: Array | None = None, n_jobs: int | None = 1
+) -> None:
+    """Add each row to that of `out` at its place, by default the same, in their precision."""
+    n = rows.shape[1]
+    if places is None:
+        Pairs.one_per_row(np.arange(n, dtype=np.int32), np.ones((1, n)), n).add_product(
+            out, rows, n_jobs=n_jobs
+        )
+    else:
+        Pairs.one_per_row(places, np.ones((1, n)), out.shape[1]).add_product(
+            out, rows, transposed=True
+        )

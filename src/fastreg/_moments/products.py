@@ -114,6 +114,8 @@ class CrossProducts(NamedTuple):
         Working columns start as the features in `sources`, or as zeros where that is -1, and
         a column of ones follows them. After the `steps`, the `kept` ones are the features.
         """
+        if not len(steps[0]):
+            return self._with_zero().select(np.where(sources < 0, self.n_features, sources)[kept])
         p, k, n, planes = self.n_features, self.n_targets, len(kept), len(self.scatter)
         order = np.append(np.where(sources < 0, p, sources), p)
         # Each feature's row: its products with the features, a zero, the targets, and its mean.
@@ -148,6 +150,18 @@ class CrossProducts(NamedTuple):
             scatter=scatter,
             n_features=len(kept),
             resolution=resolution,
+        )
+
+    def _with_zero(self) -> "CrossProducts":
+        """Return the moments with one more feature, which is zero."""
+        p, resolution = self.n_features, self.resolution
+        return self._replace(
+            mean=np.insert(self.mean, p, 0, axis=1),
+            scatter=np.insert(np.insert(self.scatter, p, 0, axis=1), p, 0, axis=2),
+            n_features=p + 1,
+            resolution=np.append(resolution, np.finfo(np.float64).eps)
+            if np.ndim(resolution)
+            else resolution,
         )
 
     def with_targets(self, targets: Sequence[int]) -> "CrossProducts":

@@ -61,6 +61,9 @@ def reencoding(old: Terms, new: Terms) -> tuple[Indices, Steps, Indices] | None:
     """Return the arguments of `CrossProducts.recombine` for a new encoding, if it changes any."""
     assert old.encoding is not None
     assert new.encoding is not None
+    if old.basis is None and (places := _places(old.encoding, new.encoding)) is not None:
+        nothing = np.zeros(0, dtype=np.intp)
+        return places, (nothing, nothing, np.zeros(0)), np.arange(len(places))
     before, after = old.keys(), new.keys()
     known, steps = list(before), []
     codes = {code.name: code for code in new.encoding.codes}
@@ -83,6 +86,26 @@ def reencoding(old: Terms, new: Terms) -> tuple[Indices, Steps, Indices] | None:
         ),
         np.array([rows[term] for term in after], dtype=np.intp),
     )
+
+
+def _places(old: Encoding, new: Encoding) -> Indices | None:
+    """Return each new feature's old position or -1, if levels were only added, as batches do."""
+    codes, places = {code.name: code for code in old.codes}, []
+    for code in new.codes:
+        was, first = codes[code.name], old.slices[code.name].start
+        at = was.index.find(code.levels) if code.kind == TEXT else np.zeros(1, dtype=np.intp)
+        if (
+            was.kind != code.kind
+            or was.drops_first
+            or code.n_rare
+            or was.n_missing
+            or code.n_missing
+        ):
+            return None
+        if np.count_nonzero(at >= 0) < was.n_features:
+            return None
+        places.append(np.where(at < 0, -1, first + at)[code.drops_first :])
+    return np.concatenate(places) if places else None
 
 
 def _swap(term: TermKey, leaving: Key, *entering: Key) -> TermKey:

@@ -56,14 +56,23 @@ class Projection:
         return np.vstack([self.matrix[:0], *z]) + self.offset
 
     def sum_by_cluster(
-        self, errors: Floats, clusters: Array, n_clusters: int, n_scores: int, start: int, stop: int
-    ) -> Floats:
-        """Return each cluster's sum of error * z[:n_scores], then of weight * z[n_scores:]^2."""
-        z, totals = self.read(start, stop), np.zeros((n_clusters, self.width))
-        z[:, :n_scores] *= errors[start:stop, None]
-        z[:, n_scores:] *= z[:, n_scores:] * self.table.weights[start:stop, None]
-        np.add.at(totals, clusters[start:stop], z)
-        return totals
+        self,
+        errors: Floats,
+        clusters: Array,
+        n_clusters: int,
+        directions: Floats,
+        start: int,
+        stop: int,
+    ) -> tuple[Floats, Floats]:
+        """Return each cluster's sums of error * z, and of weight * (z @ directions)^2."""
+        z, rows = self.read(start, stop), slice(start, stop)
+        scores, squares = (
+            np.zeros((n_clusters, self.width)),
+            np.zeros((n_clusters, directions.shape[1])),
+        )
+        np.add.at(scores, clusters[rows], errors[rows, None] * z)
+        np.add.at(squares, clusters[rows], self.table.weights[rows, None] * (z @ directions) ** 2)
+        return scores, squares
 
 
 @np.errstate(all="ignore")

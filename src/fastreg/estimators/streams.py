@@ -20,6 +20,7 @@ from fastreg.estimators.linear import LinearModel
 Model = TypeVar("Model", bound=LinearModel)
 
 _FEW_VALUES = 2**15
+_JOINED_BYTES, _MOST_JOINED = 2**26, 256  # of Arrow batches that are read as one table
 
 
 def fit_batches(
@@ -45,17 +46,50 @@ def fit_batches(
     """
     empty = self._new_stream(self.n_jobs)
     parts = [empty]  # sums by level wait for others of their size, so that merging takes n log n
-    for k, batch in enumerate(batches):
+
+    def summarise(batch: Any, k: int) -> Any:
         with _naming(f"In batch {k} (counting from 0)"):
-            parts.append(empty.updated(*_unpack(batch, target, sample_weight)))
-        place = "In" if len(parts) == 2 else "By"
+            return empty.updated(*_unpack(batch, target, sample_weight))
+
+    for first, some in _runs(batches):
+        try:
+            parts.append(summarise(some[0] if len(some) == 1 else _as_table(some), first))
+        except (ValueError, TypeError):
+            for k, batch in enumerate(some[len(some) == 1 :], first):  # to name the one at fault
+                summarise(batch, k)
+            raise
+        is_next = len(parts) == 2  # else a conflict may show some batches after it began
+        place = f"In batch {first}" if is_next else f"By batch {first + len(some) - 1}"
         while (
             len(parts) > 1
             and parts[-2].n_level_values <= 2 * parts[-1].n_level_values + _FEW_VALUES
         ):
-            with _naming(f"{place} batch {k} (counting from 0)"):
+            with _naming(f"{place} (counting from 0)"):
                 parts[-2:] = [parts[-2] + parts[-1]]
     return self._adopt(self._solve_stream(reduce(operator.add, parts)))
+
+
+def _runs(batches: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:
+    """Yield batches in runs, each with the number of its first. Only Arrow's never change."""
+    run, size, k = list[Any](), 0, -1
+    for k, batch in enumerate(batches):
+        is_arrow = type(batch).__name__ == "RecordBatch"
+        if run and not (is_arrow and batch.schema == run[0].schema):
+            yield k - len(run), run
+            run, size = [], 0
+        run.append(batch)
+        size += batch.nbytes if is_arrow else _JOINED_BYTES
+        if size >= _JOINED_BYTES or len(run) == _MOST_JOINED:
+            yield k + 1 - len(run), run
+            run, size = [], 0
+    if run:
+        yield k + 1 - len(run), run
+
+
+def _as_table(batches: list[Any]) -> Any:
+    import pyarrow
+
+    return pyarrow.Table.from_batches(batches)
 
 
 @contextmanager

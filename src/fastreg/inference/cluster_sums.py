@@ -11,6 +11,8 @@ from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.codes import count_codes
 from fastreg._data.design import Design
 from fastreg._data.levels import factorise_integers, join_levels, used_levels
+from fastreg._moments.blocks import Span
+from fastreg._moments.pairs import add_rows_to
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
 from fastreg._solvers.effects.leverages import slots_of
@@ -20,7 +22,7 @@ from fastreg.inference.whitening import Whitening
 
 _NONE, _SEVERAL = -1, -2  # in place of the one cluster that a level's rows are in
 _TASK_ROWS, _ROWS_PER_CLUSTER, _MOST_TASKS = 2**15, 4, 32  # each task has every cluster's sums
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES, _GLANCE_ROWS = 2**21, 2**14
 _NO_EIGENVALUE = 1e-14
 
 
@@ -29,6 +31,7 @@ class Clusters(NamedTuple):
 
     labels: Array
     codes: Array  # int32
+    factor: slice | None = None  # the features of the text column whose slots they are, if any
 
 
 class Totals(NamedTuple):
@@ -149,18 +152,20 @@ def total_scores(
     errors: Floats,
     codes: Array,
     n_clusters: int,
-    n_scores: int,
-) -> Floats:
-    """Return `Projection.sum_by_cluster` over all the rows."""
+    terms: Floats,
+) -> tuple[Floats, Floats]:
+    """Return `Projection.sum_by_cluster` over all the rows, along some rows of loadings."""
     least = max(_TASK_ROWS, _ROWS_PER_CLUSTER * n_clusters, design.n_rows / _MOST_TASKS)
-    total, *rest = run(
-        lambda span: rows.sum_by_cluster(errors, codes, n_clusters, n_scores, *span),
+    directions = np.ascontiguousarray(terms.T)
+    (scores, squares), *rest = run(
+        lambda span: rows.sum_by_cluster(errors, codes, n_clusters, directions, *span),
         spans(design.n_rows, least),
         design.n_jobs,
     )
     for part in rest:
-        total += part
-    return total
+        for total, more in zip((scores, squares), part, strict=True):
+            add_rows_to(total[None], more[None])
+    return scores, squares
 
 
 def cluster_sums(
@@ -173,31 +178,27 @@ def cluster_sums(
 ) -> ClusterSums:
     """Sum one block. `terms` are rows of loadings; `spanned` has the directions of any spectra."""
     errors = residuals if design.weights is None else residuals * design.row_weights()
-    k, totals, levels = whitening.size, {}, whitening.level_scores(design, errors)
-    with_terms = whitening.project(design, np.hstack([np.eye(k), terms.T]))
+    rows, totals, levels = whitening.project(design), {}, whitening.level_scores(design, errors)
     weights = None if design.weights is None else design.row_weights()
     for count in range(1, len(clusters) + 1):
-        rows = with_terms if count == 1 else whitening.project(design)
         for kinds in combinations(range(len(clusters)), count):
             chosen = [clusters[kind] for kind in kinds]
             codes, cells = _cells(
                 [one.codes for one in chosen], [len(one.labels) for one in chosen]
             )
             n = len(cells[0])
-            sums = total_scores(rows, design, errors, codes, n, k)
+            scores, squares = total_scores(
+                rows, design, errors, codes, n, terms[: len(terms) * (count == 1)]
+            )
             by_level = None if levels is None else (membership(codes, n).tocsr() @ levels)
             n_rows = count_codes(codes, n, weights, design.n_jobs)[0][1:]
-            totals[kinds] = Totals(cells, n_rows, Scores(sums[:, :k], by_level), sums[:, k:])
-    spans_ = whitening.elimination.every.spans if isinstance(whitening, EffectWhitening) else []
-    counted = slice(None) if weights is None or weights.all() else weights > 0
-    slots = [own[counted] for own in slots_of(design, spans_)]
-    homes = [
-        [
-            _homes(own, span.size + 1, one.codes[counted])
-            for own, span in zip(slots, spans_, strict=True)
+            totals[kinds] = Totals(cells, n_rows, Scores(scores, by_level), squares)
+    homes: list[list[Array]] = [[] for _ in clusters]
+    if isinstance(whitening, EffectWhitening):
+        factors = whitening.elimination.every.spans
+        homes = [
+            [_homes(design, span, one, levels is not None) for span in factors] for one in clusters
         ]
-        for one in clusters
-    ]
     spectra = {
         kind: _spectra(whitening, design, clusters[kind].codes, directions)
         for kind, directions in spanned.items()
@@ -205,7 +206,22 @@ def cluster_sums(
     return ClusterSums([one.labels for one in clusters], totals, homes, spectra)
 
 
-def _homes(slots: Array, n_slots: int, clusters: Array) -> Array:
+def _homes(design: Design, span: Span, kind: Clusters, is_whole: bool) -> Array:
+    """Return each slot's one cluster. Unless `is_whole`, one slot in several stands for all."""
+    n_slots = span.size + 1
+    if kind.factor == span.features:
+        return np.arange(n_slots, dtype=np.int32)
+    if not is_whole and design.n_rows > _GLANCE_ROWS:
+        glance = _homes(
+            design.take(slice(_GLANCE_ROWS)),
+            span,
+            kind._replace(codes=kind.codes[:_GLANCE_ROWS]),
+            True,
+        )
+        if (glance == _SEVERAL).any():
+            return glance
+    counted = slice(None) if design.weights is None else design.row_weights() > 0
+    slots, clusters = slots_of(design, [span])[0][counted], kind.codes[counted]
     homes = np.full(n_slots + 1, _NONE, dtype=np.int32)  # after a place for `look_up`'s code -1
     homes[1:][slots] = clusters
     strays = kernels.look_up(slots, homes) != clusters

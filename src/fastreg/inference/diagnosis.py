@@ -247,7 +247,9 @@ def _error_ratios(
         if clusters.min() == clusters.max():
             raise ValueError("Clustering needs at least two groups.")
         errors, count = rows.row_weights() * residuals, int(clusters.max()) + 1
-        totals = total_scores(whitening.project(rows), rows, errors, clusters, count, k)
+        totals = total_scores(
+            whitening.project(rows), rows, errors, clusters, count, np.zeros((0, k))
+        )[0]
         pair = Scores(totals).meat().dense, robust
         found.append(error_ratio(whitening, rows, pair, labels, leverages, codes=clusters))
     return found

@@ -118,7 +118,9 @@ class Pass:
             text = (code for code in encoding.codes if code.kind == TEXT)
             for code, codes in zip(text, design.codes, strict=False):
                 if code.name == labels and not (code.n_rare or code.n_missing):
-                    return Clusters(np.arange(codes.n_features + 1), codes.by_slot().positions())
+                    return Clusters(
+                        np.arange(codes.n_features + 1), codes.by_slot().positions(), codes.features
+                    )
         return labels_for(X, labels, "groups" if is_clustered else "order")
 
 

@@ -17,13 +17,15 @@ from fastreg._base.types import Floats
 from fastreg._data.design import Design
 from fastreg._moments.blocks import BlockProducts
 from fastreg._moments.columns import product
+from fastreg._moments.pairs import add_rows_to
 from fastreg._moments.products import DOUBLE_DOUBLE_NOISE, CrossProducts
 from fastreg._runtime.backend import kernels
+from fastreg._runtime.parallel import run, spans
 from fastreg._solvers.certificate import Certificate
 from fastreg._solvers.effects.system import EffectsSystem
 from fastreg._solvers.null_space import null_vectors
 
-_REFINEMENTS = 12
+_REFINEMENTS, _TASK_VALUES = 12, 2**19
 # A step of refinement this small, as a share of its column, is the last that is needed. The second
 # holds for a column that the effects explain but for this share of its squares.
 _SETTLED, _ROUNDED, _NEARLY_EXPLAINED = 1e-7, 1e-14, 1e-6
@@ -55,7 +57,7 @@ class Elimination:
             np.intp
         )
         raw = self._raw_products()
-        about = [blocks.factors[f].about(self.origin[None]) for f in self.system.factors]
+        about = [blocks.factors[f].about(self.origin[None], n_jobs) for f in self.system.factors]
         sums = (np.concatenate(about, axis=1) if len(about) > 1 else about[0])[
             :, :, 1 - self.has_ones :
         ]
@@ -88,9 +90,17 @@ class Elimination:
             if (errors <= wanted).all() or errors.max() > last / 2 or k == _REFINEMENTS - 1:
                 break
             effects, last = effects + step, errors.max()
-        kernels.subtract_products(raw.scatter, sums, effects[None])
-        effects += step
-        kernels.subtract_products(raw.scatter, effects[None], residuals[:1])
+        step += effects
+
+        def products(span: tuple[int, int]) -> Floats:
+            rows, part = slice(*span), np.zeros_like(raw.scatter)
+            kernels.subtract_products(part, sums[:, rows], effects[None, rows])
+            kernels.subtract_products(part, step[None, rows], residuals[:1, rows])
+            return part
+
+        least = max(_TASK_VALUES / raw.scatter[0].size, 16 * len(squares), system.size / 32)
+        for part in run(products, spans(system.size, least), system.n_jobs):
+            add_rows_to(raw.scatter, part)
         # A slot that the solver lost or held at zero has a gradient, unless others stand in for it.
         gap = 0.0
         if system.reduced is not None:
@@ -100,7 +110,7 @@ class Elimination:
             )
             gap = float((gradients / squares - 4 * errors**2).max().clip(0))
         is_settled = errors.max() <= _SETTLED
-        return effects, Certificate(gap, error=0.0 if is_settled else float(errors.max()))
+        return step, Certificate(gap, error=0.0 if is_settled else float(errors.max()))
 
     def _resolved(self, reduced: CrossProducts) -> CrossProducts:
         """Judge what is left of each feature beside the rounding of its own values."""
@@ -131,7 +141,7 @@ class Elimination:
         out = np.zeros((self.n_features + 1, vectors.shape[1]))
         out[self.positions] = vectors
         out[-1] -= np.einsum("j,jk->k", self.origin[:q], vectors[n - q :])
-        effects = product(self.effects[:, :n], -vectors.T, None)
+        effects = product(self.effects[:, :n], -vectors.T, self.system.n_jobs)
         if are_fits:
             effects += self.effects[:, n:]
             out[-1] += self.origin[q:]
@@ -176,12 +186,12 @@ class Elimination:
 
 def to_eliminate(blocks: BlockProducts, most_kept: int = MOST_KEPT) -> tuple[int, ...]:
     """Return the absorbed factors, and any whose indicators are too many to stay as features."""
-    spans, n_kept = blocks.spans, len(blocks.positions)
-    eliminated, n_levels = list(range(len(spans))), sum(span.size for span in spans)
+    own, n_kept = blocks.spans, len(blocks.positions)
+    eliminated, n_levels = list(range(len(own))), sum(span.size for span in own)
     room = max(_KEPT_VALUES, 2 * blocks.n_values)
-    for f in sorted(eliminated, key=lambda f: spans[f].size):
-        if not spans[f].is_absorbed and len(eliminated) > 1:
-            n_kept, n_levels = n_kept + spans[f].size, n_levels - spans[f].size
+    for f in sorted(eliminated, key=lambda f: own[f].size):
+        if not own[f].is_absorbed and len(eliminated) > 1:
+            n_kept, n_levels = n_kept + own[f].size, n_levels - own[f].size
             if n_kept > most_kept or n_kept * n_levels > room:
                 break
             eliminated.remove(f)

@@ -66,9 +66,9 @@ class ReducedSystem:
     def times(self, x: Floats) -> Floats:
         """Return C @ x, for x that is zero off the free slots."""
         out, inner = (self.diagonal[:, None] * x)[None], np.zeros((1, len(self.gains), x.shape[1]))
-        self.coupling.add_product(inner, x[None])
+        self.coupling.add_product(inner, x[None], n_jobs=self.n_jobs)
         inner *= self.gains[:, None]
-        self.coupling.add_product(out, inner, -1, transposed=True)
+        self.coupling.add_product(out, inner, -1, True, self.n_jobs)
         self.among.add_product(out, x[None])
         self.among.add_product(out, x[None], transposed=True)
         return np.multiply(out[0], self.free[:, None])
@@ -86,8 +86,9 @@ class ReducedSystem:
 
     def _dense(self) -> Floats:
         arrays, n = self.coupling.arrays, self.coupling.n_rows
-        cuts = spans(n, n * max(self.size**2, 2**18) / max(self._fill / 2, 1))
-        cuts = spans(n, n / min(len(cuts), 8))
+        cuts = spans(
+            n, n / np.clip(self._fill / max(4 * self.size**2, 2**20), 1, 8)
+        )  # each has a matrix
         half, *rest = run(
             lambda span: kernels.sum_row_squares(arrays, self.gains, self.size, *span),
             cuts,

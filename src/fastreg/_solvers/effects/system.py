@@ -39,6 +39,7 @@ class EffectsSystem:
             blocks,
             sorted(factors, key=lambda f: -blocks.factors[f].n_slots),
         )
+        self.n_jobs = n_jobs
         levels = [blocks.factors[f] for f in self.factors]
         edges = list(accumulate((one.n_slots for one in levels), initial=0))
         self.slots = [slice(*pair) for pair in pairwise(edges)]
@@ -62,7 +63,7 @@ class EffectsSystem:
         self.has_exact_rank, self.reduced = True, None
         if len(levels) > 1:
             self._pin_components(weights)
-            self.reduced = self._reduce(n_jobs)
+            self.reduced = self._reduce()
         if len(levels) > 2:
             self._pin_the_rest()
 
@@ -115,7 +116,7 @@ class EffectsSystem:
             self.free[self.slots[b]] &= ~is_root[:-1]
             n_found += count
 
-    def _reduce(self, n_jobs: int | None) -> ReducedSystem:
+    def _reduce(self) -> ReducedSystem:
         n_first, n_rest = self.first.stop, self.size - self.first.stop
         starts, nothing = [own.start - n_first for own in self.slots], np.zeros(0, dtype=np.int32)
         coupling, among = [], [(nothing, nothing, np.zeros((1, 0)))]
@@ -131,7 +132,7 @@ class EffectsSystem:
             self.diagonal[self.rest],
             Pairs.joined(among, (n_rest, n_rest)),
             self.free[self.rest].copy(),
-            n_jobs,
+            self.n_jobs,
         )
 
     def _pin_the_rest(self) -> None:
@@ -184,7 +185,10 @@ class EffectsSystem:
                 out, x[None], -1
             )
         self.blocks.subtract_fitted(
-            [out[:, own] for own in self.slots], [x[None, own] for own in self.slots], self.factors
+            [out[:, own] for own in self.slots],
+            [x[None, own] for own in self.slots],
+            self.factors,
+            self.n_jobs,
         )
         return out
 
@@ -198,9 +202,9 @@ class EffectsSystem:
                 b[None, self.rest].copy(),
                 b[None, self.first].copy(),
             )
-            coupling.add_product(rest, x[None, self.first], -1, transposed=True)
+            coupling.add_product(rest, x[None, self.first], -1, True, self.n_jobs)
             x[self.rest] = self.reduced.solve(rest[0])
-            coupling.add_product(first, x[None, self.rest], -1)
+            coupling.add_product(first, x[None, self.rest], -1, False, self.n_jobs)
             np.multiply(first[0], self.gains[:, None], out=x[self.first])
         return x
 
