@@ -134,3 +134,16 @@ def many_levels(n, sizes, seed=0, p=2):
     numbers = {f"x{j}": rng.normal(size=n) + effects / 2 for j in range(p)}
     y = sum((j + 1) * x for j, x in enumerate(numbers.values())) + effects + rng.normal(size=n)
     return pd.DataFrame(numbers | {name: pd.Categorical(own) for name, own in codes.items()}), y
+
+
+def workers(n_workers, n_firms, reach, movers, seed=0, years=5):
+    """Return some years of workers, a share of whom move once to a firm within some reach."""
+    rng, worker = np.random.default_rng(seed), np.repeat(np.arange(n_workers), years)
+    moves = rng.integers(-reach, reach + 1, n_workers) * (rng.random(n_workers) < movers)
+    year = np.tile(np.arange(years), n_workers)
+    firm = (rng.integers(n_firms, size=n_workers)[worker] + moves[worker] * (year > 2)) % n_firms
+    effects = rng.normal(size=n_workers)[worker] + rng.normal(size=n_firms)[firm]
+    X = pd.DataFrame(
+        {"x": rng.normal(size=len(firm)) + effects, "worker": worker, "firm": firm, "year": year}
+    )
+    return X, 2 * X.x.to_numpy() + effects + rng.normal(size=len(firm))

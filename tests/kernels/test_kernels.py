@@ -334,3 +334,80 @@ def test_groups(both, centre, rng):
 
     for table in tables(400, 7):
         both(lambda k, t=table: job(k, t))
+
+
+@every_shape
+def test_sums_by_level(both, n, p):
+    def job(k, arguments):
+        rng, table = np.random.default_rng(0), k.Table(*arguments)
+        codes, lookup = (
+            rng.integers(-1, 9, n).astype(np.int16),
+            rng.integers(5, size=10).astype(np.int32),
+        )
+        yield k.look_up(codes, lookup)
+        for weights in None, rng.integers(3, size=n) / 3:
+            yield from k.count_codes(codes, 9, weights)
+            yield from k.count_codes(codes, 5000, weights)
+        sums = k.sum_by_level(table, Codes(codes, lookup, slice(0, 5)), 0, n)
+        yield sums[0, :, : 1 + table.n_features + table.n_targets]
+
+    for table in tables(n, p):
+        both(lambda k, t=table: job(k, t), 1e-15)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 7, 8, 9, 17])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_pairs_of_levels(both, width, weighted):
+    def job(k):
+        rng = np.random.default_rng(width)
+        rows, columns = (rng.integers(size, size=60).astype(np.int32) for size in (40, 30))
+        matrix = k.sum_pairs(
+            rows, columns, rng.integers(3, size=(1, 60)) / 3 if weighted else None, 41, 31
+        )
+        for planes, transposed in [(1, False), (1, True), (2, False), (2, True)]:
+            x, out = (
+                rng.normal(size=(1, size, width)) for size in (31, 41)[:: -1 if transposed else 1]
+            )
+            k.add_sparse_product(
+                out := np.vstack([out, 0 * out])[:planes], matrix, x, -1, transposed
+            )
+            yield out[0]
+        half = k.sum_row_squares(matrix, rng.random(41), 31, 3, 39)
+        yield from (half + half.T, *k.connect(matrix, 31))
+        yield k.sampled_products(matrix, rng.random((30, 31)), rows, columns)
+        scatter = np.zeros((2, width + 2, width))
+        k.subtract_products(scatter, *rng.normal(size=(2, 1, 50, width + 2)))
+        yield scatter[0]
+
+    both(job, 1e-14)
+
+
+@pytest.mark.parametrize("p", [3, 8, 63, 64, 65, 130])
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, np.int8])
+def test_finding_ones(both, p, layout, rng):
+    X, searched = (rng.random((70, p)) < 0.1) * 1.0, 1.0 * (np.arange(p) != 1)
+    X[:, 1] = 5
+
+    def job(k):
+        table = k.Table(70, p, ((0, layout(X)),))
+        assert k.find_ones(table, searched, 0, 70, 2) is None
+        assert k.find_ones(table, np.ones(p), 0, 70, X.size) is None
+        return k.find_ones(table, searched, 3, 70, X.size)
+
+    both(job)
+
+
+def test_a_sparse_gram_matrix_is_that_of_its_columns(both, rng):
+    columns = sparse.csr_array(rng.random((9, 40)) * (rng.random((9, 40)) < 0.3))
+    means, y, coef = columns.mean(axis=1), rng.normal(size=40), rng.normal(size=9)
+    centred, y = columns.toarray() - means[:, None], y - y.mean()
+
+    def job(k):
+        arrays, diagonal = Compressed.of(columns @ columns.T).arrays, (centred**2).sum(axis=1)
+        gram = k.SparseGram(arrays, means, 40.0, columns @ y, y @ y, diagonal)
+        correlations, squares = gram.evaluate(coef)
+        assert_allclose(correlations, centred @ (y - coef @ centred))
+        assert_allclose(squares, np.sum((y - coef @ centred) ** 2))
+        yield gram.curvature(np.arange(2, 6), coef[:4])
+
+    both(job)

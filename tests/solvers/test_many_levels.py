@@ -12,7 +12,7 @@ from scipy import sparse
 import fastreg as fr
 from fastreg._solvers import plan
 from fastreg._solvers.effects import leverages, reduced
-from tests.panels import many_levels, panels
+from tests.panels import many_levels, panels, workers
 from tests.tables import dummies
 
 pytestmark = pytest.mark.filterwarnings("ignore:The term .* rests on too few clusters")
@@ -96,19 +96,6 @@ def test_ridge_cv_does_not_depend_on_the_route(panel, standardize, cv):
     models[1].fit(*data)
     for name in "mse_path_", "coef_":
         assert_allclose(*(getattr(model, name) for model in models), 1e-8, 1e-10)
-
-
-def workers(n_workers, n_firms, reach, movers, seed=0):
-    """Return five years of workers, a share of whom move once to a firm within some reach."""
-    rng, worker = np.random.default_rng(seed), np.repeat(np.arange(n_workers), 5)
-    moves = rng.integers(-reach, reach + 1, n_workers) * (rng.random(n_workers) < movers)
-    year = np.tile(np.arange(5), n_workers)
-    firm = (rng.integers(n_firms, size=n_workers)[worker] + moves[worker] * (year > 2)) % n_firms
-    effects = rng.normal(size=n_workers)[worker] + rng.normal(size=n_firms)[firm]
-    X = pd.DataFrame(
-        {"x": rng.normal(size=len(firm)) + effects, "worker": worker, "firm": firm, "year": year}
-    )
-    return X, 2 * X.x.to_numpy() + effects + rng.normal(size=len(firm))
 
 
 def assert_optimal(model, X, y, factors):

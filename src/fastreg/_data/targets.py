@@ -49,7 +49,7 @@ def _as_numbers(column: Column, name: str) -> Array:
     numbers = [
         np.nan if isinstance(x, str | None) else x for x in column.levels.tolist()
     ]  # of a categorical
-    return np.array([*numbers, np.nan], dtype=np.float64)[column.values]
+    return np.asarray(np.array([*numbers, np.nan], dtype=np.float64)[column.values])
 
 
 def read_target(y: Any, name: str = "y") -> Array:

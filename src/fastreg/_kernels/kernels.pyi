@@ -122,6 +122,17 @@ class SparseColumns(Columns):
         self, compressed: _Compressed, means: Floats, ones: Floats, target: Floats, diagonal: Floats
     ) -> None: ...
 
+class SparseGram(Columns):
+    def __init__(
+        self,
+        compressed: _Compressed,
+        means: Floats,
+        weight: float,
+        products: Floats,
+        total: float,
+        diagonal: Floats,
+    ) -> None: ...
+
 class Evaluated(Quadratic):
     def __init__(self, function: Callable[[Floats], tuple[Floats, float]], size: int) -> None: ...
 

@@ -216,7 +216,6 @@ cdef class DenseColumns(Columns):
         return self.size * self.n_rows
 
 
-@cython.final
 cdef class SparseColumns(Columns):
     """Compressed columns x_j, standing for x_j - mean_j * ones without touching every row.
 
@@ -259,6 +258,29 @@ cdef class SparseColumns(Columns):
 
     cdef Index sweep_cost(self) noexcept nogil:
         return 8 * self.values.shape[0]
+
+
+@cython.final
+cdef class SparseGram(SparseColumns):
+    """A sparse matrix G, standing for X'X = G - weight * means means'.
+
+    A move changes the correlations as it changes a residual, with the rows of G for columns.
+    """
+
+    def __init__(self, tuple compressed, means, double weight, products, double total, diagonal):
+        SparseColumns.__init__(self, compressed, means, weight * means, products, diagonal)
+        self.total = total
+
+    cdef double correlation(self, Index j) noexcept nogil:
+        return self.residual[j] + self.offset * self.ones[j]
+
+    cdef double refresh(self, Planes coef) except? -1 nogil:
+        self.restart(coef)
+        copy(self.residual, self.correlations, self.size)
+        cdef double explained = (
+            dot(self.target, coef.high, self.size) + dot(self.residual, coef.high, self.size)
+        )
+        return max(self.total - explained, 0.0)
 
 
 @cython.final

@@ -1,17 +1,18 @@
 """Cross-products in blocks, under one encoding as those under another; see `recoding`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fastreg._base.double_double import DoubleDouble
-from fastreg._base.types import Indices
+from fastreg._base.types import Array
 from fastreg._data.values import TEXT
 from fastreg._moments.blocks import BlockProducts, LevelSums, Span, wants_blocks
 from fastreg._moments.level_sums import regroup
 from fastreg._moments.pairs import Pairs
 from fastreg._moments.problem import Products
-from fastreg._moments.products import CrossProducts
+from fastreg._moments.products import CrossProducts, merge
 from fastreg._moments.recoding import recode, reencoding
 from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import AVERAGE, ColumnEncoding
@@ -27,57 +28,70 @@ def spans_of(encoding: Encoding | None) -> list[Span]:
     return [Span(encoding.slices[code.name], code.is_absorbed) for code in text]
 
 
-def recode_any(products: Products, old: Terms, new: Terms) -> Products:
-    """Return the cross-products of the same rows under other terms, in the form that suits."""
+def recode_any(parts: Sequence[tuple[Products, Terms]], new: Terms) -> Products:
+    """Return the cross-products of all the parts' rows under other terms, in a form that suits."""
     spans = [] if new.basis else spans_of(new.encoding)
-    if isinstance(products, CrossProducts) and not wants_blocks(spans):
-        return recode(products, old, new)
-    if not spans and not spans_of(old.encoding):  # blocks of indicators that the user built
-        is_same = not (old.encoding and new.encoding) or old.encoding.gives_same_features(
-            new.encoding
-        )
-        return products if is_same else recode(products.dense(), old, new)
-    assert old.encoding is not None
+    first, terms = parts[0]
+    is_dense = all(isinstance(products, CrossProducts) for products, _ in parts)
+    if not spans or (is_dense and not wants_blocks(spans)):
+        if len(parts) == 1 and not (new.encoding or new.basis):
+            return first  # any blocks are of indicators that the user built
+        recoded = [recode(products.dense(), old, new) for products, old in parts]
+        return merge(recoded) if len(recoded) > 1 else recoded[0]
     assert new.encoding is not None
-    if isinstance(products, CrossProducts):
-        products = BlockProducts.of(products, spans_of(old.encoding))
-    blocks = _recode_blocks(products, old.encoding, new.encoding)
-    return blocks if wants_blocks(spans) else blocks.dense()
-
-
-def _recode_blocks(blocks: BlockProducts, old: Encoding, new: Encoding) -> BlockProducts:
-    spans = spans_of(new)
-    if old.gives_same_features(new):
-        factors = (one._replace(span=span) for one, span in zip(blocks.factors, spans, strict=True))
-        return replace(blocks, factors=tuple(factors))
-    before = {code.name: code for code in old.codes}
-    names = [code.name for code in old.codes if code.kind == TEXT]
-    if gone := [f for f, name in enumerate(names) if new.kinds[name] != TEXT]:  # all gaps so far
-        blocks, names = blocks.keeping(gone), [name for name in names if new.kinds[name] == TEXT]
-    blocks = _recode_numbers(blocks, old, new, names)
-    text, places, layout = [code for code in new.codes if code.kind == TEXT], [], []
-    for code, span in zip(text, spans, strict=True):
-        if code.name not in names:
-            blocks, names = _with_constant_factor(blocks), [*names, code.name]
-        slots = _new_slots(before[code.name], code)
-        places.append(slots)
-        layout.append((span, code.shares() if slots.max() > span.size else None))
-    blocks = blocks.only([names.index(code.name) for code in text])
+    assert terms.encoding is not None
+    if (
+        len(parts) == 1
+        and isinstance(first, BlockProducts)
+        and terms.encoding.gives_same_features(new.encoding)
+    ):
+        factors = (one._replace(span=span) for one, span in zip(first.factors, spans, strict=True))
+        return replace(first, factors=tuple(factors))
+    aligned = [
+        _aligned(products, old.encoding, new.encoding) for products, old in parts if old.encoding
+    ]
+    text = (code for code in new.encoding.codes if code.kind == TEXT)
+    layout = [
+        (span, code.shares() if any(places[f].max() > span.size for _, places in aligned) else None)
+        for f, (code, span) in enumerate(zip(text, spans, strict=True))
+    ]
     is_level = np.zeros(new.n_features, dtype=bool)
     for span in spans:
         is_level[span.features] = True
-    return BlockProducts(
-        blocks.numeric, np.flatnonzero(~is_level), *regroup([(blocks, places)], layout)
+    numeric = merge([blocks.numeric for blocks, _ in aligned])
+    blocks = BlockProducts(numeric, np.flatnonzero(~is_level), *regroup(aligned, layout))
+    return blocks if wants_blocks(spans) else blocks.dense()
+
+
+def _aligned(products: Products, old: Encoding, new: Encoding) -> tuple[BlockProducts, list[Array]]:
+    """Return blocks with the new numeric features and factors, and each old slot's new one."""
+    blocks = (
+        products
+        if isinstance(products, BlockProducts)
+        else BlockProducts.of(products, spans_of(old))
     )
+    names = [code.name for code in old.codes if code.kind == TEXT]
+    if gone := [f for f, name in enumerate(names) if new.kinds[name] != TEXT]:  # all gaps so far
+        blocks, names = blocks.keeping(gone), [name for name in names if new.kinds[name] == TEXT]
+    blocks, before = (
+        _recode_numbers(blocks, old, new, names),
+        {code.name: code for code in old.codes},
+    )
+    text = [code for code in new.codes if code.kind == TEXT]
+    for code in text:
+        if code.name not in names:
+            blocks, names = _with_constant_factor(blocks), [*names, code.name]
+    places = [_new_slots(before[code.name], code) for code in text]
+    return blocks.only([names.index(code.name) for code in text]), places
 
 
-def _new_slots(old: ColumnEncoding, new: ColumnEncoding) -> Indices:
+def _new_slots(old: ColumnEncoding, new: ColumnEncoding) -> Array:
     """Return each old slot's new one: 0 for a reference, and the last for an unseen level."""
     at = new.index.find(old.levels)
     features = np.where(at < 0, new.new_feature, new.level_features[at])
     features = np.append(features, [new.gap_feature] * bool(old.n_missing))
-    slots = np.where(features == AVERAGE, new.n_features, features).astype(np.intp) + 1
-    return slots if old.drops_first or old.kind != TEXT else np.append(0, slots)
+    slots = np.where(features == AVERAGE, new.n_features, features).astype(np.int32) + 1
+    return slots if old.drops_first or old.kind != TEXT else np.append(np.int32(0), slots)
 
 
 def _with_constant_factor(blocks: BlockProducts) -> BlockProducts:

@@ -86,7 +86,8 @@ class BlockProducts:
             one._replace(sums=np.array(one.sums, order="C")) for one in self.factors
         )
         self.pairs = {
-            key: Pairs(*map(np.array, one[:3]), one[3]) for key, one in self.pairs.items()
+            key: Pairs._make([*map(np.array, one.arrays), one.n_columns])
+            for key, one in self.pairs.items()
         }
 
     @property

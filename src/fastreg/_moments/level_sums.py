@@ -12,7 +12,6 @@ from fastreg._data.design import Design
 from fastreg._moments.blocks import BlockProducts, LevelSums, Span, pair_keys
 from fastreg._moments.measuring import measure
 from fastreg._moments.pairs import Pairs, add_rows_to
-from fastreg._moments.products import merge
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
 
@@ -72,11 +71,3 @@ def regroup(
             entries.append((places[f][slots[is_turned]], places[g][slots[not is_turned]], weights))
         pairs[f, g] = Pairs.joined(entries, (sizes[f], sizes[g]))
     return tuple(factors), pairs
-
-
-def merge_blocks(parts: Sequence[BlockProducts]) -> BlockProducts:
-    """Return the products of all the parts' rows, which have the same features."""
-    first = parts[0]
-    same = [np.arange(factor.n_slots) for factor in first.factors]
-    levels = regroup([(part, same) for part in parts], [(span, None) for span in first.spans])
-    return BlockProducts(merge([part.numeric for part in parts]), first.positions, *levels)

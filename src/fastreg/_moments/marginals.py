@@ -33,8 +33,8 @@ class Marginals(NamedTuple):
             kernels.sparse_column_moments(columns.arrays, weights, table[:, :p])
         for one in design.codes:  # an indicator of share m has the spread weight * m * (1 - m)
             totals = count_codes(one.values, len(one.lookup) - 1, design.weights, design.n_jobs)[1]
-            totals = np.bincount(one.lookup + 1, totals, p + 1)
-            held, weight = totals[1:][one.features], totals.sum()
+            by_feature = np.bincount(one.lookup + 1, totals, p + 1)
+            held, weight = by_feature[1:][one.features], by_feature.sum()
             table[:, one.features] = held / weight, held * (weight - held) / weight
         tasks = [
             (

@@ -37,7 +37,7 @@ class Pairs(NamedTuple):
         """Add up several lists of rows, columns and weights."""
         rows, columns, weights = zip(*entries, strict=True)
         planes = max(map(len, weights))
-        padded = [np.pad(x, ((0, planes - len(x)), (0, 0))) for x in weights]
+        padded = [x if len(x) == planes else np.vstack([x, np.zeros_like(x)]) for x in weights]
         return cls.of(np.concatenate(rows), np.concatenate(columns), np.hstack(padded), shape)
 
     @classmethod

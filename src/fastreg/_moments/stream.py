@@ -1,7 +1,7 @@
 """The cross-products of batches of rows, under terms that keep every level until the end."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from fastreg._data.names import TargetNames, target_order
 from fastreg._data.values import TEXT
 from fastreg._moments.block_recoding import recode_any, spans_of
 from fastreg._moments.blocks import BlockProducts, wants_blocks
-from fastreg._moments.level_sums import merge_blocks
 from fastreg._moments.problem import Problem, Products
-from fastreg._moments.products import merge
 from fastreg._moments.recoding import anchors
 from fastreg._moments.training import Recipe, Training, learn_terms, relearn_basis, with_basis
 from fastreg._terms.encoder import Encoder, check_encoder
@@ -142,7 +140,7 @@ class Stream:
 
     def under(self, terms: Terms) -> Products:
         """Return the cross-products that the rows have under some terms."""
-        return recode_any(self.filled.products, self.filled.terms, terms)
+        return recode_any([self.filled[:2]], terms)
 
     def has_features(self, recipe: Recipe) -> bool:
         """Whether there is anything to fit yet, other than reference levels."""
@@ -204,9 +202,7 @@ class Stream:
                 "features as input, as in the earlier rows."
             )
         terms = self._terms(encoding, a, b)
-        parts: Any = [recode_any(state.products, state.terms, terms) for state in (a, b)]
-        is_large = terms.basis is None and wants_blocks(spans_of(encoding))
-        products = merge_blocks(parts) if is_large else merge([part.dense() for part in parts])
+        products = recode_any([a[:2], b[:2]], terms)
         targets = Targets(a.targets.shape, a.targets.names or b.targets.names)
         return _State(products, terms, statistics, targets)
 

@@ -40,6 +40,6 @@ from fastreg._reference.products import (
     predict,
     sparse_column_moments,
 )
-from fastreg._reference.quadratics import DenseColumns, Evaluated, Gram, SparseColumns
+from fastreg._reference.quadratics import DenseColumns, Evaluated, Gram, SparseColumns, SparseGram
 from fastreg._reference.table import Table
 from fastreg._reference.trees import TreeBuilder, average_trees, walk_trees

@@ -103,7 +103,7 @@ def add_sparse_product(
 def sum_row_squares(matrix: Pairs, gains: Floats, n_columns: int, start: int, stop: int) -> Floats:
     """Return T, with T + T' = M' diag(gains) M over some rows of M."""
     rows = _scipy(matrix, n_columns)[start:stop]
-    return np.asarray((rows.T @ (rows * gains[start:stop, None])).todense()) / 2
+    return np.asarray(np.asarray((rows.T @ (rows * gains[start:stop, None])).todense()) / 2)
 
 
 def sampled_products(matrix: Pairs, dense: Floats, rows: Array, columns: Array) -> Floats:

@@ -53,7 +53,7 @@ class Projection:
         z = [
             (self.table.read(rows.start, rows.stop) - self.origin) @ self.matrix for rows in blocks
         ]
-        return np.vstack([self.matrix[:0], *z]) + self.offset
+        return np.asarray(np.vstack([self.matrix[:0], *z]) + self.offset)
 
     def sum_by_cluster(
         self,

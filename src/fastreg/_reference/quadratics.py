@@ -120,6 +120,39 @@ class SparseColumns(DenseColumns):
         return self.columns.T @ coef - (self.means @ coef) * self.ones
 
 
+class SparseGram(Quadratic):
+    """A sparse matrix G, standing for X'X = G - weight * means means'."""
+
+    def __init__(
+        self,
+        compressed: tuple[Array, Array, Floats],
+        means: Floats,
+        weight: float,
+        products: Floats,
+        total: float,
+        diagonal: Floats,
+    ) -> None:
+        self.rows = SparseColumns(compressed, means, weight * means, products, diagonal)
+        self.products, self.total, self.diagonal = products, total, diagonal
+
+    def evaluate(self, coef: Floats, low: Floats | None = None) -> tuple[Floats, float]:
+        self.correlations = self.products - self.rows._predict(coef)
+        squares = self.total - (self.products + self.correlations) @ coef
+        return self.correlations.copy(), max(float(squares), 0.0)
+
+    def curvature(self, support: Indices, direction: Floats) -> Floats:
+        """Return X'X times a direction, both restricted to `support`."""
+        coef = np.zeros(len(self.diagonal))
+        coef[support] = direction
+        return np.asarray(self.rows._predict(coef))[support]
+
+    def correlation(self, j: int) -> float:
+        return float(self.correlations[j])
+
+    def move(self, j: int, step: float) -> None:
+        self.correlations -= step * self.rows._column(j)
+
+
 class Evaluated(Quadratic):
     """A quadratic that a function evaluates."""
 

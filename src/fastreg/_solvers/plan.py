@@ -168,8 +168,11 @@ def _ridge_route(problem: Problem, task: Task) -> str:
 def _elastic_net_route(problem: Problem, task: Task) -> str:
     rows = problem.rows
     if rows is not None and not problem.has_products:
-        has_room = rows.n_features <= rows.n_rows and fits_in_memory(8 * rows.n_features**2)
-        if not has_room or (not problem.is_small and _is_set_cheaper(problem, task)):
+        if rows.n_features > rows.n_rows or (
+            not problem.is_small and _is_set_cheaper(problem, task)
+        ):
+            return WORKING_SET
+        if not fits_in_memory(8 * rows.n_features**2):
             return WORKING_SET
     return PRECISE_DESCENT if task.is_final and problem.is_precise else GRAM_DESCENT
 

@@ -116,7 +116,7 @@ class Encoding:
     def label(self, j: int) -> str:
         """Return the name of one feature, for a message."""
         code = next(code for code in self.codes if j < self.slices[code.name].stop)
-        return code.labels()[j - self.slices[code.name].start + code.drops_first]
+        return code.labels()[j - int(self.slices[code.name].start) + code.drops_first]
 
     @cached_property
     def slices(self) -> dict[str, slice]:

@@ -2,6 +2,6 @@
 
 from fastreg.inference.checks import Check, Diagnosis
 from fastreg.inference.diagnosis import diagnose
-from fastreg.inference.summary import Summary
+from fastreg.inference.summary import Estimate, Summary
 
-__all__ = ["Check", "Diagnosis", "Summary", "diagnose"]
+__all__ = ["Check", "Diagnosis", "Estimate", "Summary", "diagnose"]

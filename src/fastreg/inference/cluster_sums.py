@@ -134,7 +134,7 @@ def _common_home(a: Array, b: Array) -> Array:
 
 def lie_in_one_cluster(homes: Array) -> Mask:
     """Return which slots have no rows in two clusters."""
-    return np.not_equal(homes, _SEVERAL)  # type: ignore[no-any-return]
+    return np.not_equal(homes, _SEVERAL)
 
 
 def _cells(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, list[Array]]:

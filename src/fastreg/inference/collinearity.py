@@ -56,11 +56,14 @@ def inflation_beside_effects(
         whitening.elimination.blocks.positions,
     )
     scatter = numeric.about(centre=whitening.has_constant).scatter[0]
-    aliased, loadings = whitening.null_vectors[:-1].any(axis=1), whitening.loadings[positions]
+    aliased, loadings = (
+        np.asarray(whitening.null_vectors[:-1].any(axis=1)),
+        whitening.loadings[positions],
+    )
     used, result = loadings.any(axis=1) & numeric.marginals.varying, {}
-    for span in whitening.elimination.every.factors:  # a factor with every level holds the constant
-        own = np.isin(positions, np.arange(whitening.n_features)[span.span.features])
-        if whitening.has_constant and not span.weights[0, 0] and used[own].all() and own.any():
+    for factor in whitening.elimination.every.factors:  # one with every level holds the constant
+        own = np.isin(positions, np.arange(whitening.n_features)[factor.span.features])
+        if whitening.has_constant and not factor.weights[0, 0] and used[own].all() and own.any():
             used[own.argmax()] = False
     for owner in np.unique(owners[positions]).tolist():
         basis = np.flatnonzero(used & (owners[positions] == owner))

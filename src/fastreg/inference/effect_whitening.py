@@ -86,7 +86,7 @@ class EffectWhitening(Whitening):
     def ones(self) -> Floats:
         """See `Whitening`. The levels hold the rest of its norm."""
         coef = np.zeros(self.products.n_features) if self._constant is None else self._constant
-        return self.factor.root() @ coef / np.sqrt(self.products.weight)
+        return np.asarray(self.factor.root() @ coef / np.sqrt(self.products.weight))
 
     @property
     def targets(self) -> tuple[Floats, Floats]:

@@ -89,9 +89,11 @@ class Pass:
         if not design.n_rows or (design.weights is not None and not design.weights.any()):
             return Checksum(np.zeros(4))
         if self.summand is not None:
-            design = as_codes(design, self.runs) if self.runs else find_indicators(design)
-            if design is None or (self.runs and design.sparse):
+            if (
+                coded := as_codes(design, self.runs) if self.runs else find_indicators(design)
+            ) is None:
                 raise other_rows()
+            design = coded
         residuals = design.predict(
             np.atleast_2d(predictor.coef)[k], np.ravel(predictor.intercept)[k]
         )

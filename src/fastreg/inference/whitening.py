@@ -232,4 +232,4 @@ class Whitening:
 
     def _tolerances(self, vectors: Floats) -> Floats:
         noise = self._sizes * np.maximum(_ROUNDINGS * self.products.resolution, _ALIASED)
-        return noise @ np.abs(vectors)  # type: ignore[no-any-return]
+        return noise @ np.abs(vectors)

@@ -174,7 +174,7 @@ class Elimination:
         given = np.append(
             [0.0] * self.has_ones, np.broadcast_to(numeric.resolution, numeric.n_features)
         )
-        return np.maximum(16 * given, 1e-14)
+        return np.asarray(np.maximum(16 * given, 1e-14))
 
     def projection(self, design: Design, loadings: Floats) -> "kernels.Projection":
         """Return some rows times columns of `expand`, computed about the origin."""
@@ -188,7 +188,7 @@ def to_eliminate(blocks: BlockProducts, most_kept: int = MOST_KEPT) -> tuple[int
     """Return the absorbed factors, and any whose indicators are too many to stay as features."""
     own, n_kept = blocks.spans, len(blocks.positions)
     eliminated, n_levels = list(range(len(own))), sum(span.size for span in own)
-    room = max(_KEPT_VALUES, 2 * blocks.n_values)
+    room = max(_KEPT_VALUES, blocks.n_values // 2)
     for f in sorted(eliminated, key=lambda f: own[f].size):
         if not own[f].is_absorbed and len(eliminated) > 1:
             n_kept, n_levels = n_kept + own[f].size, n_levels - own[f].size

@@ -71,7 +71,7 @@ class ReducedSystem:
         self.coupling.add_product(out, inner, -1, True, self.n_jobs)
         self.among.add_product(out, x[None])
         self.among.add_product(out, x[None], transposed=True)
-        return np.multiply(out[0], self.free[:, None])
+        return np.asarray(np.multiply(out[0], self.free[:, None]))
 
     def solve(self, b: Floats) -> Floats:
         """Return C^-1 b to about eight digits or more, for each column of b."""
@@ -115,7 +115,9 @@ class ReducedSystem:
         """The diagonal of C, also off the free slots."""
         rows, columns, weights = self.coupling.entries()
         taken = np.bincount(columns, weights[0] ** 2 * self.gains[rows], self.size)
-        return np.maximum(self.diagonal - taken, _ROUNDING * self.diagonal) + (self.diagonal == 0)
+        return np.asarray(
+            np.maximum(self.diagonal - taken, _ROUNDING * self.diagonal) + (self.diagonal == 0)
+        )
 
     @cached_property
     def _sparse(self) -> Any:

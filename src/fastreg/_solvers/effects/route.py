@@ -44,7 +44,7 @@ def solve(
 
 def ridge_weights(problem: Problem, task: Task) -> Floats:
     """Return each feature's share in a ridge, which is none for absorbed effects."""
-    return task.penalty(problem).l2 * ~_absorbed(problem)
+    return np.asarray(task.penalty(problem).l2 * ~_absorbed(problem))
 
 
 def _absorbed(problem: Problem) -> Mask:
@@ -104,7 +104,7 @@ def _off_null_space(system: EffectsSystem, effects: Floats, metric: Floats) -> F
             from scipy.sparse.linalg import splu
 
             stacked -= components @ splu(products).solve(amounts)
-    return stacked[:, :k] - null_component(stacked[:, :k].T, stacked[:, k:].T, metric).T
+    return np.asarray(stacked[:, :k] - null_component(stacked[:, :k].T, stacked[:, k:].T, metric).T)
 
 
 def _solution(fits: Floats, problem: Problem, certificate: Certificate) -> Solution:
@@ -133,8 +133,8 @@ def solve_within(
     )
     kept, (factor, bounds, standardize, scale) = elimination.positions, task.shape
     scale = problem.marginals.deviations * problem.marginals.varying if standardize else scale
-    shape = PenaltyShape(*(None if x is None else x[..., kept] for x in (factor, bounds)))
-    shape = shape._replace(scale=None if scale is None else scale[kept])
+    factor, bounds, scale = (None if x is None else x[..., kept] for x in (factor, bounds, scale))
+    shape = PenaltyShape(factor, bounds, False, scale)
     start = None if task.start is None else task.start[:, kept]
     reduced = solve_any(
         Problem(elimination.products, False), task._replace(shape=shape, start=start)

@@ -119,7 +119,7 @@ class EffectsSystem:
     def _reduce(self) -> ReducedSystem:
         n_first, n_rest = self.first.stop, self.size - self.first.stop
         starts, nothing = [own.start - n_first for own in self.slots], np.zeros(0, dtype=np.int32)
-        coupling, among = [], [(nothing, nothing, np.zeros((1, 0)))]
+        coupling, among = list[Any](), [(nothing, nothing, np.zeros((1, 0)))]
         for a, b in combinations(range(len(self.factors)), 2) if len(starts) > 2 else ():
             rows, columns, weights = self.blocks.between(self.factors[a], self.factors[b]).entries()
             entries = rows + max(starts[a], 0), columns + starts[b], weights[:1]
@@ -211,4 +211,4 @@ class EffectsSystem:
     def refined_solve(self, b: Floats) -> Floats:
         """Return A^-1 b to rounding."""
         x = self.solve(b)
-        return x + self.solve(self.residuals(np.array([b, np.zeros_like(b)]), x)[0])  # type: ignore[no-any-return]
+        return x + self.solve(self.residuals(np.array([b, np.zeros_like(b)]), x)[0])

@@ -3,9 +3,21 @@
 import numpy as np
 
 from fastreg._base.types import Floats, Indices
+from fastreg._data.design import Design
 from fastreg._data.sparse import Compressed
 from fastreg._moments.columns import Columns, product
 from fastreg._runtime.backend import kernels
+
+_THIN_ROW, _ROWS_PER_COLUMN = 16, 4  # `Design.row_values` of five entries
+
+
+def is_thin(design: Design) -> bool:
+    """Whether rows are many and have a few entries each, as one-hot ones do.
+
+    The columns' products are then sparse too, and no support can come near the number of rows.
+    """
+    is_tall = design.n_rows >= _ROWS_PER_COLUMN * design.n_features
+    return design.is_sparse and is_tall and design.row_values <= _THIN_ROW
 
 
 class DenseBlock:
@@ -60,12 +72,14 @@ class SparseBlock:
 
     @property
     def n_values(self) -> float:
-        """See `DenseBlock`. An entry takes as long as ten dense values."""
-        return 10.0 * float(self.matrix.nnz)
+        """See `DenseBlock`. An entry takes as long as ten dense values, or in `SparseGram` two."""
+        return (2.0 if is_thin(self.columns.design) else 10.0) * float(self.matrix.nnz)
 
     def cross_work(self) -> float:
         """See `DenseBlock`."""
-        return 3 * self.n_values * (1 + float(self.matrix.nnz) / len(self.columns.roots))
+        return (
+            30.0 * float(self.matrix.nnz) * (1 + float(self.matrix.nnz) / len(self.columns.roots))
+        )
 
     def put(self, index: Indices, slots: Indices) -> None:
         """See `DenseBlock`."""
@@ -86,5 +100,9 @@ class SparseBlock:
 
     def quadratic(self, squares: Floats) -> "kernels.Columns":
         """See `DenseBlock`."""
+        if is_thin(self.columns.design):
+            columns, gram = self.columns, Compressed.of(self.matrix @ self.matrix.T).arrays
+            products, total = self.matrix @ columns.targets[0], columns.target_squares[0]
+            return kernels.SparseGram(gram, self.means, columns.weight, products, total, squares)
         arrays, roots = Compressed.of(self.matrix).arrays, self.columns.roots
         return kernels.SparseColumns(arrays, self.means, roots, self.columns.targets[0], squares)

@@ -9,6 +9,7 @@ from fastreg._moments.problem import Problem
 from fastreg._moments.products import CANCELLATION_LIMIT, factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.certificate import ACCURATE, Certificate
+from fastreg._solvers.elastic_net.blocks import is_thin
 from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.elastic_net.working_set import WorkingSet
 from fastreg._solvers.null_space import MOST_COLUMNS, remove_dependence
@@ -107,7 +108,9 @@ class _Setup:
         intermediate = np.zeros(len(l1), dtype=bool)
         if task.start is not None:
             self.solver.start_at(task.start[0])
-        elif self.problem.n_features > _FEW_FEATURES:
+        elif self.problem.n_features > _FEW_FEATURES and not (
+            self.route == WORKING_SET and is_thin(self.problem.design)
+        ):
             l1, owners = _with_continuation(l1, self.first_strength())
             l2, intermediate = l2[owners], np.diff(owners, append=-1) == 0
         tol = task.tol * self.total

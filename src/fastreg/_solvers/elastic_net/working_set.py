@@ -6,6 +6,7 @@ from fastreg._base.progress import Advance
 from fastreg._base.types import Floats, Indices, Mask
 from fastreg._moments.problem import Problem
 from fastreg._runtime.backend import kernels
+from fastreg._solvers.elastic_net.blocks import is_thin
 from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.elastic_net.subproblem import Subproblem
 from fastreg._solvers.penalty import Penalty
@@ -128,7 +129,8 @@ class WorkingSet:
         scores, _ = self._excess(self.correlations()[:, None] + changes, l1, subproblem.index[held])
         n_held, budget = np.count_nonzero(held), _SPARES * len(scores)
         n_close = np.count_nonzero(scores > -subproblem.margin(subproblem.coef[None]))
-        expected = min(_MARGIN * n_close, max(n_held, _LEAST_GROWTH))
+        growth = np.inf if is_thin(self.columns.design) else max(n_held, _LEAST_GROWTH)
+        expected = min(_MARGIN * n_close, growth)
         spares = budget / (n_held + np.sqrt(budget))
         subproblem.keep(_best(scores, max(int(expected + spares), 1)), held)
 
