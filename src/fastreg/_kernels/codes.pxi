@@ -103,7 +103,9 @@ def count_codes(cnp.ndarray codes, Index n_codes, const double[::1] weights=None
                 counts[at] += weights[start + i] > 0
                 totals[at] += weights[start + i]
     rows = counts.base.reshape(-1, ways).sum(axis=1) if ways > 1 else counts.base
-    return rows, rows.astype(np.float64) if weights is None else totals.base.reshape(-1, ways).sum(1)
+    if weights is None:
+        return rows, rows.astype(np.float64)
+    return rows, totals.base.reshape(-1, ways).sum(axis=1)
 
 
 cdef inline void add_to_level(Planes row, Planes sums, Index width) noexcept nogil:

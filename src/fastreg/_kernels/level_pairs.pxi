@@ -133,7 +133,9 @@ def add_sparse_product(
             multiply_pairs(&m, sign, source, x_pitch, target, pitch, width, False, False)
 
 
-def sum_row_squares(tuple matrix, const double[::1] gains, Index n_columns, Index start, Index stop):
+def sum_row_squares(
+    tuple matrix, const double[::1] gains, Index n_columns, Index start, Index stop
+):
     """Return T, with T + T' = M' diag(gains) M over some rows of M."""
     cdef Pairs m = pairs_of(matrix)
     cdef double[:, ::1] out = np.zeros((n_columns, n_columns))

@@ -362,14 +362,15 @@ cdef class Accumulator:
         """Write each level's weight, which is its square, and move the counts of pairs."""
         cdef Index f, a, b, n = self.table.n_features, ones = self.width - 1
         cdef const Coded* coded
+        cdef int32_t* count
         for f in range(self.table.n_coded):
             coded = &self.table.coded[f]
             for a in range(coded.first, coded.first + coded.n_features):
                 copy_entry(self.mixed, a * self.pitch + ones, self.scatter, a * self.n_columns + a)
                 for b in range(n if self.pair_counts else 0):
-                    if self.pair_counts[a * (n + 1) + b]:
-                        self.scatter.high[self.scatter_index(a, b)] = self.pair_counts[a * (n + 1) + b]
-                        self.pair_counts[a * (n + 1) + b] = 0
+                    count = self.pair_counts + a * (n + 1) + b
+                    if count[0]:
+                        self.scatter.high[self.scatter_index(a, b)], count[0] = count[0], 0
 
     cdef inline Index scatter_index(self, Index a, Index b) noexcept nogil:
         """Return where `scatter` first collects the product of a feature and another column."""
