@@ -168,3 +168,26 @@ def test_weakly_connected_effects(race):
         data.close_to(within_slopes(X, y, factors), 4),
         {"within": 5},
     )
+
+
+def test_formula(race):
+    table, spline = flights(), "cr({}, knots={}, constraints='center')"
+    rest = "* origin + carrier * air_time + C(month) + log(distance)"
+    delay, hour = (
+        spline.format(name, table[name].quantile(np.arange(1, df) / df).tolist())
+        for name, df in (("dep_delay", 5), ("hour", 4))
+    )
+
+    def statsmodels():
+        formula = f"arr_delay ~ {delay} + {hour} {rest.replace('log', 'np.log')}"
+        return peers.find("statsmodels.formula.api.ols")(formula, table).fit()
+
+    formula = f"arr_delay ~ spline(dep_delay, df=5) + spline(hour, df=4) {rest}"
+    is_right = data.close_to(statsmodels().fittedvalues.to_numpy()[:1000], 6)
+    race(
+        "a formula with splines and interactions, flights, 63 parameters",
+        lambda: fr.LinearRegression(formula=formula).fit(table),
+        {"statsmodels": statsmodels},
+        lambda model: is_right(np.asarray(model.predict(table[:1000]))),
+        {"statsmodels": 50},
+    )

@@ -102,3 +102,14 @@ def test_a_frames_path_is_standardised():
     ax = fr.plot.coefficient_path(model)
     assert [text.get_text() for text in ax.get_legend().get_texts()][1:3] == ["area", "rooms"]
     assert_allclose(ax.lines[1].get_ydata(), model.coef_path_[0] * frame.area.std(ddof=0))
+
+
+def test_effects_draws_each_columns_curve_and_partial_residuals():
+    table = X.assign(y=y, kind=["$a{", "b"] * 40)
+    model = fr.LinearRegression(formula=f"y ~ poly(`{NAME}`, 2) + kind").fit(table)
+    curve, levels = plot.effects(model, table).ravel()
+    grid, line = curve.lines[0].get_data()
+    A = np.column_stack([x[:, 0] ** 2, x[:, 0], table.kind == "b", np.ones(80)])
+    assert_allclose(np.polyfit(grid, line, 2)[:2], np.linalg.lstsq(A, y)[0][:2])
+    assert levels.has_data()
+    curve.figure.savefig(io.BytesIO())

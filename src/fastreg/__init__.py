@@ -18,7 +18,7 @@ from fastreg.estimators.paths import enet_path, lasso_path
 from fastreg.estimators.polynomial import PolynomialRegression, PolynomialRegressionCV
 from fastreg.estimators.ridge_cv import RidgeCV
 from fastreg.estimators.trees import DecisionTreeRegressor, RandomForestRegressor
-from fastreg.inference import diagnose
+from fastreg.inference import anova, diagnose
 
 __version__ = "0.1.0"
 
@@ -38,6 +38,7 @@ __all__ = [
     "RandomForestRegressor",
     "Ridge",
     "RidgeCV",
+    "anova",
     "backend",
     "diagnose",
     "enet_path",

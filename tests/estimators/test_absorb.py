@@ -257,3 +257,31 @@ def test_cross_validation_takes_a_model_with_effects():
 def test_a_wrong_absorb_is_named(absorb, error, message):
     with pytest.raises(error, match=message):
         fr.LinearRegression(absorb=absorb).fit(*Panel().data()[:2])
+
+
+@pytest.mark.parametrize("absorb", [None, "firm"])
+def test_a_factor_of_one_level_changes_nothing(rng, absorb):
+    firm = np.arange(1200) % 400
+    X = pd.DataFrame({"x": rng.normal(size=1200), "firm": pd.Categorical(firm), "country": "US"})
+    y = rng.normal(size=1200)
+    summary = fr.LinearRegression(absorb=absorb).fit(X, y).summary(X, y, cov="HC1")
+    x = X.x - X.x.groupby(firm).transform("mean")
+    assert_allclose(summary["x"].coef, x @ y / (x @ x))
+    assert "x" in summary
+    assert "z" not in summary
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_times_a_nanosecond_apart_are_different_levels(rng, library):
+    codes = np.arange(200) % 20
+    time = pd.Timestamp("2020-01-01").as_unit("ns") + pd.to_timedelta(codes, "ns")
+    X = LIBRARIES[library](pd.DataFrame({"x": rng.normal(size=200), "time": time}))
+    model = fr.LinearRegression(absorb="time").fit(X, codes)
+    assert_allclose(model.predict(X), codes, atol=1e-10)
+
+
+def test_a_variance_outside_float64_is_refused(rng):
+    X = pd.DataFrame({"x": rng.normal(size=50) * 1e100})
+    model = fr.LinearRegression().fit(X, rng.normal(size=50) * 1e-100)
+    with pytest.raises(ValueError, match="coefficient of 'x' is outside the range"):
+        model.summary()

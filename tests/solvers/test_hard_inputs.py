@@ -358,7 +358,7 @@ def test_predict_checks_its_input(new):
         (fr.GradientDescentRegressor(0), "learning_rate"),
         (fr.GradientDescentRegressor(momentum=1), "momentum"),
         (fr.PolynomialRegression(1.5), "degree"),
-        (fr.Ridge(encoder=fr.Encoder(missing="drop")), "missing"),
+        (fr.Ridge(encoder=fr.Encoder(missing="skip")), "missing"),
     ],
 )
 def test_a_parameter_out_of_range_is_named(model, message):

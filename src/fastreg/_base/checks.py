@@ -20,7 +20,7 @@ def check_number(
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     number = float(value)
-    if not (low < number < high if strict else low <= number <= high and number < math.inf):
+    if not (low < number < high if strict else low <= number <= high and abs(number) < math.inf):
         allowed = f"above {low}" if strict else f"at least {low}"
         if high < math.inf:
             allowed += f" and below {high}" if strict else f" and at most {high}"

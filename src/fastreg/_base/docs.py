@@ -17,6 +17,7 @@ multioutput : {"uniform_average", "raw_values", "variance_weighted"} or array-li
     "X": "X : array-like, sparse matrix or data frame of shape (n, n_features)",
     "y": """
 y : array-like of shape (n,) or (n, n_targets)
+    Not needed if a formula has a left side.
 sample_weight : array-like of shape (n,), optional
     Non-negative. A weight of 2 counts a row twice.""",
     "fit_intercept": """
@@ -101,6 +102,14 @@ rule : {"min", "1se"}, default="min"
     "verbose": """
 verbose : bool, default=False
     Show a progress bar.""",
+    "original_scale": """
+original_scale : bool, default=False
+    Undo a ``log``, ``log1p`` or ``sqrt`` on the left side of a formula. That gives a median of the
+    target, which is under its mean.""",
+    "formula": """
+formula : str, optional
+    The terms in R's syntax, such as ``"log(wage) ~ educ * female + spline(age, df=4) | firm"``.
+    With a left side, no method needs y.""",
     "common": """
 encoder : Encoder, optional
     What to do with missing values and with rare or unseen levels.

@@ -49,7 +49,9 @@ class Chunks:
     def dtype(self) -> Any:
         """The type that holds the values and the fill."""
         stored = self.chunks[0].dtype
-        is_kept = self.gaps is None or (stored.kind == "f" and math.isnan(self.fill))
+        with np.errstate(over="ignore"):
+            is_exact = stored.kind == "f" and not abs(float(stored.type(self.fill)) - self.fill) > 0
+        is_kept = self.gaps is None or is_exact
         return stored if is_kept else np.dtype(np.float64)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -61,7 +63,7 @@ class Chunks:
     def __getitem__(self, rows: slice | Indices) -> "Chunks":
         """Return some rows: a run of them where it lies, and any others as a copy."""
         start, stop, step = rows.indices(len(self)) if isinstance(rows, slice) else (0, 0, 0)
-        if step != 1:
+        if step != 1:  # with any fill in place
             return Chunks((np.asarray(self)[rows, 0].copy(),))
         some, first = [], 0
         for chunk in self.chunks:

@@ -1,7 +1,7 @@
 """Text columns as the kernels read them: one small integer per row."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,24 @@ _TASK_ROWS = 2**19
 
 
 class Codes(NamedTuple):
-    """Indicators of which a row has at most one."""
+    """Features of which a row has at most one: indicators, or those times a column."""
 
     values: Array  # contiguous integers from -1 on
     lookup: Array  # int32, by value + 1: a feature's position, or -1 for none
     features: slice  # all that it could give
     is_absorbed: bool = False  # whether they are effects: never penalised, and reported apart
+    times: Any = None  # that column, as a part of a `Design`
 
     @property
     def n_features(self) -> int:
         """The number of its indicators."""
         return int(self.features.stop - self.features.start)
+
+    def take(self, rows: slice | Indices) -> "Codes":
+        """Return some rows."""
+        return self._replace(
+            values=self.values[rows], times=None if self.times is None else self.times[rows]
+        )
 
     def by_slot(self) -> "Codes":
         """Return codes whose positions count its own features from 1, with 0 for none."""
@@ -50,11 +57,17 @@ def count_codes(
 
 
 def one_hot(codes: Sequence[Codes], n_features: int) -> Compressed:
-    """Return the same indicators as sparse rows."""
+    """Return the same features as sparse rows."""
     columns = [one.positions() for one in codes]
     positions = np.column_stack(columns)
     indptr = np.zeros(len(positions) + 1, dtype=np.intp)
     for column in columns:
         indptr[1:] += column >= 0
     indices = positions[positions >= 0]
-    return Compressed(np.cumsum(indptr), indices, np.ones(len(indices)), True, n_features)
+    values = np.ones(len(indices))
+    if any(one.times is not None for one in codes):
+        each = (
+            np.ones(len(positions)) if one.times is None else np.asarray(one.times) for one in codes
+        )
+        values = np.column_stack(list(each))[positions >= 0].astype(np.float64)
+    return Compressed(np.cumsum(indptr), indices, values, True, n_features)

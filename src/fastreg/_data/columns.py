@@ -46,6 +46,13 @@ class Column(NamedTuple):
     declared: bool = False  # whether its owner made it categorical
     zoned: bool | None = None  # whether timestamps have a time zone; None for anything else
     is_ordered: bool = False  # whether its type puts the levels in this order
+    zone: str | None = None  # the time zone of its timestamps, by name or offset
+
+    @property
+    def is_logical(self) -> bool:
+        """Whether it holds booleans."""
+        stored = self.values.chunks[0] if isinstance(self.values, Chunks) else self.values
+        return bool(stored.dtype == bool)
 
     def array(self) -> Array:
         """Return the values as one vector."""
@@ -56,9 +63,11 @@ class Column(NamedTuple):
         if self.kind == TEXT:
             return np.less(self.values, 0)  # type: ignore[no-any-return]
         if not isinstance(self.values, Chunks):
-            return np.isnan(self.values)  # type: ignore[no-any-return]
+            return np.asarray(np.isnan(self.values))
         gaps = np.concatenate([np.isnan(chunk) for chunk in self.values.chunks])
-        return gaps if self.values.gaps is None else gaps | self.values.gaps
+        if self.values.gaps is not None:
+            gaps[self.values.gaps] = np.isnan(self.values.fill)
+        return gaps
 
     def counts(self) -> Counter[Level]:
         """Return the number of rows of each level."""
@@ -92,7 +101,10 @@ def as_factor(column: Column) -> Column:
         return column
     if held.dtype.kind == "f" and np.abs(held).max() < 2**63 and (held == np.rint(held)).all():
         held = held.astype(np.int64)
-    if held.dtype.kind in "iu":
+    codes: Array
+    if held.dtype.kind == "b":
+        levels, codes = level_array([False, True]), np.ascontiguousarray(held).view(np.int8)
+    elif held.dtype.kind in "iu":
         levels, codes = factorise_integers(held)
     else:
         levels, codes = np.unique(held, return_inverse=True)
@@ -109,13 +121,15 @@ def _numbers(name: str, *chunks: Array, gaps: Mask | None = None) -> Column:
     )
 
 
-def _times(name: str, values: Array, zoned: bool | None = None) -> Column:
+def _times(name: str, values: Array, zoned: bool | None = None, zone: Any = None) -> Column:
     """Return NumPy's dates or durations as days."""
     if values.dtype.kind == "m":
         return Column(name, DURATION, values / np.timedelta64(1, "D"))
     gaps, micros = np.isnat(values), values.astype("M8[us]", copy=False).view(np.int64)
     days = np.where(gaps, np.nan, micros / MICROSECONDS_A_DAY)
-    return Column(name, DATE, days, zoned=None if gaps.all() else zoned)
+    return Column(
+        name, DATE, days, zoned=None if gaps.all() else zoned, zone=str(zone) if zone else None
+    )
 
 
 def _text(
@@ -172,7 +186,7 @@ def _read_pandas(series: Any, name: str, wanted: str | None, n_jobs: int | None 
     if isinstance(dtype, pandas.PeriodDtype):
         return _times(name, series.dt.to_timestamp().to_numpy(), zoned=False)
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        return _times(name, series.dt.tz_convert(None).to_numpy(), zoned=True)
+        return _times(name, series.dt.tz_convert(None).to_numpy(), True, dtype.tz)
     if dtype.kind in "mM":
         return _times(name, series.to_numpy(), zoned=False)
     if hasattr(series.array, "_mask"):  # nullable; no public method gives the values uncopied
@@ -208,9 +222,20 @@ def _read_objects(every: Array, held: Mask, name: str) -> Column:
     samples = {kind_of(value): value for value in {type(x): x for x in objects}.values()}
     kind, *others = samples or [NUMBER]
     if not others and kind != TEXT:
+        if len(objects) and {*map(type, objects)} <= {bool, np.bool_}:
+            return _numbers(
+                name, np.where(held, every, False).astype(bool), gaps=None if held.all() else ~held
+            )
         values[held] = objects if kind == NUMBER else list(map(as_days, objects))
         zonings = map(is_zoned, objects) if kind == DATE else ()
-        return Column(name, kind, values, zoned=reduce(partial(common_zoning, name), zonings, None))
+        zoned = reduce(partial(common_zoning, name), zonings, None)
+        return Column(
+            name,
+            kind,
+            values,
+            zoned=zoned,
+            zone=str(objects[0].tzinfo) if zoned and is_zoned(objects[0]) else None,
+        )
     if all(isinstance(value, str) for value in objects):
         levels, codes = np.unique(objects, return_inverse=True)
         values[held] = codes
@@ -229,6 +254,10 @@ def _read_arrow(series: Any, name: str, wanted: str | None, n_jobs: int | None) 
     from pyarrow import types
 
     series = series if hasattr(series, "chunks") else pyarrow.chunked_array([series])
+    if types.is_run_end_encoded(series.type):
+        from pyarrow import compute
+
+        series = compute.run_end_decode(series)
     dtype, is_dictionary = series.type, types.is_dictionary(series.type)
     values_type = dtype.value_type if is_dictionary else dtype
     if getattr(values_type, "extension_name", "").startswith("pandas."):  # periods and bins
@@ -246,15 +275,18 @@ def _read_arrow(series: Any, name: str, wanted: str | None, n_jobs: int | None) 
         is_ordered = is_dictionary and dtype.ordered
         return _text(name, codes, levels, declared=not is_text, is_ordered=is_ordered)
     if types.is_timestamp(dtype):
-        return _times(name, series.to_numpy(), zoned=dtype.tz is not None)
+        return _times(name, series.to_numpy(), dtype.tz is not None, dtype.tz)
     if types.is_date(dtype) or types.is_duration(dtype):
         return _times(name, series.to_numpy())
     if is_number and len(series):
         gaps = series.is_null().to_numpy() if series.null_count else None
         return _numbers(name, *map(_arrow_values, filter(len, series.chunks)), gaps=gaps)
-    if is_number or (types.is_boolean(dtype) and not series.null_count):
-        return _numbers(name, series.to_numpy())
-    if types.is_decimal(dtype) or types.is_boolean(dtype) or types.is_null(dtype):
+    if is_number or types.is_boolean(dtype):
+        gaps = series.is_null().to_numpy() if series.null_count else None
+        return _numbers(
+            name, (series if gaps is None else series.fill_null(False)).to_numpy(), gaps=gaps
+        )
+    if types.is_decimal(dtype) or types.is_null(dtype):
         return _numbers(name, series.cast("float64").to_numpy())
     raise _unreadable(name, dtype)
 
@@ -294,8 +326,9 @@ def _arrow_codes(series: Any, n_jobs: int | None) -> tuple[Array, Any]:
         distinct = dictionary.dictionary_encode()  # Arrow allows nulls and repeats in one
         lookup = np.append(-1, distinct.indices.fill_null(-1)).astype(np.int32)
         codes, dictionary = kernels.look_up(codes, lookup), distinct.dictionary
-    is_integer = pyarrow.types.is_signed_integer(dictionary.type)
-    return codes, dictionary.to_numpy() if is_integer else dictionary.to_pylist()
+    dtype = dictionary.type
+    is_numpy = pyarrow.types.is_signed_integer(dtype) or pyarrow.types.is_timestamp(dtype)
+    return codes, dictionary.to_numpy() if is_numpy else dictionary.to_pylist()
 
 
 def _read_polars(series: Any, name: str, wanted: str | None) -> Column:
@@ -316,18 +349,22 @@ def _read_polars(series: Any, name: str, wanted: str | None) -> Column:
     if wanted == TEXT and not re.fullmatch(r"U?Int(8|16|32|64)|Float\d+", kind):
         levels = series.drop_nulls().unique()
         codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=int)
-        return _text(name, codes.to_numpy(), levels.to_list(), declared=True)
+        values = levels.to_numpy() if kind == "Datetime" else levels.to_list()  # keeps nanoseconds
+        return _text(name, codes.to_numpy(), values, declared=True)
     if kind in ("Date", "Datetime", "Duration"):
         zoned = dtype.time_zone is not None if kind == "Datetime" else None
-        return _times(name, series.to_numpy(), zoned)
-    if kind in ("Decimal", "Int128", "UInt128") or (kind == "Boolean" and series.null_count()):
+        return _times(name, series.to_numpy(), zoned, zoned and dtype.time_zone)
+    if kind in ("Decimal", "Int128", "UInt128"):
         series = series.cast(float)
     elif not (dtype.is_numeric() or kind == "Boolean"):
         raise _unreadable(name, dtype)
     gaps = series.is_null().to_numpy() if series.null_count() else None
     chunks = series.get_chunks() if series.n_chunks() > 1 else [series]
     # Polars gives NumPy no view of a chunk that has nulls, so only those are copied.
-    values = [(chunk.fill_null(0) if chunk.null_count() else chunk).to_numpy() for chunk in chunks]
+    values = [
+        (chunk.fill_null(strategy="zero") if chunk.null_count() else chunk).to_numpy()
+        for chunk in chunks
+    ]
     return _numbers(name, *values, gaps=gaps)
 
 

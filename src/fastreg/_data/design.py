@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from fastreg._base.checks import check_memory
 from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.arrays import check_finite, unusable_values
-from fastreg._data.chunks import Chunks
 from fastreg._data.codes import Codes, one_hot
+from fastreg._data.computed import Computed
 from fastreg._data.sparse import Compressed
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run, spans
@@ -41,7 +41,9 @@ class Design:
 
     n_rows: int
     n_features: int
-    parts: tuple[tuple[int, Any], ...]  # arrays or `Chunks`, each with its first column's position
+    parts: tuple[
+        tuple[int, Any], ...
+    ]  # arrays, `Chunks` or `Computed`, each with its first column's position
     sparse: Compressed | None = None  # of full width, empty where a part lies
     y: Array | None = None
     weights: Floats | None = None
@@ -52,6 +54,7 @@ class Design:
     first_resolution: float | Floats | None = None  # of features since copied to another dtype
     unseen: tuple[Unseen, ...] = ()  # which have no level in `codes`; see `filled`
     codes: tuple[Codes, ...] = ()  # in the features' order, and never beside `sparse`
+    incomplete: Mask | None = None  # stored rows with stand-in values, whose predictions are NaN
 
     @classmethod
     def of(cls, matrix: Array | Compressed, n_jobs: int | None = None) -> "Design":
@@ -86,7 +89,7 @@ class Design:
 
     @property
     def _is_plain(self) -> bool:
-        return not self.codes and all(not isinstance(part, Chunks) for _, part in self.parts)
+        return not self.codes and all(isinstance(part, np.ndarray) for _, part in self.parts)
 
     @property
     def is_sparse(self) -> bool:
@@ -147,16 +150,28 @@ class Design:
         parts = tuple((at, np.asarray(part)) for at, part in self.parts)
         return replace(self, parts=parts, sparse=sparse, codes=())
 
+    @property
+    def factors(self) -> list[Codes]:
+        """The codes that are indicators."""
+        return [one for one in self.codes if one.times is None]
+
     def dense_features(self) -> tuple["Design", Indices]:
-        """Return the design of the features that are not codes, and their positions."""
-        widths = [part.shape[1] for _, part in self.parts]
-        starts = accumulate(widths, initial=0)
-        parts = tuple((at, part) for at, (_, part) in zip(starts, self.parts, strict=False))
-        positions = [at + j for at, part in self.parts for j in range(part.shape[1])]
-        design = replace(self, n_features=len(positions), parts=parts, codes=(), unseen=())
+        """Return the design of the features other than `factors`, and their positions."""
+        kept = np.ones(self.n_features, dtype=bool)
+        for one in self.factors:
+            kept[one.features] = False
+        positions, codes = np.flatnonzero(kept), []
+        parts = tuple((int(np.searchsorted(positions, at)), part) for at, part in self.parts)
+        for one in (one for one in self.codes if one.times is not None):
+            first = int(np.searchsorted(positions, one.features.start))
+            lookup = np.where(one.lookup < 0, -1, one.lookup + np.int32(first - one.features.start))
+            codes.append(one._replace(lookup=lookup, features=slice(first, first + one.n_features)))
+        design = replace(
+            self, n_features=len(positions), parts=parts, codes=tuple(codes), unseen=()
+        )
         design.first_resolution = np.broadcast_to(self.resolution, self.n_features)[positions]
-        design.names = lambda j: self.names(positions[j]) if self.names else positions[j]
-        return design, np.array(positions, dtype=np.intp)
+        design.names = partial(_name_at, self.names, positions)
+        return design, positions
 
     def filled(self) -> "Design":
         """Return the design with the indicators of unseen levels written out."""
@@ -197,7 +212,7 @@ class Design:
                 sparse = sparse.oriented(by_rows=True)
                 sparse = sparse._replace(indptr=sparse.indptr[start : stop + 1])
             unseen = tuple(one._replace(rows=one.rows[rows]) for one in unseen)
-            codes = tuple(one._replace(values=one.values[rows]) for one in codes)
+            codes = tuple(one.take(rows) for one in codes)
         rest = self.expansion, self.names, self.n_jobs, self.first_resolution, unseen, codes
         return Design(n_rows, self.n_features, parts, sparse, y, weights, chosen, *rest)
 
@@ -209,12 +224,12 @@ class Design:
             return self.consolidated()
         y, weights = (None if x is None else x[self.rows] for x in (self.y, self.weights))
         parts = tuple((at, part[self.rows]) for at, part in self.parts)
-        codes = tuple(one._replace(values=one.values[self.rows]) for one in self.codes)
+        codes = tuple(one.take(self.rows) for one in self.codes)
         return replace(self, parts=parts, codes=codes, y=y, weights=weights, rows=None)
 
     def select(self, columns: Indices) -> "Design":
         """Return a copy of some columns."""
-        if self.codes and self.expansion is None:
+        if self.factors and self.expansion is None:
             dense, positions = self.dense_features()
             if len(columns) and np.isin(columns, positions).all():
                 return dense.select(np.searchsorted(positions, columns))
@@ -353,10 +368,13 @@ class Design:
 
     def check_finite(self) -> None:
         """Raise for a NaN or infinity. Passes call this only once their sums show one."""
-        for at, part in self.parts:
+        factors = [(one.features.start, one.times) for one in self.codes if one.times is not None]
+        for at, part in (*self.parts, *factors):
             for start, stop in spans(len(part), 2**20 / part.shape[1]):
                 if len(bad := np.argwhere(~np.isfinite(np.asarray(part[start:stop])))):
                     i, j = bad[0]
+                    if isinstance(part, Computed):
+                        raise part.error_at(start + int(i))
                     raise unusable_values(self.name(at + j), np.asarray(part)[:, j], start + i)
         if self.sparse and not np.isfinite(self.sparse.values).all():
             entries = self.sparse.matrix().tocoo()
@@ -392,3 +410,7 @@ class Design:
             raise ValueError(
                 f"The squares of {self.name(culprit)} underflow. Multiply it by a power of ten."
             )
+
+
+def _name_at(names: Callable[[int], Any] | None, positions: Indices, j: int) -> Any:
+    return names(int(positions[j])) if names else int(positions[j])

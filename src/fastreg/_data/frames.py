@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._base.types import Array, Indices
+from fastreg._base.checks import suggestion
+from fastreg._base.types import Array, Indices, Mask
 from fastreg._data.arrays import as_numbers
+from fastreg._data.chunks import filled
 from fastreg._data.columns import Column, as_factor, read_column
 from fastreg._data.containers import check_in_memory, is_frame, unwrap
 from fastreg._data.names import is_stored_index
@@ -41,16 +43,38 @@ class Frame(NamedTuple):
             for c in columns
         ]
         matrix = self.matrix[rows] if self.matrix is not None and isinstance(rows, slice) else None
-        return Frame(columns, len(columns[0].values), matrix, self.named)
+        n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+        return Frame(columns, n_rows, matrix, self.named)
 
 
 def with_factors(frame: Frame, names: Collection[str]) -> Frame:
     """Return a frame with some of its columns as text."""
-    _check_present(list(names), [column.name for column in frame.columns])
+    check_present(list(names), [column.name for column in frame.columns])
     if all(column.kind == TEXT for column in frame.columns if column.name in names):
         return frame
     columns = [as_factor(column) if column.name in names else column for column in frame.columns]
     return frame._replace(columns=columns, matrix=None)
+
+
+def without_gaps(frame: Frame, unusable: Mask | None = None) -> tuple[Frame, Mask | None]:
+    """Return the frame with a complete row in place of any other, and which those were."""
+    incomplete = np.zeros(frame.n_rows, dtype=bool) if unusable is None else unusable.copy()
+    for column in frame.columns:
+        incomplete |= column.missing()
+    if not incomplete.any():
+        return frame, None
+    if incomplete.all():
+        return frame, incomplete
+    row, columns = int(incomplete.argmin()), []
+    for column in frame.columns:
+        value = np.asarray(column.values[row : row + 1]).item()
+        if column.kind == TEXT or column.is_logical:
+            stored = np.concatenate(getattr(column.values, "chunks", [column.values]))
+            stored[incomplete] = value
+            columns.append(column._replace(values=stored))
+        else:
+            columns.append(column._replace(values=filled(column.values, incomplete, value)))
+    return frame._replace(columns=columns, matrix=None), incomplete
 
 
 def default_names(n: int) -> list[str]:
@@ -81,18 +105,21 @@ def split_columns(X: Any, names: list[str]) -> tuple[Any, list[Any]]:
     if not is_frame(X):
         raise TypeError(f"To name the column {names[0]!r}, X must be a data frame.")
     frame = _eager(X)
-    _check_present(names, frame.columns)
+    check_present(names, frame.columns)
     return frame.drop(names).to_native(), [frame.get_column(name).to_native() for name in names]
 
 
-def _check_present(wanted: list[str], present: Collection[str]) -> None:
+def check_present(wanted: list[str], present: Collection[str]) -> None:
+    """Refuse the names of columns that a frame lacks."""
     if absent := [name for name in wanted if name not in present]:
-        raise ValueError(f"X lacks the column(s) {absent[:10]}; it has {list(present)[:20]}.")
+        raise ValueError(
+            f"X lacks the column(s) {absent[:10]}.{suggestion(absent[0], list(map(str, present)))}"
+        )
 
 
 def read_frame(
     X: Any,
-    kinds: Mapping[str, str] | None = None,
+    kinds: Mapping[str, str | None] | None = None,
     n_jobs: int | None = 1,
     factors: Collection[str] = (),
     *,
@@ -110,7 +137,7 @@ def read_frame(
         raise ValueError("X has columns whose names differ only in type; rename them.")
     kinds = kinds or {}
     names = list(kinds) or [name for name in labels if not is_stored_index(name)]
-    _check_present([*names, *factors], labels)
+    check_present([*names, *factors], labels)
     kinds = {**kinds, **dict.fromkeys(factors, TEXT)}
     named = set(frame.columns) != set(range(len(labels)))  # pandas numbers unnamed columns
     as_stored = names == list(labels) and TEXT not in kinds.values()

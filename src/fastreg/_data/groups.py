@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._base.types import Array, Indices
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.columns import Column, read_column
 from fastreg._data.containers import as_series, check_aligned, is_frame
 from fastreg._data.frames import split_columns
@@ -74,10 +74,19 @@ def _check_labelled(missing: Array, n_rows: int, name: str) -> None:
 
 
 def read_groups(
-    labels: Any, n_rows: int, name: str = "groups", *, check_spelling: bool = False
+    labels: Any,
+    n_rows: int,
+    name: str = "groups",
+    *,
+    check_spelling: bool = False,
+    weights: Floats | None = None,
 ) -> tuple[Array, Indices]:
-    """Return the sorted labels, and each row's position among them."""
+    """Return the sorted labels, and each row's position among them. Rows of no weight need none."""
     values = _as_vector(labels, name)
+    stored = values.values if isinstance(values, Column) else values
+    if weights is not None and len(stored) == n_rows and weights.any() and not weights.all():
+        stored = stored[np.where(weights > 0, np.arange(n_rows), weights.argmax())]
+        values = values._replace(values=stored) if isinstance(values, Column) else stored
     names, codes = _sorted(*_factorise(values, n_rows, name), name)
     if check_spelling and names.dtype == object and not getattr(values, "declared", False):
         warn_of_spellings(name, names)

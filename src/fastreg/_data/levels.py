@@ -1,6 +1,8 @@
 """The distinct values of a factor as an array: of int64 if all are integers, else of objects."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -42,11 +44,24 @@ def used_levels(levels: Array, codes: Array) -> tuple[Array, Array]:
     return levels[used[1:]], kernels.look_up(codes, np.cumsum(used, dtype=np.int32) - 1)
 
 
+def combine_codes(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, Array]:
+    """Return the combinations that occur, numbered with the first code fastest, and each row's."""
+    if (count := math.prod(sizes)) >= 2**62:
+        raise ValueError(f"Factors of {list(sizes)} levels have too many combinations to number.")
+    combined: Array = np.zeros(len(codes[0]), np.int32 if count < 2**31 else np.int64)
+    for own, size in zip(reversed(codes), reversed(sizes), strict=True):
+        combined *= size
+        np.add(combined, own, out=combined, casting="unsafe")
+    return used_levels(*factorise_integers(combined))
+
+
 def sorting(levels: Array) -> Indices:
     """Return the order of some levels: numbers, and then text."""
     if levels.dtype != object:
         return np.argsort(levels, kind="stable")
     keys = levels.tolist()
+    if keys and isinstance(keys[0], tuple):  # the cells of an interaction, which need no order
+        return np.arange(len(keys))
     if len({*map(type, keys)}) > 1:
         keys = [(isinstance(level, str), level) for level in keys]
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.intp)

@@ -25,17 +25,18 @@ def _read_numbers(values: Any, name: str) -> Array:
     if is_dask(values):
         values = values.compute()
     if (series := as_series(values)) is not None:
-        return _as_numbers(read_column(series, name), name)
+        return column_as_numbers(read_column(series, name), name)
     if not is_frame(values):
         return as_numbers(values, name)
     frame = read_frame(values, by_name=False)
     if frame.matrix is not None:
         return frame.matrix
-    columns = [_as_numbers(one, f"column {one.name!r} of {name}") for one in frame.columns]
+    columns = [column_as_numbers(one, f"column {one.name!r} of {name}") for one in frame.columns]
     return np.array(columns).reshape(len(columns), frame.n_rows).T
 
 
-def _as_numbers(column: Column, name: str) -> Array:
+def column_as_numbers(column: Column, name: str) -> Array:
+    """Return a column that must hold numbers, with NaN for missing ones."""
     if column.kind == NUMBER:
         return column.array()
     if column.kind != TEXT:
@@ -70,7 +71,9 @@ def fill_unweighted(targets: Array, weights: Floats) -> Array:
     return np.where(np.isnan(targets) & unused, np.nan_to_num(targets[weights.argmax()]), targets)
 
 
-def read_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) -> Floats:
+def read_weights(
+    sample_weight: Any, n_rows: int, *, may_be_zero: bool = False, may_be_missing: bool = False
+) -> Floats:
     """Return one non-negative weight per row. A single number weighs all rows alike."""
     array = _read_numbers(sample_weight, "sample_weight")
     if array.shape == (n_rows, 1) and is_frame(sample_weight):
@@ -83,6 +86,10 @@ def read_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) 
             "Give one weight per row."
         )
     weights = np.ascontiguousarray(array, dtype=np.float64)
+    if may_be_missing and (gaps := np.isnan(weights)).any():
+        return np.where(
+            gaps, np.nan, read_weights(np.where(gaps, 0, weights), n_rows, may_be_zero=True)
+        )
     least, most = kernels.weight_range(weights)
     if least == 0 and (_LEAST_WEIGHT <= most <= _MOST_WEIGHT or (most == 0 and may_be_zero)):
         return weights

@@ -20,6 +20,10 @@ def as_level(value: Any) -> Level:
         return value
     if isinstance(value, datetime.date | np.datetime64):  # as text that sorts as dates do
         moment = np.datetime64(_microseconds(value), "us")
+        if isinstance(value, np.datetime64) and value != moment:
+            moment = value
+        elif nanoseconds := getattr(value, "nanosecond", 0):
+            moment += np.timedelta64(nanoseconds, "ns")
         return str(np.datetime_as_string(moment, unit="auto"))
     if isinstance(value, datetime.timedelta | np.timedelta64):
         value = as_days(value)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg._files.schema import COLUMN_KEYS
+from fastreg._files.encodings import COLUMN_KEYS
 from fastreg._files.values import read_value, write_value
 
 _COLUMN_FIELDS = "name", "kind", "levels", "counts", "min_count", "n_missing", "fill", "drops_first"
@@ -53,7 +53,14 @@ def _encoding(fields: dict[str, Any]) -> dict[str, Any]:
         values[2:4] = values[2]["tuple"], values[3]["tuple"]
         values += [code["fields"].get("zoned"), [], False]
         columns.append(dict(zip(COLUMN_KEYS, values, strict=True)))
-    return {"columns": columns, "named": fields["named"], "accepts_unseen": fields["tolerant"]}
+    return {
+        "columns": columns,
+        "named": fields["named"],
+        "accepts_unseen": fields["tolerant"],
+        "drops_incomplete": False,
+        "dropped_rows": 0,
+        "formula": None,
+    }
 
 
 def _polynomial(fields: dict[str, Any], fitted: dict[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,13 @@
 """Format 3: a fitted model as JSON, and back with every field checked. See docs/model-files.md."""
 
 import math
-from dataclasses import fields
 from typing import Any, cast
 
 import numpy as np
 
 from fastreg._base.checks import check_integer, check_jobs
 from fastreg._base.types import Indices
-from fastreg._data.levels import level_array
-from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
+from fastreg._files.encodings import read_encoding, write_encoding
 from fastreg._files.products import read_products, write_products
 from fastreg._files.values import (
     read_array,
@@ -22,8 +20,7 @@ from fastreg._files.values import (
 from fastreg._moments.retained import Retained
 from fastreg._predictors.fit import Fit, LinearFit, Results
 from fastreg._predictors.predictor import ForestPredictor, LinearPredictor
-from fastreg._terms.column_encoding import ColumnEncoding
-from fastreg._terms.encoding import Encoding
+from fastreg._terms.formula.encoding import FormulaEncoding
 from fastreg._terms.powers import Basis, Powers
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import NODE, Forest
@@ -94,12 +91,7 @@ def read_model(entry: dict[str, Any]) -> Any:
 def _write_terms(terms: Terms, redundant: Indices | None) -> dict[str, Any]:
     entry: dict[str, Any] = {"n_columns": terms.n_columns, "encoding": None, "polynomial": None}
     if (encoding := terms.encoding) is not None:
-        columns = list(map(_write_column, encoding.codes))
-        entry["encoding"] = {
-            "columns": columns,
-            "named": encoding.named,
-            "accepts_unseen": encoding.tolerant,
-        }
+        entry["encoding"] = write_encoding(encoding)
     if terms.basis is not None and terms.polynomial is not None:
         entry["polynomial"] = {
             "degree": terms.polynomial[0],
@@ -111,69 +103,19 @@ def _write_terms(terms: Terms, redundant: Indices | None) -> dict[str, Any]:
     return entry
 
 
-# The key and the allowed types of each field of a `ColumnEncoding`, in order.
-COLUMN_KEYS: dict[str, tuple[Any, ...]] = {
-    "name": (str,),
-    "kind": (str,),
-    "levels": (list,),
-    "level_rows": (list,),
-    "min_count": (int,),
-    "missing_rows": (int,),
-    "fill": (float, None),
-    "has_reference": (bool,),
-    "has_time_zone": (bool, None),
-    "level_weights": (list,),
-    "is_absorbed": (bool,),
-}
-
-
-def _write_column(code: ColumnEncoding) -> dict[str, Any]:
-    values = (getattr(code, field.name) for field in fields(code))
-    entry = {
-        key: write_value(value.tolist() if isinstance(value, np.ndarray) else value)
-        for key, value in zip(COLUMN_KEYS, values, strict=True)
-    }
-    return entry | {"level_weights": entry["level_weights"] or []}
-
-
-def _read_column(entry: dict[str, Any]) -> ColumnEncoding:
-    found = {key: read_field(entry, key, *types) for key, types in COLUMN_KEYS.items()}
-    levels, counts, weights = found["levels"], found["level_rows"], found["level_weights"]
-    require({*map(type, levels)} <= {str, int, float, bool}, "a column's levels")
-    require(len(set(levels)) == len(levels) == len(counts), "a column's levels")
-    require(all(type(count) is int and 0 < count < 2**53 for count in counts), "a column's rows")
-    require(len(weights) in (0, len(levels) + 1), "a column's weights")
-    require(
-        all(type(weight) is float and 0 <= weight < 1e300 for weight in weights),
-        "a column's weights",
-    )
-    found["levels"], found["level_rows"] = level_array(levels), np.array(counts, dtype=np.intp)
-    found["level_weights"] = np.array(weights) if weights else None
-    code = ColumnEncoding(*found.values())
-    require(code.kind in (NUMBER, DATE, DURATION, TEXT), "a column's kind")
-    require(
-        code.kind == TEXT or not (levels or code.drops_first or code.is_absorbed),
-        "a column's levels",
-    )
-    require(code.fill is None or not math.isinf(code.fill), "a column's fill")
-    require(code.n_missing < 2**53 and not (code.is_absorbed and code.drops_first), "a column")
-    require(code.kind != TEXT or sum(weights or [*counts, code.n_missing]) > 0, "a column's rows")
-    return code
-
-
 def _read_terms(entry: dict[str, Any]) -> Terms:
     terms = Terms(read_field(entry, "n_columns", int))
     encoded = entry["encoding"]
     polynomial = entry["polynomial"]
     if encoded is not None:
-        flags = (read_field(encoded, key, bool) for key in ("named", "accepts_unseen"))
-        encoding = Encoding(tuple(map(_read_column, encoded["columns"])), *flags)
-        require(len(encoding.kinds) == len(encoding.codes) == terms.n_columns, "n_columns")
+        encoding = read_encoding(encoded)
+        require(len(encoding.kinds) == len(encoding.inputs) == terms.n_columns, "n_columns")
         require(
-            "forests" in entry or not any(code.fill != code.fill for code in encoding.codes),
+            "forests" in entry or not any(code.fill != code.fill for code in encoding.inputs),
             "a column's fill",
         )
         require(not encoding.absorbed or ("linear" in entry and not polynomial), "is_absorbed")
+        require("linear" in entry or not isinstance(encoding, FormulaEncoding), "formula")
         terms = terms._replace(encoding=encoding)
     require(n := terms.n_encoded, "n_columns")
     if polynomial is None:

@@ -18,14 +18,19 @@ cdef struct Coded:
     Part part
     const int32_t* lookup  # by code, from -1 on: a position, or -1 for none
     Index first, n_features  # the positions lie in this range
+    Part* times  # a column whose values stand in place of the ones; or NULL
 
 
-cdef Coded coded_of(object codes, Index n_selected) except *:
+cdef Coded coded_of(object codes, Index n_selected, list owner=None) except *:
     """Point into a `fastreg._data.codes.Codes`."""
     cdef Coded coded
     coded.part = part_of(codes[0], 0, n_selected)
     coded.lookup = <const int32_t*>cnp.PyArray_DATA(codes[1]) + 1
     coded.first, coded.n_features = codes[2].start, codes[2].stop - codes[2].start
+    coded.times = NULL
+    if owner is not None and codes.times is not None:
+        coded.times = <Part*>scratch(owner, sizeof(Part) // 8)
+        coded.times[0] = part_of_any(codes.times, 0, n_selected, owner)
     return coded
 
 
@@ -64,6 +69,21 @@ cdef void load_positions(
         look_up_as(<const int8_t*>x, coded.lookup, rows, start, count, out)
     else:
         look_up_as(<const uint8_t*>x, coded.lookup, rows, start, count, out)
+
+
+cdef inline void load_entries(
+    const Coded* coded, const Index* rows, Index start, Index count, int32_t* at, double* values
+) noexcept nogil:
+    """Copy some rows' positions and their values, which are zero for no position."""
+    cdef Index i
+    load_positions(coded, rows, start, count, at)
+    if coded.times:
+        copy_part(coded.times, rows, start, count, 0, 1, NULL, values, 1)
+        for i in range(count):
+            values[i] *= at[i] >= 0
+    else:
+        for i in range(count):
+            values[i] = at[i] >= 0
 
 
 def look_up(cnp.ndarray codes, cnp.ndarray lookup):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from fastreg._base.types import Array, Floats, Indices
 
 _Compressed: TypeAlias = tuple[Indices, Array, Floats]
-_Codes: TypeAlias = tuple[Array, Array, slice, *tuple[Any, ...]]
+_Codes: TypeAlias = tuple[Array, Array, slice, bool, Any]
 _Moments: TypeAlias = tuple[Floats, Floats]
 
 def aligned_zeros(shape: tuple[int, ...]) -> Floats: ...

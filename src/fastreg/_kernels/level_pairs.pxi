@@ -210,7 +210,7 @@ def subtract_products(cnp.ndarray scatter, cnp.ndarray left, cnp.ndarray right):
     cdef Index x_pitch = left.strides[1] // sizeof(double)
     cdef Index z_pitch = right.strides[1] // sizeof(double)
     cdef Index a, i, j, end, first, last, work = 0, n = left.shape[1], size = scatter.shape[1]
-    cdef Index pitch = scatter.shape[2], depth = max(16, 2048 // size)
+    cdef Index pitch = scatter.shape[2], depth = max(16, 2048 // max(size, 1))
     cdef DoubleDouble even, odd
     with nogil:
         for first from 0 <= first < n by depth:

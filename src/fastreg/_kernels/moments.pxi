@@ -47,6 +47,7 @@ cdef class Accumulator:
     cdef Planes sums  # block column by block column; after `n_tiled` rows, squares and totals
     cdef Planes mixed  # sparse or coded column by block column, after a row for no column
     cdef int32_t* levels  # a block's positions, for each coded column
+    cdef double* values  # and its values there
     cdef int32_t* pair_counts  # unweighted rows by pair of positions, each from -1 on
     cdef Planes mean, scatter  # the result; `scatter` first collects sparse by sparse
     cdef Workspace first_workspace
@@ -80,6 +81,7 @@ cdef class Accumulator:
             k = table.n_features + 1
             self.mixed = offset_by(scratch_planes(self.memory, k * self.pitch, True), self.pitch)
             self.levels = <int32_t*>scratch(self.memory, table.n_coded * CODE_ROWS)
+            self.values = scratch(self.memory, table.n_coded * CODE_ROWS)
             if table.n_coded > 1 and not table.weights and stop - start < 2 ** 31 and (
                 (stop - start) * table.n_coded * table.n_coded > k * k
             ):
@@ -327,12 +329,14 @@ cdef class Accumulator:
         cdef int32_t* levels = self.levels
         cdef const int32_t* a
         cdef const int32_t* b
+        cdef const Coded* coded = self.table.coded
         for f in range(n):
-            load_positions(
-                &self.table.coded[f], self.table.rows, start, count, levels + f * CODE_ROWS
-            )
+            load_positions(&coded[f], self.table.rows, start, count, levels + f * CODE_ROWS)
         for f in range(n):
             a = levels + f * CODE_ROWS
+            if coded[f].times:
+                self.add_values(f, weighted, start, count)
+                continue
             if pitch == LINE and not weighted.low:  # as constants, these leave a bare loop
                 for i in range(count):
                     at = a[i] * LINE
@@ -347,6 +351,8 @@ cdef class Accumulator:
             normalise(mixed, self.table.n_features * pitch)
         for f in range(n):
             for g in range(f + 1, n):
+                if coded[f].times or coded[g].times:
+                    continue
                 a, b = levels + f * CODE_ROWS, levels + g * CODE_ROWS
                 for i in range(count if counts else 0):
                     counts[a[i] * across + b[i]] += 1
@@ -358,6 +364,28 @@ cdef class Accumulator:
                         )
         return 8 * count * n * (n + width)
 
+    cdef void add_values(self, Index f, Planes weighted, Index start, Index count) noexcept nogil:
+        """Add a coded column of values' products with the rows, the indicators and earlier such."""
+        cdef Index i, g, at, ones = self.width - 1
+        cdef int32_t* a = self.levels + f * CODE_ROWS
+        cdef double* values = self.values + f * CODE_ROWS
+        cdef const Coded* coded = self.table.coded
+        cdef Planes row
+        cdef DoubleDouble x, term
+        load_entries(&coded[f], self.table.rows, start, count, a, values)
+        for i in range(count):
+            row = offset_by(weighted, i * self.pitch)
+            add_scaled_dd(
+                to_dd(values[i]), row, offset_by(self.mixed, max(a[i], 0) * self.pitch),
+                round_up(self.width, LANES),
+            )
+            x = times(entry(row, ones), to_dd(values[i]))
+            for g in range(self.table.n_coded if a[i] >= 0 else 0):
+                if self.levels[g * CODE_ROWS + i] >= 0 and (g <= f or not coded[g].times):
+                    at = self.scatter_index(a[i], self.levels[g * CODE_ROWS + i])
+                    term = times(x, to_dd(self.values[g * CODE_ROWS + i])) if coded[g].times else x
+                    set_entry(self.scatter, at, plus(entry(self.scatter, at), term))
+
     cdef void assemble_levels(self) noexcept nogil:
         """Write each level's weight, which is its square, and move the counts of pairs."""
         cdef Index f, a, b, n = self.table.n_features, ones = self.width - 1
@@ -365,7 +393,7 @@ cdef class Accumulator:
         cdef int32_t* count
         for f in range(self.table.n_coded):
             coded = &self.table.coded[f]
-            for a in range(coded.first, coded.first + coded.n_features):
+            for a in range(coded.first, 0 if coded.times else coded.first + coded.n_features):
                 copy_entry(self.mixed, a * self.pitch + ones, self.scatter, a * self.n_columns + a)
                 for b in range(n if self.pair_counts else 0):
                     count = self.pair_counts + a * (n + 1) + b

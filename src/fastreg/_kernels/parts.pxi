@@ -16,6 +16,8 @@ cdef enum:
     ROWS_AHEAD = 16  # prefetch distance for selected rows, which the hardware cannot predict
     COLUMN_AHEAD = 128  # the same for a column of a block
 
+cdef struct Program
+
 cdef struct Part:
     # A two-dimensional array of the caller's.
     const char* data
@@ -31,6 +33,7 @@ cdef struct Part:
     Index n_chunks
     const uint8_t* gaps
     double fill
+    const Program* program  # for columns that are computed, whose `kind` is b"c"
 
 cdef struct View:
     const double* data
@@ -51,9 +54,11 @@ cdef Part part_of(cnp.ndarray array, Index position=0, Index n_selected=0) excep
 
 
 cdef Part part_of_any(object source, Index position, Index n_selected, list owner) except *:
-    """As `part_of`, for an array or `fastreg._data.chunks.Chunks`."""
+    """As `part_of`, for an array, `Chunks` or `Computed`; see `fastreg._data`."""
     if isinstance(source, np.ndarray):
         return part_of(source, position, n_selected)
+    if hasattr(source, "program"):
+        return computed_part(source, position, n_selected, owner)
     cdef Part part = part_of(source.chunks[0], position, n_selected)
     cdef Index k, n = len(source.chunks)
     cdef Index* chunks = index_scratch(owner, 2 * n + 1)
@@ -199,7 +204,9 @@ cdef void copy_part(
     """Copy `width` columns from `first` on, less `shift` (if not NULL), into `out`."""
     cdef const char* x = part.data + first * part.column_stride * part.size
     cdef int size = part.size
-    if part.chunks:
+    if part.kind == b"c":
+        compute(part.program, rows, start, count, first, width, shift, out, pitch)
+    elif part.chunks:
         copy_chunks(part, rows, start, count, shift, out, pitch)
     elif part.kind == b"f":
         if size == 8:

@@ -84,22 +84,19 @@ cdef void add_levels(
     """Add the coefficients of each row's levels. Rows have the length `pitch`: 1, or padded."""
     cdef Index i, j, k, first, n
     cdef int32_t[CODE_ROWS] at
-    cdef double[2] has_level = [0, 1]  # a product in place of an unpredictable branch
+    cdef double[CODE_ROWS] values  # a product by zero takes the place of an unpredictable branch
     cdef const double* level
     cdef double* row
     for k in range(table.n_coded):
         for first from 0 <= first < count by CODE_ROWS:
             n, row = min(<Index>CODE_ROWS, count - first), out + first * pitch
-            load_positions(&table.coded[k], table.rows, start + first, n, at)
+            load_entries(&table.coded[k], table.rows, start + first, n, at, values)
             for i in range(n if pitch == 1 else 0):
-                row[i] += coef[max(at[i], 0)] * has_level[at[i] >= 0]
+                row[i] += coef[max(at[i], 0)] * values[i]
             for i in range(0 if pitch == 1 else n):
                 level = coef + max(at[i], 0) * pitch
                 for j from 0 <= j < pitch by LANES:
-                    store(
-                        row + j,
-                        multiply_add(splat(has_level[at[i] >= 0]), load(level + j), load(row + j)),
-                    )
+                    store(row + j, multiply_add(splat(values[i]), load(level + j), load(row + j)))
                 row += pitch
 
 
@@ -190,6 +187,7 @@ cdef class Reader:
         """out += X' vector, for whole rows whose last piece the caller has read into `last`."""
         cdef Index piece, i, row, first, k, n
         cdef int32_t[CODE_ROWS] at
+        cdef double[CODE_ROWS] values
         for piece in reversed(range(self.n_pieces())):
             if piece < self.n_pieces() - 1:
                 last = self.view(piece, start, count, 0, self.width(piece))
@@ -200,10 +198,9 @@ cdef class Reader:
         for k in range(0 if self.table.centre else self.table.n_coded):
             for first from 0 <= first < count by CODE_ROWS:
                 n = min(<Index>CODE_ROWS, count - first)
-                load_positions(&self.table.coded[k], self.table.rows, start + first, n, at)
+                load_entries(&self.table.coded[k], self.table.rows, start + first, n, at, values)
                 for i in range(n):
-                    if at[i] >= 0:
-                        out[at[i]] += vector[first + i]
+                    out[max(at[i], 0)] += vector[first + i] * values[i]
         if self.table.indptr and not self.table.centre:
             for i in range(count):
                 row = self.table.row(start + i)

@@ -19,7 +19,7 @@ cdef class Table:
     cdef const int32_t* indices
     cdef const double* values
     cdef double density
-    # Or text columns as codes, each of which puts a one at a position.
+    # Or text columns as codes, each of which puts a one or a value at a position.
     cdef Coded* coded
     cdef Index n_coded
     # Polynomial terms. The first columns become z = (x - centre) * scale, and each run of
@@ -43,7 +43,7 @@ cdef class Table:
         if codes:
             self.coded = <Coded*>scratch(self.memory, self.n_coded * sizeof(Coded) // 8)
         for k in range(self.n_coded):
-            self.coded[k] = coded_of(codes[k], n_rows)
+            self.coded[k] = coded_of(codes[k], n_rows, self.memory)
         for k in range(self.n_parts):
             position, array = parts[k]
             self.parts[k] = part_of_any(array, position, n_rows, self.memory)
@@ -170,15 +170,16 @@ cdef class Table:
     ) noexcept nogil:
         cdef Index i, k, first, n
         cdef int32_t[CODE_ROWS] at
+        cdef double[CODE_ROWS] values
         for i in range(count):
             clear(out + i * pitch, self.n_bases or self.n_features)
         for first from 0 <= first < count by CODE_ROWS:
             n = min(<Index>CODE_ROWS, count - first)
             for k in range(self.n_coded):
-                load_positions(&self.coded[k], self.rows, start + first, n, at)
+                load_entries(&self.coded[k], self.rows, start + first, n, at, values)
                 for i in range(n):
                     if at[i] >= 0:
-                        out[(first + i) * pitch + at[i]] = 1
+                        out[(first + i) * pitch + at[i]] = values[i]
 
     cdef void expand(self, Index count, Planes out, Index pitch) noexcept nogil:
         cdef Index i, j, k, n = self.n_bases, term, parent, column

@@ -6,10 +6,13 @@
 cimport cython
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, NAN, copysign, fabs, frexp, isfinite, isnan, ldexp, log, sqrt
+from libc.math cimport (
+    INFINITY, NAN, copysign, exp, fabs, frexp, isfinite, isnan, ldexp, log, log1p, pow, sqrt
+)
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memmove, memset
 
 import math

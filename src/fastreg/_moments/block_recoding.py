@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg._base.double_double import DoubleDouble
-from fastreg._base.types import Array
+from fastreg._base.types import Array, Indices
 from fastreg._data.values import TEXT
 from fastreg._moments.blocks import BlockProducts, LevelSums, Span, wants_blocks
+from fastreg._moments.formula_recoding import formula_change, new_slots
 from fastreg._moments.level_sums import regroup
 from fastreg._moments.pairs import Pairs
 from fastreg._moments.problem import Products
@@ -17,6 +18,8 @@ from fastreg._moments.recoding import recode, reencoding
 from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import AVERAGE, ColumnEncoding
 from fastreg._terms.encoding import Encoding
+from fastreg._terms.formula.encoding import FormulaEncoding
+from fastreg._terms.powers import Steps
 from fastreg._terms.terms import Terms
 
 
@@ -71,6 +74,17 @@ def _aligned(products: Products, old: Encoding, new: Encoding) -> tuple[BlockPro
         else BlockProducts.of(products, spans_of(old))
     )
     names = [code.name for code in old.codes if code.kind == TEXT]
+    if isinstance(old, FormulaEncoding) and isinstance(new, FormulaEncoding):
+        blocks = _recombined(blocks, formula_change(old, new, with_factors=False))
+        were = [term for term in old.terms if term.kind == TEXT]
+        keys, terms = (
+            [set(term.variables) for term in were],
+            [term for term in new.terms if term.kind == TEXT],
+        )
+        order = [keys.index(set(term.variables)) for term in terms]
+        return blocks.only(order), [
+            new_slots(were[f], term) for f, term in zip(order, terms, strict=True)
+        ]
     if gone := [f for f, name in enumerate(names) if new.kinds[name] != TEXT]:  # all gaps so far
         blocks, names = blocks.keeping(gone), [name for name in names if new.kinds[name] == TEXT]
     blocks, before = (
@@ -115,8 +129,10 @@ def _recode_numbers(
     change = reencoding(
         *(Terms(len(codes), replace(old, codes=codes)) for codes in (before, after))
     )
-    if change is None:
-        return blocks
+    return blocks if change is None else _recombined(blocks, change)
+
+
+def _recombined(blocks: BlockProducts, change: tuple[Indices, Steps, Indices]) -> BlockProducts:
     (sources, steps, kept), q, changed = change, len(blocks.positions), []
     for factor in blocks.factors:
         columns = factor.sums.swapaxes(1, 2)

@@ -144,6 +144,16 @@ class BlockProducts:
         factors = tuple(one._replace(sums=one.sums.take(columns, axis=2)) for one in self.factors)
         return replace(self, numeric=self.numeric.select(np.arange(q), targets), factors=factors)
 
+    def with_numeric(self, features: Indices) -> "BlockProducts":
+        """Return the products with some of the numeric features, in their old places."""
+        columns: Indices = np.r_[
+            0, 1 + features, 1 + len(self.positions) + np.arange(self.n_targets)
+        ]
+        factors = tuple(one._replace(sums=one.sums.take(columns, axis=2)) for one in self.factors)
+        return BlockProducts(
+            self.numeric.select(features), self.positions[features], factors, self.pairs
+        )
+
     def for_target(self, k: int) -> "BlockProducts":
         """Return the products with one of the targets."""
         return self if self.n_targets == 1 else self.with_targets([k])

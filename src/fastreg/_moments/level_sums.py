@@ -24,9 +24,9 @@ def measure_blocks(design: Design) -> BlockProducts:
     dense, positions = design.dense_features()
     numeric, table = measure(dense, precise=True, whole=design), dense.table()
     width, n = 1 + dense.n_features + dense.n_targets, design.n_rows
-    sizes = [codes.n_features + 1 for codes in design.codes]
+    sizes = [codes.n_features + 1 for codes in design.factors]
     check_memory(12 * sum(sizes) * width, "The sums of each level", "Use fewer columns or targets.")
-    slots = [codes.by_slot() for codes in design.codes]
+    slots = [codes.by_slot() for codes in design.factors]
     weights = None if design.weights is None else design.row_weights()[None]
 
     def sum_pairs(f: int, g: int) -> Pairs:
@@ -40,7 +40,7 @@ def measure_blocks(design: Design) -> BlockProducts:
         tasks += [partial(kernels.sum_by_level, table, codes, *span) for span in own]
     results = iter(run(lambda task: task(), tasks, design.n_jobs if n > _TASK_ROWS // 4 else 1))
     pairs, factors = dict(zip(keys, results, strict=False)), []
-    for codes, own in zip(design.codes, cuts, strict=True):
+    for codes, own in zip(design.factors, cuts, strict=True):
         sums, *rest = (next(results)[:, :, :width] for _ in own)
         for part in rest:
             add_rows_to(sums, part, n_jobs=design.n_jobs)

@@ -26,6 +26,7 @@ class Marginals(NamedTuple):
     def measure(cls, design: Design) -> "Marginals":
         """Read a design that has neither a selection of rows nor polynomial terms."""
         design = design.filled()
+        design = design if len(design.factors) == len(design.codes) else design.plain()
         p, weights = design.n_features, design.row_weights()
         table = np.zeros((2, p + design.n_targets))
         if design.sparse is not None:

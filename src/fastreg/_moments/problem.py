@@ -69,7 +69,7 @@ class Problem:
             return self.known_blocks.spans
         if self.rows is None or self.rows.expansion is not None or self.rows.unseen:
             return []
-        return [Span(codes.features, codes.is_absorbed) for codes in self.coded.codes]
+        return [Span(codes.features, codes.is_absorbed) for codes in self.coded.factors]
 
     @property
     def absorbs(self) -> bool:

@@ -13,9 +13,11 @@ import numpy as np
 
 from fastreg._base.types import Floats, Indices
 from fastreg._data.values import TEXT
+from fastreg._moments.formula_recoding import formula_change
 from fastreg._moments.products import CrossProducts
 from fastreg._terms.column_encoding import MISSING, RARE, VALUE, ColumnEncoding, Key, level_key
 from fastreg._terms.encoding import Encoding
+from fastreg._terms.formula.encoding import FormulaEncoding
 from fastreg._terms.powers import Basis, Steps
 from fastreg._terms.terms import TermKey, Terms
 
@@ -61,6 +63,8 @@ def reencoding(old: Terms, new: Terms) -> tuple[Indices, Steps, Indices] | None:
     """Return the arguments of `CrossProducts.recombine` for a new encoding, if it changes any."""
     assert old.encoding is not None
     assert new.encoding is not None
+    if isinstance(old.encoding, FormulaEncoding) and isinstance(new.encoding, FormulaEncoding):
+        return formula_change(old.encoding, new.encoding, with_factors=True)
     if old.basis is None and (places := _places(old.encoding, new.encoding)) is not None:
         nothing = np.zeros(0, dtype=np.intp)
         return places, (nothing, nothing, np.zeros(0)), np.arange(len(places))

@@ -1,5 +1,6 @@
 """From rows as users give them to a problem, under terms that are learnt from those rows."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,11 +13,11 @@ from fastreg._data.frames import Frame
 from fastreg._data.values import TEXT
 from fastreg._moments.measuring import measure
 from fastreg._moments.problem import Problem
+from fastreg._terms.batch import Batch, learn_encoding
 from fastreg._terms.column_encoding import VALUE
 from fastreg._terms.encoder import ROUTE, Encoder, check_encoder
 from fastreg._terms.encoding import Encoding, References
 from fastreg._terms.powers import Basis, Powers
-from fastreg._terms.reading import Batch, learn_encoding
 from fastreg._terms.statistics import ALL_ROWS, TextCheck
 from fastreg._terms.terms import Polynomial, Targets, Terms
 
@@ -49,12 +50,15 @@ class Recipe(NamedTuple):
     polynomial: Polynomial | None = None
     routes_missing: bool = False  # whether NaN stays, as for trees
     absorbed: tuple[str, ...] = ()
+    formula: str | None = None
 
     def read(self, X: Features, y: Target | None, sample_weight: Weights) -> Training:
         """Check the arguments of a `fit`, and learn terms from them."""
         encoder = None if self.encoder is None else check_encoder(self.encoder)
         n_jobs = self.n_jobs if self.n_jobs is None else check_jobs(self.n_jobs)
-        return self.learn(Batch.read(X, y, sample_weight, encoder, n_jobs, self.absorbed))
+        return self.learn(
+            Batch.read(X, y, sample_weight, encoder, n_jobs, self.absorbed, self.formula)
+        )
 
     def learn(self, batch: Batch, check: TextCheck | None = ALL_ROWS) -> Training:
         """Learn terms from some rows, and return the rows under them."""
@@ -65,9 +69,21 @@ class Recipe(NamedTuple):
                 encoder.missing = ROUTE
             statistics = batch.statistics(encoder, self.n_jobs, self.absorbed)
             encoding = learn_encoding(
-                statistics, encoder, self.references, batch.source.named, check, self.absorbed
+                statistics,
+                encoder,
+                self.references,
+                batch.source.named,
+                check,
+                self.absorbed,
+                batch.formula,
             )
+            if batch.dropped is not None:
+                encoding = replace(encoding, n_dropped=batch.n_dropped)
         design = batch.design(encoding, self.n_jobs)
+        if encoding is not None and encoding.absorbed and self.polynomial is not None:
+            raise ValueError(
+                "A polynomial cannot absorb effects. Use LinearRegression with poly(x, 2)."
+            )
         if encoding is None and self.polynomial is None:
             terms = _plain_terms(design.n_features)
         else:
@@ -81,7 +97,7 @@ class Recipe(NamedTuple):
 
 def learn_terms(design: Design, encoding: Encoding | None, polynomial: Polynomial | None) -> Terms:
     """Return the terms for some encoded rows."""
-    terms = Terms(len(encoding.codes) if encoding else design.n_features, encoding)
+    terms = Terms(len(encoding.inputs) if encoding else design.n_features, encoding)
     if polynomial is None:
         return terms
     powers = Powers.of(*polynomial, design.n_features, encoding)

@@ -1,7 +1,7 @@
 """Predicting from terms and fitted parameters."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,10 +9,18 @@ import numpy as np
 
 from fastreg._base.types import Features, Floats
 from fastreg._data.design import Design, Unseen
+from fastreg._data.values import is_missing
 from fastreg._moments.problem import Problem, Products
+from fastreg._terms.encoding import value_in
 from fastreg._terms.reading import read_row
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import Forest
+
+_INVERSES: dict[str, Callable[[Any], Any]] = {
+    "log": np.exp,
+    "log1p": np.expm1,
+    "sqrt": lambda root: np.maximum(root, 0) ** 2,
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -28,12 +36,42 @@ class Predictor:
         """Return the predictions for encoded rows."""
         raise NotImplementedError
 
-    def predict(self, X: Features, n_jobs: int | None = None, owner: str = "the model") -> Floats:
+    def predict(
+        self,
+        X: Features,
+        n_jobs: int | None = None,
+        owner: str = "the model",
+        original_scale: bool = False,
+    ) -> Floats:
         """Return the predictions for rows as users give them."""
-        return self.on_design(self.terms.read(X, n_jobs, owner))
+        design = self.terms.read(X, n_jobs, owner)
+        predictions = self.on_design(design)
+        if design.incomplete is not None:
+            predictions[design.incomplete] = np.nan
+        return self.on_original_scale(predictions) if original_scale else predictions
+
+    def on_original_scale(self, values: Any) -> Any:
+        """Undo the function on the left side of a formula, if there is one."""
+        if (response := self.terms.response) is None or response.column is not None:
+            return values
+        if response.operation not in _INVERSES:
+            raise ValueError(
+                f"original_scale undoes only {', '.join(_INVERSES)}, not {response.text()}."
+            )
+        with np.errstate(over="ignore"):
+            undone = _INVERSES[response.operation](values)
+        return undone if np.ndim(undone) else float(undone)
+
+    def _is_dropped(self, row: Mapping[str, Any]) -> bool:
+        encoding = self.terms.encoding
+        if encoding is None or not (encoding.drops_incomplete and hasattr(row, "keys")):
+            return False
+        return any(is_missing(value_in(row, name)) for name in encoding.kinds)
 
     def predict_one(self, row: Mapping[str, Any]) -> Any:
         """Return the prediction for one row, given by name."""
+        if self._is_dropped(row):
+            return np.full(self.targets.shape, np.nan) if self.targets.shape else math.nan
         n_columns, encoding, _ = self.terms
         unseen = list[Unseen]() if self.routes_missing else None
         features = np.zeros((1, self.terms.n_encoded))
@@ -62,7 +100,7 @@ class LinearPredictor(Predictor):
     def predict_one(self, row: Mapping[str, Any]) -> Any:
         """See `Predictor`."""
         n_columns, encoding, basis = self.terms
-        if basis is None and not self.targets.shape:
+        if basis is None and not (self.targets.shape or self._is_dropped(row)):
             total, coef = float(self.intercept), self.coef.item
             for j, value in read_row(row, encoding, n_columns):
                 total += coef(j) * value

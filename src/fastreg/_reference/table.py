@@ -1,6 +1,6 @@
 """Rows of features, targets and weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ class Table:
         codes: tuple[Any, ...] = (),
     ) -> None:
         self.n_rows, self.n_features, self.codes = n_rows, n_features, codes
-        self.parts = tuple((at, np.asarray(part)) for at, part in parts)
+        self.parts = tuple((at, _as_array(part)) for at, part in parts)
+        self.times = [None if one.times is None else _as_array(one.times) for one in codes]
         self.rows, self.expansion = np.arange(n_rows) if rows is None else rows, expansion
         self.y = np.empty((n_rows, 0)) if targets is None else np.c_[targets][self.rows]
         self.weights = np.ones(n_rows) if weights is None else weights[self.rows]
@@ -49,9 +50,8 @@ class Table:
         out = np.zeros((len(stored), self.n_features))
         if self.sparse is not None:
             out += self.sparse[rows].todense()
-        for values, lookup, *_ in self.codes:
-            positions = lookup[values[stored].astype(np.intp) + 1]
-            out[positions >= 0, positions[positions >= 0]] = 1
+        for positions, values in self._entries(stored):
+            out[np.arange(len(stored)), positions] += values
         for at, part in self.parts:
             out[:, at : at + part.shape[1]] = part[stored]
         features = DoubleDouble(out)
@@ -79,14 +79,51 @@ class Table:
             for rows in self.blocks(start, stop, self.n_features):
                 yield rows, self.read(rows.start, rows.stop)
 
+    def _entries(self, stored: Indices) -> Iterator[tuple[Array, Floats]]:
+        """Yield each coded column's position and value in some rows; for no position, a zero."""
+        for (values, lookup, *_), times in zip(self.codes, self.times, strict=True):
+            positions = lookup[values[stored].astype(np.intp) + 1]
+            yield positions.clip(0), (positions >= 0) * (1.0 if times is None else times[stored, 0])
+
     def _as_sparse(self, stored: Indices) -> Any:
         from scipy.sparse import csr_array
 
-        ones = np.ones(len(stored))
-        columns = [lookup[values[stored].astype(np.intp) + 1] for values, lookup, *_ in self.codes]
-        entries = [ones * (positions >= 0) for positions in columns]
+        columns, entries = map(list, zip(*self._entries(stored), strict=True))
         for at, part in self.parts:
             columns += [np.full(len(stored), at + j) for j in range(part.shape[1])]
             entries += list(part[stored].T)
-        places = np.tile(np.arange(len(stored)), len(columns)), np.concatenate(columns).clip(0)
+        places = np.tile(np.arange(len(stored)), len(columns)), np.concatenate(columns)
         return csr_array((np.concatenate(entries), places), shape=(len(stored), self.n_features))
+
+
+# In the order of `fastreg._data.computed.OPERATIONS`, after loading an input and a constant.
+_OPERATIONS: list[Callable[..., Any]] = [
+    lambda a, b, _: a + b,
+    lambda a, b, _: a - b,
+    lambda a, b, _: a * b,
+    lambda a, b, _: a / b,
+    lambda a, b, _: a**b + (a * 0 + b * 0),
+    lambda a, b, c: a + c * b,
+    lambda a, b, _: np.minimum(a, b) + (a * 0 + b * 0),
+    lambda a, b, _: np.maximum(a, b) + (a * 0 + b * 0),
+    lambda a, b, _: (a < b) + (a * 0 + b * 0),
+    lambda a, b, _: (a == b) + (a * 0 + b * 0),
+    lambda a, b, _: np.where(b != 0, 0, a),
+    *(lambda a, *_, f=f: f(a) for f in (np.log, np.log1p, np.exp, np.sqrt, np.abs)),
+]
+
+
+@np.errstate(all="ignore")
+def _as_array(part: Any) -> Array:
+    """Return an array, chunks, or the outputs of a program, as one matrix."""
+    if not hasattr(part, "program"):
+        return np.asarray(part)
+    (instructions, constants, outputs, *_), registers = part.program, list[Floats]()
+    for (operation, a, b), c in zip(instructions, constants, strict=True):
+        if operation == 0:
+            registers.append(np.asarray(part.inputs[a], np.float64).ravel())
+        elif operation == 1:
+            registers.append(np.full(len(part), c))
+        else:
+            registers.append(_OPERATIONS[operation - 2](registers[a], registers[b], c))
+    return np.column_stack([registers[k] for k in outputs])

@@ -11,7 +11,7 @@ from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.levels import NO_LEVELS, LevelIndex
 from fastreg._data.values import TEXT, Level
 from fastreg._terms.encoder import ROUTE, Encoder
-from fastreg._terms.statistics import ColumnStatistics
+from fastreg._terms.statistics import ColumnStatistics, declared_order
 
 # A feature's identity across encodings: its column, and one of these or a level's tag.
 Key: TypeAlias = tuple[str, str]
@@ -72,6 +72,32 @@ class ColumnEncoding:
             and np.array_equal(self.levels, other.levels)
             and np.array_equal(self.is_common, other.is_common)
         )
+
+    def statistics(self, n_rows: int, weight: float = 0.0) -> ColumnStatistics:
+        """Return what it was learnt from, given the rows and the weight of those with a value."""
+        if self.n_rare:
+            raise ValueError(
+                "fit has already pooled rare levels, so more rows cannot be added. Start a new "
+                "model with partial_fit or fit_batches."
+            )
+        return ColumnStatistics(
+            self.kind,
+            n_rows - self.n_missing,
+            self.n_missing,
+            True,
+            weight,
+            self.fill or 0.0,
+            self.zoned,
+            self.levels,
+            self.counts,
+            self.weights,
+            declared_order(self.levels),
+        )
+
+    @property
+    def is_value(self) -> bool:
+        """Whether its first feature is a measurement."""
+        return self.kind != TEXT
 
     @property
     def fills(self) -> bool:

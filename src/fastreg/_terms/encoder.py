@@ -31,9 +31,10 @@ class Encoder(Parameters):
 
     Parameters
     ----------
-    missing : {"error", "impute"}, default="error"
+    missing : {"error", "impute", "drop"}, default="error"
         ``"impute"`` fills numbers with their training mean, and adds an indicator feature for
-        each column that had missing values in training.
+        each column that had missing values in training. ``"drop"`` leaves out the rows that miss
+        a column, y or their weight, and predicts NaN for a row that misses a column.
     min_count : int, default=1
         Levels of a text column that have fewer training rows share one feature.
     unseen : {"error", "ignore"}, default="error"
@@ -58,7 +59,7 @@ def check_encoder(encoder: Any) -> Encoder:
     if not isinstance(encoder, Encoder):
         raise TypeError(f"encoder must be a fastreg.Encoder or None, not {encoder!r}.")
     return Encoder(
-        missing=check_choice("missing", encoder.missing, ("error", "impute")),
+        missing=check_choice("missing", encoder.missing, ("error", "impute", "drop")),
         min_count=check_integer("min_count", encoder.min_count),
         unseen=check_choice("unseen", encoder.unseen, ("error", "ignore")),
     )

@@ -1,7 +1,7 @@
 """How a frame's columns become features."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import Any, Literal, TypeAlias
@@ -14,8 +14,9 @@ from fastreg._data.chunks import Chunks, as_part, filled
 from fastreg._data.codes import Codes, count_codes
 from fastreg._data.columns import Column
 from fastreg._data.design import Design, Unseen
-from fastreg._data.frames import Frame
+from fastreg._data.frames import Frame, without_gaps
 from fastreg._data.names import distinct
+from fastreg._data.sparse import Compressed
 from fastreg._data.text import warn_of_spellings, worst_cells
 from fastreg._data.values import (
     NUMBER,
@@ -34,7 +35,8 @@ from fastreg._terms.encoder import Encoder, is_tolerating
 from fastreg._terms.statistics import Statistics
 
 # The text columns whose first level is a reference: "later" spares the first such column.
-References: TypeAlias = Literal["all", "later", "no"]
+# A stream has none, and with a formula also keeps what any basis or fill could need.
+References: TypeAlias = Literal["all", "later", "no", "stream"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,8 @@ class Encoding:
     codes: tuple[ColumnEncoding, ...]
     named: bool  # whether the names are the user's
     tolerant: bool  # of unseen levels
+    drops_incomplete: bool = False
+    n_dropped: int = 0  # incomplete training rows
 
     @classmethod
     def learn(
@@ -62,12 +66,22 @@ class Encoding:
             if code.kind == TEXT and name in absorbed:
                 code = replace(code, is_absorbed=True)
             elif code.kind == TEXT:
-                code, drops = replace(code, drops_first=drops), references != "no"
+                code, drops = replace(code, drops_first=drops), references in ("all", "later")
             codes.append(code)
-        return cls(tuple(codes), named, encoder.unseen == "ignore")
+        return cls(tuple(codes), named, encoder.unseen == "ignore", encoder.missing == "drop")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"codes": self.codes, "named": self.named, "tolerant": self.tolerant}
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @property
+    def inputs(self) -> tuple[ColumnEncoding, ...]:
+        """The name and kind of each input column."""
+        return self.codes
+
+    @property
+    def sources(self) -> list[list[int]]:
+        """The input columns of each of the `codes`."""
+        return [[j] for j in range(len(self.codes))]
 
     def gives_same_features(self, other: "Encoding") -> bool:
         """Whether every training row has the same features under both."""
@@ -88,7 +102,7 @@ class Encoding:
     @cached_property
     def kinds(self) -> dict[str, str]:
         """Each column's kind, by name."""
-        return {code.name: code.kind for code in self.codes}
+        return {code.name: code.kind for code in self.inputs}
 
     @cached_property
     def positions(self) -> dict[Key, int]:
@@ -101,7 +115,11 @@ class Encoding:
         """Each column's `ColumnEncoding.labels`, no two the same. Absorbed ones are left out."""
         each = {code.name: code.labels() for code in self.codes if not code.is_absorbed}
         edges = list(accumulate(map(len, each.values()), initial=0))
-        values = (at for at, name in zip(edges, each, strict=False) if self.kinds[name] != TEXT)
+        values = (
+            at
+            for at, name in zip(edges, each, strict=False)
+            if name in self.kinds and self.kinds[name] != TEXT
+        )
         labels = distinct(list(chain(*each.values())), values)
         return {name: labels[a:b] for name, (a, b) in zip(each, pairwise(edges), strict=True)}
 
@@ -122,7 +140,10 @@ class Encoding:
     def slices(self) -> dict[str, slice]:
         """Each column's features, by name."""
         edges = pairwise(accumulate((code.n_features for code in self.codes), initial=0))
-        return {name: slice(*pair) for name, pair in zip(self.kinds, edges, strict=True)}
+        return {
+            name: slice(*pair)
+            for name, pair in zip((code.name for code in self.codes), edges, strict=True)
+        }
 
     @cached_property
     def shares(self) -> dict[str, tuple[slice, Floats]]:
@@ -133,7 +154,9 @@ class Encoding:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the features are simply the columns."""
-        return all(code.kind != TEXT and not code.fills for code in self.codes)
+        return not self.drops_incomplete and all(
+            code.kind != TEXT and not code.fills for code in self.codes
+        )
 
     @property
     def depends_on_rows(self) -> bool:
@@ -145,21 +168,36 @@ class Encoding:
 
     def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
         """Return the features of a frame whose columns are this encoding's, in order."""
-        tolerant = tolerant or self.tolerant or is_tolerating()
+        incomplete = None
+        if self.drops_incomplete:
+            frame, incomplete = without_gaps(frame)
+        if incomplete is not None and incomplete.all():
+            design = Design(frame.n_rows, self.n_features, (), names=self.label, n_jobs=n_jobs)
+            design.sparse = Compressed(
+                np.zeros(frame.n_rows + 1, np.intp),
+                np.zeros(0, np.int32),
+                np.zeros(0),
+                True,
+                self.n_features,
+            )
+        else:
+            design = self.encode(frame, n_jobs, tolerant or self.tolerant or is_tolerating())
+        design.incomplete = incomplete
+        return design
+
+    def encode(self, frame: Frame, n_jobs: int | None, tolerant: bool) -> Design:
+        """The same, once any incomplete rows have been dealt with."""
         parts, codes, unseen = [], [], []
         for column, code, own in zip(frame.columns, self.codes, self.slices.values(), strict=True):
-            if column.kind != code.kind:
-                column = _as_kind(column, code)
+            column = conform(column, code)
             if code.kind == TEXT:
-                lookup = self._lookup(column, code, tolerant, n_jobs)
+                lookup = self.lookup(column, code, tolerant, n_jobs)
                 if lookup.min() == AVERAGE:
                     rows = kernels.look_up(column.values, lookup) == AVERAGE
                     unseen.append(Unseen(rows, *self.shares[code.name]))
                 lookup = np.where(lookup < 0, NOWHERE, lookup + own.start)
                 codes.append(Codes(column.values, lookup, own, code.is_absorbed))
                 continue
-            if column.zoned is not None:
-                common_zoning(code.name, code.zoned, column.zoned)
             values, gaps = column.values, column.missing() if code.fills else None
             if gaps is not None and code.fill is not None and gaps.any():
                 values = filled(values, gaps, code.fill)
@@ -174,7 +212,7 @@ class Encoding:
         design.n_jobs, design.unseen, design.codes = n_jobs, tuple(unseen), tuple(codes)
         return design
 
-    def _lookup(
+    def lookup(
         self, column: Column, code: ColumnEncoding, tolerant: bool, n_jobs: int | None
     ) -> Array:
         """Return the feature, among the column's own, of each of its codes from -1 on."""
@@ -215,21 +253,19 @@ class Encoding:
             try:
                 value = row[code.name]
             except KeyError:
-                if code.name in (renamed := {str(key): row[key] for key in row.keys()}):  # noqa: SIM118
-                    return self.encode_row(renamed, unseen)
-                raise ValueError(f"The row lacks the column {code.name!r}.") from None
+                value = value_in(row, code.name)
             if value is None or ((value != value) is not False and is_missing(value)):
                 if code.fill is None:
                     raise missing_values(f"column {code.name!r}", np.ones(1, dtype=bool))
                 value, indicator = code.fill, code.gap_feature
             elif levels is None:
-                value, indicator = _as_number(value, code), NOWHERE
+                value, indicator = as_number(value, code), NOWHERE
             elif (indicator := levels.get(value, UNSEEN)) == UNSEEN:
                 indicator = levels.get(
                     as_level(value), code.new_feature if self.tolerant else UNSEEN
                 )
                 if indicator == UNSEEN:
-                    raise _unseen(code.name, 1, [value])
+                    raise unseen_levels(code.name, 1, [value])
                 if as_level(value) not in levels:
                     _check_unseen(code, [as_level(value)], False)
             if levels is None:
@@ -251,7 +287,19 @@ def absorbed_names(absorbed: Collection[str], columns: Collection[str]) -> list[
     ]
 
 
-def _as_number(value: Any, code: ColumnEncoding) -> float:
+def value_in(row: Mapping[Any, Any], name: str) -> Any:
+    """Return a row's value for a column, whose key there need not be text."""
+    try:
+        return row[name]
+    except KeyError:
+        for key in row.keys():  # noqa: SIM118
+            if str(key) == name:
+                return row[key]
+        raise ValueError(f"The row lacks the column {name!r}.") from None
+
+
+def as_number(value: Any, code: ColumnEncoding) -> float:
+    """Return one value of a column that is not text as its feature."""
     if code.kind == NUMBER and type(value) in (float, int):
         return float(value)
     if kind_of(value) != code.kind:
@@ -261,8 +309,12 @@ def _as_number(value: Any, code: ColumnEncoding) -> float:
     return float(value) if code.kind == NUMBER else as_days(value)
 
 
-def _as_kind(column: Column, code: ColumnEncoding) -> Column:
+def conform(column: Column, code: ColumnEncoding) -> Column:
     """Give a column with no values the expected kind; any other mismatch is an error."""
+    if column.zoned is not None:
+        common_zoning(code.name, code.zoned, column.zoned)
+    if column.kind == code.kind:
+        return column
     if not column.missing().all():
         cells = f", such as {worst_cells(column.counts())}" if column.kind == TEXT else ""
         raise TypeError(
@@ -290,10 +342,11 @@ def _refusal(column: Column, rows: Array) -> ValueError:
     if (rows & column.missing()).any():
         return missing_values(f"column {column.name!r} of X", column.missing())
     levels = column.levels[np.unique(column.values[rows])[:5]].tolist()
-    return _unseen(column.name, int(np.count_nonzero(rows)), levels)
+    return unseen_levels(column.name, int(np.count_nonzero(rows)), levels)
 
 
-def _unseen(name: str, n_rows: int, levels: list[Level]) -> ValueError:
+def unseen_levels(name: str, n_rows: int, levels: list[Any]) -> ValueError:
+    """Return the error for rows with levels that training never saw."""
     return ValueError(
         f"There are {n_rows} row(s) in column {name!r} of X with levels that training never saw, "
         f'such as {levels}. Fit with encoder=fastreg.Encoder(unseen="ignore") to allow them.'

@@ -1,25 +1,28 @@
-"""The way in: X, y and weights of any kind are checked here, once."""
+"""The way in: X, y and weights of any kind are read and checked here."""
 
 from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastreg._base.types import Array, Features, Floats, Indices, Target, Weights
-from fastreg._data.arrays import is_plain_pair, read_matrix
+from fastreg._base.types import Array, Features, Floats, Mask, Target, Weights
+from fastreg._data.arrays import read_matrix
 from fastreg._data.containers import check_aligned, check_in_memory, is_frame
 from fastreg._data.design import Design, Unseen
-from fastreg._data.frames import Frame, default_names, read_frame, with_factors
+from fastreg._data.frames import Frame, check_present, default_names, read_frame, with_factors
 from fastreg._data.names import TargetNames, column_names, match_targets, target_names
 from fastreg._data.sparse import read_sparse
-from fastreg._data.targets import fill_unweighted, read_target, read_weights
+from fastreg._data.targets import column_as_numbers, fill_unweighted, read_target, read_weights
 from fastreg._data.text import worst_cells
 from fastreg._data.values import NUMBER, TEXT
 from fastreg._terms.column_encoding import ColumnEncoding
-from fastreg._terms.encoder import Encoder, is_tolerating
-from fastreg._terms.encoding import Encoding, References, absorbed_names
-from fastreg._terms.statistics import Statistics, TextCheck, check_columns, count_columns
+from fastreg._terms.encoder import Encoder
+from fastreg._terms.encoding import Encoding
+from fastreg._terms.formula.encoding import FormulaEncoding
+from fastreg._terms.formula.evaluation import Inputs
+from fastreg._terms.formula.syntax import Expression
+from fastreg._terms.statistics import count_columns
 
 
 def read_source(
@@ -46,18 +49,63 @@ def read_features(X: Features, encoding: Encoding | None, n_jobs: int | None) ->
         source = read_source(X, by_columns=False)
         if isinstance(source, Frame):
             return _numeric_design(source, n_jobs)
-    elif is_frame(X) and (encoding.named or len(column_names(X)) != len(encoding.codes)):
-        return encoding.apply(read_frame(X, encoding.kinds, n_jobs), n_jobs)
+    elif isinstance(encoding, FormulaEncoding) or (
+        is_frame(X) and (encoding.named or len(column_names(X)) != len(encoding.inputs))
+    ):
+        return encoding.apply(read_named(X, encoding.kinds, n_jobs), n_jobs)
     else:
         source = read_source(X, n_jobs, by_columns=not encoding.is_plain)
         if isinstance(source, Frame):
             return encoding.apply(
                 with_factors(_by_position(source, encoding), encoding.absorbed), n_jobs
             )
-        if not encoding.is_plain and encoding.n_features != len(encoding.codes):
+        if encoding.n_features != len(encoding.codes):
             raise TypeError("This model encodes its columns, so X cannot be sparse.")
     source.n_jobs = n_jobs
     return source
+
+
+def read_named(X: Features, kinds: Mapping[str, str | None], n_jobs: int | None) -> Frame:
+    """Read some columns of a frame, or of an array whose names are x0, x1 and so on."""
+    check_in_memory(X)
+    if is_frame(X):
+        return read_frame(X, kinds, n_jobs)
+    if hasattr(X, "tocsr"):
+        raise TypeError("A formula needs a data frame, not a sparse matrix.")
+    frame = Frame.of(read_matrix(X))
+    columns = {column.name: column for column in frame.columns}
+    check_present(list(kinds), columns)
+    frame = Frame([columns[name] for name in kinds], frame.n_rows, None, False)
+    return with_factors(frame, [name for name, kind in kinds.items() if kind == TEXT])
+
+
+def names_of(X: Features) -> tuple[str, ...]:
+    """Return the names of a frame's or an array's columns."""
+    if is_frame(X):
+        return tuple(map(str, column_names(X)))
+    return tuple(default_names(X.shape[-1] if hasattr(X, "shape") else read_matrix(X).shape[1]))
+
+
+def read_response(response: Expression | None, X: Features, y: Target | None) -> Any:
+    """Return the left side of a formula, or y if there is none. If both are given, they agree."""
+    if response is None or (y is not None and response.column not in (None, *names_of(X))):
+        return y
+    frame = read_named(X, dict.fromkeys(response.columns()), None)
+    if response.column is not None:
+        values = column_as_numbers(frame.columns[0], f"The left side {response.column!r}")
+    else:
+        values, gaps = Inputs(frame).evaluate(response)
+        values[gaps] = np.nan
+    if y is not None:
+        check_aligned(X, "X", y, "y")
+        given = read_target(y)
+        if given.size != len(values) or not np.allclose(
+            given.ravel(), values, 1e-6, 0, equal_nan=True
+        ):
+            raise ValueError(
+                f"y differs from {response.text()}, the left side of the formula. Leave y out."
+            )
+    return values
 
 
 def _numeric_design(frame: Frame, n_jobs: int | None) -> Design:
@@ -122,6 +170,7 @@ def read_outcome(
     names: TargetNames = None,
     *,
     may_be_empty: bool = False,
+    may_be_missing: bool = False,
 ) -> tuple[Array, Floats | None]:
     """Return y and the weights, checked against X. A frame y is matched to `names`."""
     targets = read_target(y)
@@ -137,108 +186,57 @@ def read_outcome(
     if sample_weight is None:
         return targets, None
     check_aligned(X, "X", sample_weight, "sample_weight")
-    weights = read_weights(sample_weight, n_rows, may_be_zero=may_be_empty)
+    weights = read_weights(
+        sample_weight, n_rows, may_be_zero=may_be_empty, may_be_missing=may_be_missing
+    )
+    return targets if may_be_missing else fill_unweighted(targets, weights), weights
+
+
+def lacks_outcome(targets: Array, weights: Floats | None) -> Mask:
+    """Return which rows miss a target or their weight."""
+    gaps = (
+        np.isnan(targets.reshape(len(targets), -1)).any(axis=1)
+        if len(targets)
+        else np.zeros(0, bool)
+    )
+    return np.asarray(gaps if weights is None else gaps | np.isnan(weights))
+
+
+def leave_out(
+    rows: Mask | None, targets: Array, weights: Floats | None
+) -> tuple[Array, Floats | None]:
+    """Return y and the weights, with a weight of zero for some rows."""
+    if rows is None or not rows.any():
+        return targets, weights
+    weights = np.where(rows, 0.0, 1.0 if weights is None else weights)
     return fill_unweighted(targets, weights), weights
 
 
-def check_has_features(n_features: int) -> None:
-    """Refuse encoded rows that reference levels have left with nothing."""
-    if not n_features:
-        raise ValueError("X has no features: its text columns each have a single level.")
-
-
-class Batch(NamedTuple):
-    """Checked training rows, before any encoding is learnt from them."""
-
-    source: Design | Frame
-    y: Array
-    weights: Floats | None
-    target_names: TargetNames = None
-
-    @classmethod
-    def read(
-        cls,
-        X: Features,
-        y: Target | None,
-        sample_weight: Weights,
-        encoder: Encoder | None,
-        n_jobs: int | None = 1,
-        absorbed: Collection[str] = (),
-        *,
-        may_be_empty: bool = False,
-    ) -> "Batch":
-        """Check the arguments of a `fit`."""
-        if encoder is None and sample_weight is None and not absorbed and is_plain_pair(X, y):
-            return cls(Design(len(X), X.shape[1], ((0, X),)), np.asarray(y), None)
-        imputes = encoder is not None and encoder.missing == "impute"
-        source = read_source(X, n_jobs, absorbed, by_columns=imputes)
-        width = source.n_features if isinstance(source, Design) else len(source.columns)
-        if not width or not (source.n_rows or may_be_empty):
-            raise ValueError(
-                f"X has 0 {'sample' if width else 'feature'}(s) (shape={source.n_rows, width}) "
-                "while a minimum of 1 is required."
-            )
-        targets, weights = read_outcome(
-            X, y, sample_weight, source.n_rows, may_be_empty=may_be_empty
-        )
-        return cls(source, targets, weights, None if targets is y else target_names(y))
-
-    def take(self, rows: slice | Indices) -> "Batch":
-        """Return some rows."""
-        weights = None if self.weights is None else np.ascontiguousarray(self.weights[rows])
-        source = self.source
-        if isinstance(source, Frame):
-            source = source.take(rows)
-        elif source.sparse is None:
-            source = Design.of(source.parts[0][1][rows])
-        else:
-            source = Design.of(read_sparse(source.sparse.matrix()[rows]))
-        return Batch(source, self.y[rows], weights, self.target_names)
-
-    def statistics(
-        self, encoder: Encoder, n_jobs: int | None, absorbed: Collection[str] = ()
-    ) -> Statistics:
-        """Count a frame's columns. To absorb one is to declare it a factor."""
-        assert isinstance(self.source, Frame)
-        statistics = count_columns(self.source, self.weights, encoder.missing, n_jobs)
-        names = absorbed_names(absorbed, statistics)
-        return statistics | {name: statistics[name]._replace(declared=True) for name in names}
-
-    def has_every_level(self, rows: Indices) -> bool:
-        """Whether some rows show every level, or gap, that the text columns have."""
-        rows = rows if self.weights is None else rows[self.weights[rows] > 0]
-        columns = self.source.columns if isinstance(self.source, Frame) else []
-        return all(
-            np.isin(column.values, np.unique(column.values[rows])).all()
-            for column in columns
-            if column.kind == TEXT
-        )
-
-    def design(self, encoding: Encoding | None, n_jobs: int | None) -> Design:
-        """Return the rows for a solver. A level that the encoding lacks counts as unseen."""
-        design = self.source
-        if isinstance(design, Frame):
-            assert encoding is not None
-            design = encoding.apply(design, n_jobs, tolerant=True)
-            check_has_features(design.n_features)
-        design.y, design.weights, design.n_jobs = self.y, self.weights, n_jobs
-        return design
-
-
-def learn_encoding(
-    statistics: Statistics,
-    encoder: Encoder,
-    references: References,
-    named: bool,
-    check: TextCheck | None,
-    absorbed: Collection[str] = (),
-) -> Encoding:
-    """Return the encoding for some columns' statistics, after any check of their text."""
-    if check is not None:
-        check_columns(statistics, encoder.min_count, check)
-    encoding = Encoding.learn(statistics, encoder, references, named, absorbed)
-    if not encoding.n_features and (
-        check is None or is_tolerating()
-    ):  # a fold may see one level only
-        return Encoding.learn(statistics, encoder, "no", named)
-    return encoding
+def read_known_outcome(
+    encoding: Encoding | None,
+    X: Features,
+    y: Target | None,
+    sample_weight: Weights,
+    n_rows: int,
+    names: TargetNames,
+    incomplete: Mask | None,
+    *,
+    may_be_empty: bool = False,
+) -> tuple[Array, Floats | None]:
+    """As `read_outcome`, for a fitted model: with its formula, and leaving out what it drops."""
+    response = encoding.formula.response if isinstance(encoding, FormulaEncoding) else None
+    drops = encoding is not None and encoding.drops_incomplete
+    outcome = read_outcome(
+        X,
+        read_response(response, X, y),
+        sample_weight,
+        n_rows,
+        names,
+        may_be_empty=may_be_empty,
+        may_be_missing=drops,
+    )
+    if not drops:
+        return outcome
+    return leave_out(
+        lacks_outcome(*outcome) | (False if incomplete is None else incomplete), *outcome
+    )

@@ -19,6 +19,7 @@ from fastreg._data.text import (
 )
 from fastreg._data.values import TEXT, Level, common_zoning
 from fastreg._runtime.parallel import spans
+from fastreg._terms.formula.bases import Sample
 
 _UNNAMED = {"Unnamed: 0", ""}  # what pandas and Polars call a first column with no header
 _CHECKED_LEVELS = 1000  # the commonest, which decide whether text holds numbers or dates
@@ -39,6 +40,8 @@ class ColumnStatistics(NamedTuple):
     counts: Indices = np.zeros(0, dtype=np.intp)
     weights: Floats | None = None  # of each level's rows and the missing ones, if weighted
     order: Array | None = NO_LEVELS  # as declared, unless sorted; None if batches disagree
+    zone: str | None = None
+    sample: Sample | None = None  # for a basis of a formula
 
     def level_weights(self) -> Floats:
         """Return `weights`, or else the counts."""
@@ -100,7 +103,9 @@ def count_columns(
                 plain[column.kind] = ColumnStatistics(column.kind, n_rows, 0)
             statistics[column.name] = plain[column.kind]
         if column.zoned is not None:
-            statistics[column.name] = statistics[column.name]._replace(zoned=column.zoned)
+            statistics[column.name] = statistics[column.name]._replace(
+                zoned=column.zoned, zone=column.zone
+            )
     return statistics
 
 
@@ -160,6 +165,8 @@ def _merge(name: str, a: ColumnStatistics, b: ColumnStatistics) -> ColumnStatist
         weight,
         float(a.mean + (b.mean - a.mean) * (b.weight / weight)) if weight else 0.0,
         common_zoning(name, a.zoned, b.zoned),
+        zone=a.zone or b.zone,
+        sample=a.sample and b.sample and a.sample.merged(b.sample),
     )
     return _with_levels_of(merged, a, b) if TEXT in (a.kind, b.kind) else merged
 

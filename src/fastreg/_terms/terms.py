@@ -8,9 +8,10 @@ from fastreg._base.types import Features, Floats, Indices, Mask
 from fastreg._data.design import Design
 from fastreg._data.frames import default_names
 from fastreg._data.names import TargetNames
-from fastreg._data.values import TEXT
 from fastreg._terms.column_encoding import Key
 from fastreg._terms.encoding import Encoding
+from fastreg._terms.formula.encoding import FormulaEncoding
+from fastreg._terms.formula.syntax import Expression
 from fastreg._terms.powers import Basis
 from fastreg._terms.reading import read_features
 
@@ -48,6 +49,18 @@ class Terms(NamedTuple):
         return list(self.encoding.kinds) if self.encoding else default_names(self.n_columns)
 
     @property
+    def names(self) -> list[str]:
+        """The name of each input column or, with a formula, of each term."""
+        return list(self.encoding.slices) if self.encoding else self.columns
+
+    @property
+    def response(self) -> Expression | None:
+        """The left side of any formula."""
+        return (
+            self.encoding.formula.response if isinstance(self.encoding, FormulaEncoding) else None
+        )
+
+    @property
     def factors(self) -> list[tuple[slice, Floats]]:
         """Each text column's features, and their shares of the training weight."""
         return list(self.encoding.shares.values()) if self.encoding else []
@@ -57,10 +70,11 @@ class Terms(NamedTuple):
         """Which encoded features are values rather than indicators."""
         if self.encoding is None:
             return np.ones(self.n_columns, dtype=bool)
-        mask, kinds = np.zeros(self.n_encoded, dtype=bool), self.encoding.kinds
-        mask[[own.start for name, own in self.encoding.slices.items() if kinds[name] != TEXT]] = (
-            True
+        mask, each = (
+            np.zeros(self.n_encoded, dtype=bool),
+            zip(self.encoding.codes, self.encoding.slices.values(), strict=True),
         )
+        mask[[own.start for code, own in each if code.is_value]] = True
         return mask
 
     @property
@@ -73,9 +87,9 @@ class Terms(NamedTuple):
 
     @property
     def owners(self) -> Indices:
-        """The input column of each encoded feature."""
+        """Which of the `names` each encoded feature belongs to."""
         sizes = [code.n_features for code in self.encoding.codes] if self.encoding else 1
-        return np.repeat(np.arange(self.n_columns), sizes)
+        return np.repeat(np.arange(len(self.names)), sizes)
 
     @property
     def polynomial(self) -> Polynomial | None:
@@ -95,7 +109,7 @@ class Terms(NamedTuple):
         return self.encoding.label(j) if self.encoding and not self.basis else self.labels()[j]
 
     def sources(self) -> list[tuple[int, ...]]:
-        """Return the input columns that each feature is made of."""
+        """Return which of the `names` each feature is made of."""
         owners = self.owners.tolist()
         if self.basis is None:
             return [(owner,) for owner in owners]
@@ -103,11 +117,26 @@ class Terms(NamedTuple):
 
     def by_column(self, amounts: Floats) -> Floats:
         """Return the sum over each input column's features. A product counts for each."""
-        if self.basis is None:
-            return np.bincount(self.owners, amounts, self.n_columns).astype(np.float64)
-        sources = self.sources()
-        each = np.repeat(amounts, list(map(len, sources)))
-        return np.bincount(np.concatenate(sources), each, self.n_columns).astype(np.float64)
+        owners = self.owners
+        if self.basis is not None:
+            sources = self.sources()
+            owners, amounts = np.concatenate(sources), np.repeat(amounts, list(map(len, sources)))
+        totals, out = np.bincount(owners, amounts, len(self.names)), np.zeros(self.n_columns)
+        if self.encoding is None:
+            return totals.astype(np.float64)
+        for total, columns in zip(totals, self.encoding.sources, strict=True):
+            out[columns] += total
+        return out
+
+    def groups(self) -> dict[str, Indices]:
+        """Return the reported features of each column, term of a formula, or product of columns."""
+        if self.basis is None and self.encoding is not None:
+            shown = (code.name for code in self.encoding.codes if not code.is_absorbed)
+            return {name: np.r_[self.encoding.slices[name]] for name in shown}
+        names, members = self.names, dict[str, list[int]]()
+        for j, source in enumerate(self.sources()):
+            members.setdefault("*".join(names[k] for k in source), []).append(j)
+        return {name: np.array(features) for name, features in members.items()}
 
     def keys(self) -> list[TermKey]:
         """Return the features of an encoding, in a form that other encodings share."""

@@ -145,7 +145,9 @@ class StreamFolds:
     def __init__(self, parts: list[Stream], n_seen: int = 0) -> None:
         self.parts, self.n_seen = parts, n_seen
 
-    def updated(self, X: Features, y: Target, sample_weight: Weights = None) -> "StreamFolds":
+    def updated(
+        self, X: Features, y: Target | None, sample_weight: Weights = None
+    ) -> "StreamFolds":
         """Return the folds with a batch's rows dealt to them."""
         first, count = self.parts[0], len(self.parts)
         batch = first.read(X, y, sample_weight)
@@ -164,7 +166,7 @@ class StreamFolds:
 
     def folds(self, recipe: Recipe) -> Folds:
         """Return the folds, each under the terms that its own training rows call for."""
-        whole = reduce(operator.add, self.parts).training(recipe)
+        whole = (every := reduce(operator.add, self.parts)).training(recipe)
         if not all(part.n_rows for part in self.parts):
             raise ValueError(
                 f"The stream has too few rows of positive weight for {len(self.parts)} folds."
@@ -172,9 +174,8 @@ class StreamFolds:
         parts = [part.matched(whole.targets.names) for part in self.parts]
 
         def get(k: int) -> Fold:
-            train, terms, *_ = reduce(operator.add, parts[:k] + parts[k + 1 :]).training(
-                recipe, None
-            )
+            others = reduce(operator.add, parts[:k] + parts[k + 1 :]).with_samples_of(every)
+            train, terms, *_ = others.training(recipe, None)
             return Fold(train, Problem(parts[k].under(terms), recipe.centre), terms)
 
         return Folds(whole, len(parts), cache(get))

@@ -40,7 +40,11 @@ def training_excess(
     """
     k, p, marginals = problem.n_targets, problem.n_features, problem.marginals
     before, errors = fits.errors(problem).clip(0).reshape(-1, k)[[0, -1]]
-    if problem.has_products and task.shape.bounds is None:
+    if (
+        problem.has_products
+        and task.shape.bounds is None
+        and (problem.known or not problem.known_blocks)
+    ):
         least = factorise(problem.products().about(centre=problem.centre)).regress(p, p + k)[
             0, :, -1
         ]

@@ -17,7 +17,7 @@ from fastreg._data.containers import is_dask
 from fastreg._files.document import save_model
 from fastreg._predictors.fit import Fit
 from fastreg._predictors.predictor import Predictor
-from fastreg._terms.reading import read_outcome
+from fastreg._terms.reading import lacks_outcome, read_known_outcome
 from fastreg.estimators import dask_collections
 from fastreg.metrics import r2_score
 
@@ -65,13 +65,14 @@ class Estimator(Parameters):
         return self._predictor()
 
     @documented
-    def predict(self, X: Features) -> Floats:
+    def predict(self, X: Features, *, original_scale: bool = False) -> Floats:
         """Predict the target for each row.
 
         Parameters
         ----------
         {X}
             A frame's columns are matched by name. A Dask collection gives a lazy Dask array.
+        {original_scale}
 
         Returns
         -------
@@ -80,25 +81,29 @@ class Estimator(Parameters):
         """
         predictor, n_jobs = self._predictor(), getattr(self, "n_jobs", None)
         if type(X) is not np.ndarray and is_dask(X):
-            return dask_collections.predict(predictor, X, n_jobs)  # type: ignore[no-any-return]
-        return predictor.on_design(predictor.terms.read(X, n_jobs, type(self).__name__))
+            return dask_collections.predict(predictor, X, n_jobs, original_scale)  # type: ignore[no-any-return]
+        return predictor.predict(X, n_jobs, type(self).__name__, original_scale)
 
-    def predict_one(self, row: Mapping[str, Any]) -> Any:
+    @documented
+    def predict_one(self, row: Mapping[str, Any], *, original_scale: bool = False) -> Any:
         """Predict the target for one row, in microseconds.
 
         Parameters
         ----------
         row : dict
             Values by column name; an array's columns are ``"x0"``, ``"x1"`` and so on.
+        {original_scale}
 
         Returns
         -------
         float, or ndarray with one value per target
         """
-        return self._predictor().predict_one(row)
+        predictor = self._predictor()
+        prediction = predictor.predict_one(row)
+        return predictor.on_original_scale(prediction) if original_scale else prediction
 
     @documented
-    def score(self, X: Features, y: Target, sample_weight: Weights = None) -> float:
+    def score(self, X: Features, y: Target | None = None, sample_weight: Weights = None) -> float:
         """Return the R2 of the predictions.
 
         Parameters
@@ -112,9 +117,17 @@ class Estimator(Parameters):
         """
         return self._score(np.asarray(self.predict(X)), X, y, sample_weight)
 
-    def _score(self, predictions: Floats, X: Features, y: Target, sample_weight: Weights) -> float:
-        names = self._predictor().targets.names
-        targets, weights = read_outcome(X, y, sample_weight, len(predictions), names)
+    def _score(
+        self, predictions: Floats, X: Features, y: Target | None, sample_weight: Weights
+    ) -> float:
+        predictor, incomplete = self._predictor(), None
+        if (encoding := predictor.terms.encoding) and encoding.drops_incomplete:
+            incomplete, predictions = lacks_outcome(predictions, None), np.nan_to_num(predictions)
+        if y is None and is_dask(X) and (response := predictor.terms.response):
+            X = X[response.columns()].compute()
+        targets, weights = read_known_outcome(
+            encoding, X, y, sample_weight, len(predictions), predictor.targets.names, incomplete
+        )
         return float(r2_score(targets, predictions, sample_weight=weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -147,7 +160,7 @@ class Estimator(Parameters):
         return {"requires_y": True, "multioutput": True, "allow_nan": self._allows_nan()}
 
     def _allows_nan(self) -> bool:
-        return getattr(getattr(self, "encoder", None), "missing", None) == "impute"
+        return getattr(getattr(self, "encoder", None), "missing", None) in ("impute", "drop")
 
     def _repr_html_(self) -> str | None:
         """Draw scikit-learn's diagram in a notebook, which without it shows the plain text."""

@@ -92,7 +92,7 @@ def summarise(empty: Any, X: Any, y: Any, sample_weight: Any, labels: Sequence[A
     import dask
 
     X = _whole_rows(X)
-    others: dict[str, Any] = {"y": read_target(y) if y is None else _lazy(y)}
+    others: dict[str, Any] = {"y": _lazy(y)}
     if sample_weight is not None or labels:
         others["sample_weight"] = _lazy(sample_weight)
     is_framed = all(hasattr(x, "divisions") for x in (X, *others.values(), *labels) if np.ndim(x))
@@ -141,10 +141,13 @@ def _add_up(parts: list[Any]) -> Any:
     return parts[0].compute()
 
 
-def predict(predictor: Predictor, X: Any, n_jobs: int | None) -> Any:
+def predict(predictor: Predictor, X: Any, n_jobs: int | None, original_scale: bool) -> Any:
     """Return a lazy array of predictions."""
     X, shape = _whole_rows(X), predictor.targets.shape
-    function, meta = partial(predictor.predict, n_jobs=n_jobs), np.empty((0, *shape))
+    function, meta = (
+        partial(predictor.predict, n_jobs=n_jobs, original_scale=original_scale),
+        np.empty((0, *shape)),
+    )
     if is_frame(X):
         return X.map_partitions(function, meta=meta)
     if shape:

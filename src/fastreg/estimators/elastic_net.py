@@ -120,6 +120,7 @@ class ElasticNet(_OneStrength):
     warm_start : bool, default=False
         Start from the last fit's coefficients.
     {verbose}
+    {formula}
     {common}
     precompute, copy_X, selection, random_state
         Accepted for scikit-learn's sake. They cannot change an exact answer.
@@ -154,6 +155,7 @@ class Lasso(_OneStrength):
     warm_start : bool, default=False
         Start from the last fit's coefficients.
     {verbose}
+    {formula}
     {common}
     precompute, copy_X, selection, random_state
         Accepted for scikit-learn's sake. They cannot change an exact answer.

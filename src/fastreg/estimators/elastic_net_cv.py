@@ -80,6 +80,7 @@ class LassoCV(_PathCV):
     {penalty}
     {stopping}
     {verbose}
+    {formula}
     {common}
     precompute, copy_X, selection
         Accepted for scikit-learn's sake. They cannot change an exact answer.
@@ -115,6 +116,7 @@ class ElasticNetCV(_PathCV):
     {penalty}
     {stopping}
     {verbose}
+    {formula}
     {common}
     precompute, copy_X, selection
         Accepted for scikit-learn's sake. They cannot change an exact answer.

@@ -23,7 +23,7 @@ from fastreg._base.progress import progress
 from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.names import target_names
 from fastreg._moments.problem import Problem
-from fastreg._moments.training import Training
+from fastreg._moments.training import Recipe, Training
 from fastreg._predictors.fit import LinearFit, Results, join_results
 from fastreg._runtime.parallel import lock_of
 from fastreg._solvers.certificate import EXACT
@@ -31,7 +31,8 @@ from fastreg._solvers.descent.batch import Descent, Iterates, descend, prepare
 from fastreg._solvers.descent.early_stopping import EarlyStopping, hold_out
 from fastreg._solvers.descent.stochastic import DescentState, Sampling, epochs
 from fastreg._solvers.task import Solution
-from fastreg._terms.reading import read_outcome
+from fastreg._terms.formula.parsing import parse
+from fastreg._terms.reading import read_known_outcome
 from fastreg._terms.terms import Targets
 from fastreg.estimators.linear import LinearModel
 
@@ -96,6 +97,7 @@ class GradientDescentRegressor(LinearModel):
         Keep the parameters after every iteration.
     {fit_intercept}
     {verbose}
+    {formula}
     {common}
 
     Attributes
@@ -197,7 +199,9 @@ class GradientDescentRegressor(LinearModel):
         return taken
 
     @documented
-    def partial_fit(self, X: Features, y: Target, sample_weight: Weights = None) -> Self:
+    def partial_fit(
+        self, X: Features, y: Target | None = None, sample_weight: Weights = None
+    ) -> Self:
         """Run one epoch on these rows, going on from the current parameters.
 
         Without `batch_size` that is one step. A frame's encoding is learnt from the first batch.
@@ -214,7 +218,7 @@ class GradientDescentRegressor(LinearModel):
         with lock_of(self):
             return self._run_epoch(X, y, sample_weight)
 
-    def _run_epoch(self, X: Features, y: Target, sample_weight: Weights) -> Self:
+    def _run_epoch(self, X: Features, y: Target | None, sample_weight: Weights) -> Self:
         descent = self._descent()._replace(max_iter=1)
         last = self._linear_fit() if self.__sklearn_is_fitted__() else None
         training = (
@@ -239,16 +243,20 @@ class GradientDescentRegressor(LinearModel):
         return self._adopt(fit)
 
     def _read_more(
-        self, last: LinearFit, X: Features, y: Target, sample_weight: Weights
+        self, last: LinearFit, X: Features, y: Target | None, sample_weight: Weights
     ) -> Training:
         """Read rows under the terms of the last fit."""
         terms, (shape, names) = last.predictor.terms, last.predictor.targets
-        design = terms.read(X, self.n_jobs, type(self).__name__).filled()
-        design.y, design.weights = read_outcome(X, y, sample_weight, design.n_rows, names)
+        design = terms.read(X, self.n_jobs, type(self).__name__)
+        outcome = read_known_outcome(
+            terms.encoding, X, y, sample_weight, design.n_rows, names, design.incomplete
+        )
+        design = design.filled()
+        design.y, design.weights = outcome
         if design.n_targets != math.prod(shape):
             raise ValueError(f"y had {math.prod(shape)} column(s) before, not {design.n_targets}.")
         return Training(
-            Problem(design, self.fit_intercept), terms, Targets(shape, names or target_names(y))
+            Problem(design, last.centre), terms, Targets(shape, names or target_names(y))
         )
 
     def _descent(self) -> Descent:
@@ -285,6 +293,13 @@ class GradientDescentRegressor(LinearModel):
             decay_steps=check_number("decay_steps", self.decay_steps, strict=True),
             keep_all=check_flag("store_history", self.store_history),
         )
+
+    def _recipe(self) -> Recipe:
+        if self.formula is not None and parse(self.formula).absorbed:
+            raise ValueError(
+                "Gradient descent cannot absorb effects. Use LinearRegression or Ridge."
+            )
+        return super()._recipe()
 
     def _new_states(self, training: Training, *, resume: bool) -> list[DescentState]:
         k, p = training.problem.n_targets, training.problem.n_features

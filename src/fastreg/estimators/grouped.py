@@ -63,7 +63,11 @@ class GroupedRegressor(Estimator):
 
     @documented
     def fit(
-        self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None
+        self,
+        X: Features,
+        y: Target | None = None,
+        sample_weight: Weights = None,
+        groups: Any = None,
     ) -> Self:
         """Fit every group.
 
@@ -83,12 +87,12 @@ class GroupedRegressor(Estimator):
                 "estimator must be fastreg's LinearRegression, Ridge, Lasso or "
                 f"ElasticNet, not {pooled!r}."
             )
-        if pooled._absorbed():
+        features, labels = self._separate(X, groups)
+        training = pooled._recipe().read(features, y, sample_weight)
+        if training.problem.absorbs:
             raise ValueError(
                 "GroupedRegressor cannot absorb effects. Make those columns categorical."
             )
-        features, labels = self._separate(X, groups)
-        training = pooled._recipe().read(features, y, sample_weight)
         design, task = training.problem.design, pooled._task(training)
         names, codes = read_groups(labels, design.n_rows, check_spelling=True)
         p, shape = design.n_features, training.targets.shape
@@ -97,7 +101,7 @@ class GroupedRegressor(Estimator):
         )
         counted = codes if design.weights is None else codes[design.weights > 0]
         n_rows = np.bincount(counted, minlength=len(names))
-        least = p + 1 + pooled.fit_intercept if self.min_rows is None else self.min_rows
+        least = p + 1 + training.problem.centre if self.min_rows is None else self.min_rows
         small = n_rows < check_integer("min_rows", least)
         solution = solve(training.problem, task, warn=True)
         fits = fit_groups(training.problem, task, solution, codes, small)
@@ -113,11 +117,23 @@ class GroupedRegressor(Estimator):
             n_features_in_=training.terms.n_columns + (self.by is not None),
         )
         if hasattr(pooled, "feature_names_in_"):
-            results["feature_names_in_"] = np.array(column_names(X), dtype=object)
+            results["feature_names_in_"] = np.array(
+                [*training.terms.columns, *[self.by] * bool(self.by)]
+                if pooled.formula
+                else column_names(X),
+                dtype=object,
+            )
         return self._adopt(Fit(fit.predictor, results))
 
     @documented
-    def predict(self, X: Features, groups: Any = None, *, return_pooled: bool = False) -> Any:
+    def predict(
+        self,
+        X: Features,
+        groups: Any = None,
+        *,
+        return_pooled: bool = False,
+        original_scale: bool = False,
+    ) -> Any:
         """Predict each row with its group's model.
 
         Parameters
@@ -126,6 +142,7 @@ class GroupedRegressor(Estimator):
         groups : array-like of shape (n,), optional
         return_pooled : bool, default=False
             Also say which rows used the pooled model, their group being too small or unseen.
+        {original_scale}
 
         Returns
         -------
@@ -148,9 +165,15 @@ class GroupedRegressor(Estimator):
                     "i...j,ij->i...", results["coef_"][at[rows]], table.read(start, stop)
                 )
                 out[rows] = slopes + results["intercept_"][at[rows]]
+        if design.incomplete is not None:
+            out[design.incomplete] = np.nan
+        out = pooled.on_original_scale(out) if original_scale else out
         return (out, (at < 0) | results["is_pooled_"][at]) if return_pooled else out
 
-    def predict_one(self, row: Mapping[str, Any], group: Any = None) -> Any:
+    @documented
+    def predict_one(
+        self, row: Mapping[str, Any], group: Any = None, *, original_scale: bool = False
+    ) -> Any:
         """Predict the target for one row.
 
         Parameters
@@ -159,6 +182,7 @@ class GroupedRegressor(Estimator):
             Values by column name, with the `by` column if there is one.
         group : optional
             The row's group, if there is no `by` column.
+        {original_scale}
 
         Returns
         -------
@@ -170,17 +194,21 @@ class GroupedRegressor(Estimator):
         if is_missing(group):
             raise ValueError(f"The row lacks its group, {self.by or 'passed as group'!r}.")
         at = find_groups(results["groups_"], [group], 1)[0]
-        if at < 0:
-            return prediction
-        entries = read_row(row, pooled.terms.encoding, pooled.terms.n_columns)
-        total = results["intercept_"][at] + sum(
-            results["coef_"][at, ..., j] * x for j, x in entries
-        )
-        return total if pooled.targets.shape else float(total)
+        if at >= 0 and not np.isnan(prediction).any():
+            entries = read_row(row, pooled.terms.encoding, pooled.terms.n_columns)
+            total = results["intercept_"][at] + sum(
+                results["coef_"][at, ..., j] * x for j, x in entries
+            )
+            prediction = total if pooled.targets.shape else float(total)
+        return pooled.on_original_scale(prediction) if original_scale else prediction
 
     @documented
     def score(
-        self, X: Features, y: Target, sample_weight: Weights = None, groups: Any = None
+        self,
+        X: Features,
+        y: Target | None = None,
+        sample_weight: Weights = None,
+        groups: Any = None,
     ) -> float:
         """Return the R2 of the predictions.
 

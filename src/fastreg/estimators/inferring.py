@@ -31,11 +31,9 @@ def summary(
     order: Any = None,
     level: float = 0.95,
     target: int | None = None,
+    weight_type: str = "precision",
 ) -> Summary:
     """Return standard errors, tests and intervals for the coefficients.
-
-    Weights are read as inverse variances: a row of weight 2 is one row with half the
-    noise, not two rows. Rows of weight zero do not count.
 
     Parameters
     ----------
@@ -55,6 +53,9 @@ def summary(
     level : float, default=0.95
     target : int, optional
         Which column of y, if it had several.
+    weight_type : {"precision", "frequency"}, default="precision"
+        Whether a row of weight 2 is one row with half the variance, or two rows. Rows of weight
+        zero do not count.
 
     Returns
     -------
@@ -62,16 +63,19 @@ def summary(
     """
     check_choice("cov", cov, ("classical", *HETEROSKEDASTIC, "cluster", "CR2", "HAC"))
     level = check_number("level", level, 0, 1, strict=True)
+    are_counts = check_choice("weight_type", weight_type, ("precision", "frequency")) == "frequency"
+    if are_counts and cov == "HAC":
+        raise ValueError('Repeated rows have no order in time, so cov="HAC" takes no frequencies.')
     if (groups is None) == (cov in ("cluster", "CR2")) or (
         cov != "HAC" and not (lags is order is None)
     ):
         raise ValueError(
             'groups goes with cov="cluster" or "CR2", which need it; lags and order with cov="HAC".'
         )
-    one, robust = TargetFit(self._linear_fit(), target, cov, self.n_jobs), None
+    one, robust = TargetFit(self._linear_fit(), target, cov, self.n_jobs, are_counts), None
 
     def read(each: Pass, labels: list[Any]) -> Any:
-        if X is None or y is None:
+        if X is None or (y is None and each.predictor.terms.response is None):
             raise ValueError(
                 "This needs the training rows: call summary(X, y, sample_weight, ...)."
             )
@@ -79,10 +83,18 @@ def summary(
             return each.updated(X, y, sample_weight, *labels)
         if order is not None:
             raise ValueError("A Dask collection cannot be read in another order. Sort it first.")
-        encoding, rows = each.predictor.terms.encoding, X
+        encoding, left, rows = each.predictor.terms.encoding, each.predictor.terms.response, X
         if encoding and encoding.named and is_frame(X):  # so that Dask reads no other columns
             rows = X[
-                list(dict.fromkeys([*encoding.kinds, *(x for x in labels if isinstance(x, str))]))
+                list(
+                    dict.fromkeys(
+                        [
+                            *encoding.kinds,
+                            *(left.columns() if left else ()),
+                            *(x for x in labels if isinstance(x, str)),
+                        ]
+                    )
+                )
             ]
         each.n_jobs = 1
         return dask_collections.summarise(each, rows, y, sample_weight, labels)
@@ -101,6 +113,8 @@ def predict_interval(
     level: float = 0.95,
     kind: str = "prediction",
     sample_weight: Weights = None,
+    *,
+    original_scale: bool = False,
 ) -> tuple[Floats, Floats]:
     """Return classical intervals around the predictions.
 
@@ -113,6 +127,7 @@ def predict_interval(
     sample_weight : array-like of shape (n,), optional
         The inverse variance of each new observation, on the scale of the fit's weights.
         By default, their mean.
+    {original_scale}
 
     Returns
     -------
@@ -138,4 +153,7 @@ def predict_interval(
     predictions = predictor.on_design(design)
     margins = interval_margins(whitening, predictor.terms.expand(design), level, noise)
     margins = margins.reshape(predictions.shape)
-    return predictions - margins, predictions + margins
+    if design.incomplete is not None:
+        predictions[design.incomplete] = np.nan
+    ends = predictions - margins, predictions + margins
+    return tuple(map(predictor.on_original_scale, ends)) if original_scale else ends

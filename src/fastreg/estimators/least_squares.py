@@ -38,6 +38,7 @@ class LinearRegression(LinearModel):
         Columns to treat as factors, whatever their type, and to give an effect for each level:
         fixed effects. They have no place in `coef_` or in the summary's rows. An array's columns
         go by position.
+    {formula}
     {common}
     copy_X, tol
         Accepted for scikit-learn's sake. X is never written to, and the answer is exact.
@@ -127,6 +128,7 @@ class Ridge(PenalisedModel):
     {penalty}
     max_iter : int, optional
         Limits the solvers for bounds and for large sparse data.
+    {formula}
     {common}
     copy_X, tol, solver, random_state
         Accepted for scikit-learn's sake. They cannot change an exact answer.

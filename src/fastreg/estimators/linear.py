@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from fastreg._base.checks import check_flag
+from fastreg._base.checks import check_flag, check_memory
 from fastreg._base.docs import documented
 from fastreg._base.parameters import parameters
 from fastreg._base.report import CoefTable
 from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.arrays import check_finite
-from fastreg._data.containers import is_dask
+from fastreg._data.containers import is_dask, is_frame
 from fastreg._data.names import label_intercept
+from fastreg._data.targets import read_target
 from fastreg._data.values import NUMBER
 from fastreg._moments.moments import Moments
 from fastreg._moments.problem import Problem
@@ -28,6 +29,8 @@ from fastreg._solvers.task import Solution, Task
 from fastreg._terms.column_encoding import ColumnEncoding
 from fastreg._terms.encoder import Encoder
 from fastreg._terms.encoding import Encoding, References
+from fastreg._terms.formula.parsing import parse
+from fastreg._terms.reading import names_of
 from fastreg._terms.terms import Polynomial, Targets, Terms
 from fastreg.estimators import dask_collections
 from fastreg.estimators.base import Estimator
@@ -40,6 +43,7 @@ class LinearModel(Estimator):
     _keeps_target_axis: ClassVar[bool] = False  # of `coef_`, when y is a single column
 
     _: KW_ONLY
+    formula: str | None = None
     encoder: Encoder | None = None
     n_jobs: int | None = None
 
@@ -64,9 +68,19 @@ class LinearModel(Estimator):
         """Return the columns whose levels are effects."""
         return ()
 
+    def _has_response(self) -> bool:
+        """Whether a formula says what y is."""
+        return self.formula is not None and parse(self.formula).response is not None
+
     def _recipe(self) -> Recipe:
         """Return how terms are learnt. A constrained fit would depend on a reference level."""
         centre = check_flag("fit_intercept", getattr(self, "fit_intercept", True))
+        if self.formula is not None:
+            centre = centre and parse(self.formula).has_intercept
+            if self._polynomial() and not centre:
+                raise ValueError(
+                    "A polynomial always has an intercept, so its formula cannot drop it."
+                )
         references: References = (
             ("all" if centre else "later") if self._is_unconstrained() else "no"
         )
@@ -78,6 +92,7 @@ class LinearModel(Estimator):
             self._polynomial(),
             False,
             self._absorbed(),
+            self.formula,
         )
 
     def _task(self, training: Training) -> Task:
@@ -119,12 +134,17 @@ class LinearModel(Estimator):
 
     def _as_stream(self, X: Features, y: Target | None, sample_weight: Weights) -> Any:
         if is_dask(X):
+            if y is None and not self._has_response():
+                read_target(y)  # which refuses it
+            if self.formula is not None and is_frame(X):  # so that Dask reads no other columns
+                wanted = parse(self.formula, names_of(X)).absorbing(self._absorbed()).all_columns()
+                X = X[[name for name in X.columns if str(name) in wanted]]
             return dask_collections.summarise(self._new_stream(1), X, y, sample_weight)
         if not isinstance(X, Moments):
             return X if isinstance(X, Stream) else None
         if y is not None or sample_weight is not None:
             raise TypeError("Moments already hold y and the weights; call fit(moments).")
-        if self._polynomial() is not None or not isinstance(self._new_stream(1), Stream):
+        if self._polynomial() or self.formula or not isinstance(self._new_stream(1), Stream):
             raise TypeError(f"Moments are not enough for {type(self).__name__}. Use fit_batches.")
         return X.stream
 
@@ -146,6 +166,11 @@ class LinearModel(Estimator):
         fit = LinearFit(LinearPredictor(terms, targets, coef, intercept), results, problem.centre)
         if terms.encoding is not None and terms.encoding.absorbed:
             results["coef_"] = coef[..., terms.reported]
+            if (path := results.get("coef_path_")) is not None:
+                cut = [
+                    one[..., terms.reported, :] for one in (path if type(path) is list else [path])
+                ]
+                results["coef_path_"] = cut if type(path) is list else cut[0]
         if retain:
             fit.retained, fit.is_least_squares = Retained(problem), self._is_unconstrained()
             fit.stream = source if type(source) is Stream else None
@@ -225,6 +250,45 @@ class LinearModel(Estimator):
     def n_levels_(self) -> dict[str, int]:
         """The number of absorbed effects of each column."""
         return {code.name: code.n_features for code in self._absorbed_codes("n_levels_")}
+
+    def get_feature_names_out(self) -> list[str]:
+        """Return the name of each coefficient, such as ``city=Oslo``, ``age^2`` or ``educ:female``.
+
+        Returns
+        -------
+        list of str
+        """
+        return self._predictor().terms.labels()
+
+    @documented
+    def design_matrix(self, X: Features) -> Floats:
+        """Return the features that `coef_` multiplies, which fitting and predicting never build.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (n, n_features)
+            In the order of `get_feature_names_out`, without an intercept or absorbed effects.
+        """
+        terms = self._predictor().terms
+        design = terms.read(X, self.n_jobs, type(self).__name__)
+        incomplete, reported = design.incomplete, terms.reported
+        design.check_finite()
+        check_memory(
+            2 * design.n_rows * int(reported.sum()), "The design matrix", "Pass fewer rows."
+        )
+        if terms.basis is not None:  # `coef_` is for the raw powers
+            n = len(terms.basis.scale)
+            design = terms.basis._replace(centre=np.zeros(n), scale=np.ones(n)).expand(design)
+        elif not reported.all():
+            design = design.select(np.flatnonzero(reported))
+        matrix = design.table().read(0, design.n_rows)
+        if incomplete is not None:
+            matrix[incomplete] = np.nan
+        return matrix
 
     def coef_table(self) -> CoefTable:
         """Return the intercept and coefficients by name, in the data's units.

@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastreg._base.checks import check_flag, check_non_negative
+from fastreg._base.checks import check_flag, check_non_negative, suggestion
 from fastreg._base.labelled import Labelled
 from fastreg._base.parameters import parameters
 from fastreg._base.types import Floats
 from fastreg._solvers.penalty import UNIFORM, PenaltyShape
+from fastreg._terms.formula.syntax import known_term
 from fastreg._terms.terms import Terms
 from fastreg.estimators import streams
 from fastreg.estimators.linear import LinearModel
@@ -97,14 +98,17 @@ def _read_bounds(bounds: Any, terms: Terms) -> Floats:
 
 def _per_feature(name: str, values: Any, default: float, terms: Terms) -> Floats:
     """Spread one value, or values by column position or name, over each column's features."""
-    width, encoding, _ = terms
+    width, encoding = len(terms.names), terms.encoding
     if isinstance(values, Labelled) and not encoding:
         values = list(values.values())
     elif hasattr(values, "keys") and (encoding or isinstance(values, Mapping)):
-        columns = terms.columns
-        by_name = {str(key): value for key, value in values.items()}
-        if unknown := by_name.keys() - set(columns):
-            raise ValueError(f"{name} names {sorted(unknown)}, which are not columns of X.")
+        columns = terms.names
+        by_name = {known_term(str(key), columns): value for key, value in values.items()}
+        if unknown := sorted(by_name.keys() - set(columns)):
+            raise ValueError(
+                f"{name} names {unknown}, which are not columns of X."
+                + suggestion(unknown[0], columns)
+            )
         values = [by_name.get(column) for column in columns]
     try:
         given = np.asarray(values)

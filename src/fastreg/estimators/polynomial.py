@@ -51,15 +51,6 @@ class _Polynomial(LinearModel):
         fit.redundant = redundant
         return fit
 
-    def get_feature_names_out(self) -> list[str]:
-        """Return the name of each coefficient's term, such as ``age^2`` or ``age*hours``.
-
-        Returns
-        -------
-        list of str
-        """
-        return self._predictor().terms.labels()
-
 
 @documented
 @parameters
@@ -78,6 +69,7 @@ class PolynomialRegression(_Polynomial):
     l1_ratio : float from 0 to 1, default=0.0
         The penalty of `ElasticNet`. It acts on the coefficients of the products of the
         standardised columns, as after `StandardScaler` and then `PolynomialFeatures`.
+    {formula}
     {common}
 
     Attributes
@@ -120,6 +112,7 @@ class PolynomialRegressionCV(_Polynomial, ValidatedModel):
         within one standard error.
     interaction_only, alpha, l1_ratio
         As for `PolynomialRegression`.
+    {formula}
     {common}
 
     Attributes

@@ -46,6 +46,7 @@ class RidgeCV(PenalisedModel, ValidatedModel):
     {positive}
     {penalty}
     {verbose}
+    {formula}
     {common}
     gcv_mode
         Accepted for scikit-learn's sake. It cannot change an exact answer.

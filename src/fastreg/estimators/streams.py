@@ -8,11 +8,14 @@ from typing import Any, TypeVar
 
 from fastreg._base.docs import documented
 from fastreg._base.types import Features, Target, Weights
+from fastreg._data.containers import is_frame
 from fastreg._data.frames import split_columns
 from fastreg._data.names import select_columns
 from fastreg._moments.stream import Stream
 from fastreg._moments.training import Recipe
 from fastreg._runtime.parallel import lock_of
+from fastreg._terms.formula.parsing import parse
+from fastreg._terms.formula.syntax import Formula
 from fastreg._terms.powers import Powers
 from fastreg._terms.statistics import ROWS_SO_FAR
 from fastreg.estimators.linear import LinearModel
@@ -36,7 +39,7 @@ def fit_batches(
     batches : iterable
         Of ``(X, y)`` or ``(X, y, sample_weight)`` tuples, or of frames.
     target : str or list of str, optional
-        For frames, the column or columns to predict.
+        For frames, the column or columns to predict, unless a formula has a left side.
     sample_weight : str, optional
         For frames, the column of weights.
 
@@ -44,12 +47,12 @@ def fit_batches(
     -------
     self
     """
-    empty = self._new_stream(self.n_jobs)
+    empty, has_response = self._new_stream(self.n_jobs), self._has_response()
     parts = [empty]  # sums by level wait for others of their size, so that merging takes n log n
 
     def summarise(batch: Any, k: int) -> Any:
         with _naming(f"In batch {k} (counting from 0)"):
-            return empty.updated(*_unpack(batch, target, sample_weight))
+            return empty.updated(*_unpack(batch, target, sample_weight, has_response))
 
     for first, some in _runs(batches):
         try:
@@ -102,7 +105,9 @@ def _naming(place: str) -> Iterator[None]:
 
 
 @documented
-def partial_fit(self: Model, X: Features, y: Target, sample_weight: Weights = None) -> Model:
+def partial_fit(
+    self: Model, X: Features, y: Target | None = None, sample_weight: Weights = None
+) -> Model:
     """Add rows, and become the exact fit to all the rows so far.
 
     Parameters
@@ -119,7 +124,9 @@ def partial_fit(self: Model, X: Features, y: Target, sample_weight: Weights = No
         stream = _stream_so_far(self, recipe).updated(X, y, sample_weight)
         if stream.n_rows and stream.has_features(recipe):
             self._adopt(self._solve(stream.training(recipe, ROWS_SO_FAR)))
-        elif stream.n_rows:  # only reference levels so far, which wait for a first fit
+        elif (
+            not self.__sklearn_is_fitted__()
+        ):  # only reference levels so far, which wait for a first fit
             vars(self)["_waiting"] = stream
         return self
 
@@ -128,14 +135,26 @@ def _stream_so_far(model: LinearModel, recipe: Recipe) -> Stream:
     """Return a stream that holds the rows of the last fit."""
     if not model.__sklearn_is_fitted__():
         waiting: Stream | None = vars(model).get("_waiting")
-        return Stream(recipe, waiting and waiting.state)  # type: ignore[arg-type]
+        return Stream(recipe, waiting and waiting.state, waiting.n_dropped if waiting else 0)  # type: ignore[arg-type]
     fit = model._linear_fit()
     terms, stream = fit.predictor.terms, fit.stream
     asked = recipe.polynomial and Powers.of(*recipe.polynomial, terms.n_encoded, terms.encoding)
     if asked != (terms.basis and terms.basis.powers):
         raise ValueError("The polynomial's terms changed since the last fit. Call fit instead.")
+    before = getattr(terms.encoding, "formula", None)
+    now = (
+        parse(recipe.formula, tuple(terms.columns)).absorbing(recipe.absorbed)
+        if recipe.formula
+        else None
+    )
+    if _outline(before) != _outline(now):
+        raise ValueError("The formula changed since the last fit. Call fit instead.")
     if stream is not None:
-        return Stream(recipe._replace(encoder=recipe.encoder or stream.encoder), stream.state)
+        return Stream(
+            recipe._replace(encoder=recipe.encoder or stream.encoder),
+            stream.state,
+            stream.n_dropped,
+        )
     if fit.retained is None:
         raise ValueError(
             "This model was loaded from a file that keeps no cross-products, so rows cannot be "
@@ -144,14 +163,27 @@ def _stream_so_far(model: LinearModel, recipe: Recipe) -> Stream:
     return Stream.resume(recipe, fit.retained.products(), terms, fit.predictor.targets)
 
 
+def _outline(formula: Formula | None) -> Any:
+    """Return what matters of a formula, whatever the order of its terms."""
+    return formula and (formula.response, {*map(frozenset, formula.terms)}, formula.absorbed)
+
+
 def empty_stream(estimator: Any) -> Stream | None:
     """Return a stream that an estimator's `fit` takes once it has rows, if there is one."""
-    if getattr(type(estimator), "partial_fit", None) is not partial_fit:
+    if (
+        getattr(type(estimator), "partial_fit", None) is not partial_fit
+        or estimator.formula is not None
+    ):
         return None
     return Stream(estimator._recipe())
 
 
-def _unpack(batch: Any, target: str | list[str] | None, weight: str | None) -> tuple[Any, ...]:
+def _unpack(
+    batch: Any, target: str | list[str] | None, weight: str | None, has_response: bool
+) -> tuple[Any, ...]:
+    if has_response and is_frame(batch):
+        X, (weights,) = split_columns(batch, [weight]) if weight else (batch, [None])
+        return X, None, weights
     if target is None:
         if weight is not None or not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise TypeError("Give (X, y) pairs, or frames and target='the column to predict'.")

@@ -1,7 +1,9 @@
 """What the cross-validated models share: getting their folds from rows or from a stream."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
+
+import numpy as np
 
 from fastreg._base.checks import check_choice, check_integer
 from fastreg._base.docs import documented
@@ -61,7 +63,14 @@ class ValidatedModel(LinearModel):
             raise ValueError("A Dask collection's folds cannot follow groups. Pass X.compute().")
         if stream := self._as_stream(X, y, sample_weight):
             return self._adopt(self._solve_stream(stream))
-        training = self._recipe().read(X, y, sample_weight)
+        training = (recipe := self._recipe()).read(X, y, sample_weight)
+        batch = training.source
+        if batch.dropped is not None and is_count(self.cv) and groups is None:  # for even folds
+            training = recipe.learn(batch.take(np.flatnonzero(~batch.dropped)), None)
+            assert training.terms.encoding is not None
+            encoding = replace(training.terms.encoding, n_dropped=batch.n_dropped)
+            training = training._replace(terms=training.terms._replace(encoding=encoding))
+        y = batch.y if y is None else y
         return self._adopt(self._validate(training, X, y, groups))
 
     def _validate(self, training: Training, X: Features, y: Any, groups: Any) -> LinearFit:

@@ -10,7 +10,7 @@ import numpy as np
 from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.codes import count_codes
 from fastreg._data.design import Design
-from fastreg._data.levels import factorise_integers, join_levels, used_levels
+from fastreg._data.levels import combine_codes, join_levels
 from fastreg._moments.blocks import Span
 from fastreg._moments.pairs import add_rows_to
 from fastreg._runtime.backend import kernels
@@ -141,7 +141,7 @@ def _cells(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, list[Ar
     """Return each row's cell, and each cell's cluster of every kind."""
     combined, cells = codes[0], [np.arange(sizes[0])]
     for more, size in zip(codes[1:], sizes[1:], strict=True):
-        keys, combined = used_levels(*factorise_integers(combined.astype(np.int64) * size + more))
+        keys, combined = combine_codes([more, combined], [size, len(cells[0])])
         cells = [*(cell[keys // size] for cell in cells), keys % size]
     return np.ascontiguousarray(combined, np.int32), cells
 

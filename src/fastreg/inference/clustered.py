@@ -49,7 +49,7 @@ def clustered(
     squares = [sums.totals[kind,].squares for kind in range(len(counts))]
     return Covariance(
         "cluster",
-        reduce(operator.add, parts) * ((whitening.products.n_rows - 1) / df),
+        reduce(operator.add, parts) * ((whitening.n_rows - 1) / df),
         min(counts) - 1,
         np.hstack(blind) if blind else None,
         _blind_levels(whitening, sums),

@@ -19,8 +19,9 @@ from fastreg._data.values import TEXT
 from fastreg._moments.problem import Problem
 from fastreg._moments.training import Recipe
 from fastreg._predictors.fit import LinearFit, linear_fit_of
+from fastreg._terms.batch import Batch
 from fastreg._terms.encoder import Encoder, tolerating_unseen
-from fastreg._terms.reading import Batch
+from fastreg._terms.reading import read_response
 from fastreg._terms.terms import Terms
 from fastreg.inference import assumptions, linearity, sandwich
 from fastreg.inference.assumptions import ERROR_RATIO, NOTHING, Evidence
@@ -75,7 +76,7 @@ _CHECKS = {
 def diagnose(
     model: Any,
     X: Features,
-    y: Target,
+    y: Target | None = None,
     sample_weight: Weights = None,
     *,
     order: Any = None,
@@ -94,6 +95,7 @@ def diagnose(
         Any with `predict`. Leverage and influence are those of least squares on its features.
     {X}
     y : array-like of shape (n,)
+        Not needed if the model's formula has a left side.
     sample_weight : array-like of shape (n,), optional
         Inverse variances, as in the fit. Rows of weight zero do not count.
     order : array-like of shape (n,) or str, optional
@@ -112,14 +114,17 @@ def diagnose(
     check_number("significance", significance, 0, 1, strict=True)
     lags = None if lags is None else check_integer("lags", lags)
     fit = linear_fit_of(model)
-    raw, terms = _read(fit, X, y, sample_weight)
+    raw, terms = _read(model, fit, X, y, sample_weight)
     design, weights = find_indicators(terms.expand(raw).by_rows()), raw.row_weights()
     design = design if design.codes and not design.unseen else design.filled()
-    centre, omitted = bool(getattr(model, "fit_intercept", True)), fit.redundant if fit else None
+    centre, omitted = (
+        (fit.centre, fit.redundant) if fit else (bool(getattr(model, "fit_intercept", True)), None)
+    )
     whitening = whitening_of_rows(design, centre, omitted)
     whitening.require_freedom(3)
     with tolerating_unseen():  # any such rows have weight zero, or the encoder allows them
         fitted = np.asarray(model.predict(X), dtype=np.float64).reshape(design.n_rows)
+    shown, fitted = fitted, np.where(np.isnan(fitted) & (weights == 0), 0, fitted)
     residuals = design.targets()[:, 0] - fitted
     leverage, errors = weights * whitening.leverages(design), np.sqrt(weights) * residuals
     studentized, cooks = _influence(whitening, errors, np.where(weights > 0, leverage, np.nan))
@@ -127,7 +132,9 @@ def diagnose(
     clusters = (
         None
         if groups is None
-        else read_clusters(labels_for(X, groups, "groups"), len(weights)).codes[weights > 0]
+        else read_clusters(labels_for(X, groups, "groups"), len(weights), weights).codes[
+            weights > 0
+        ]
     )
     evidence = {name: NOTHING for name in _CHECKS if groups is not None or name != "Clusters"}
     counted = slice(None) if weights.all() else np.flatnonzero(weights)
@@ -176,13 +183,15 @@ def diagnose(
     arguments = {"order": _shown(order), "groups": _shown(groups)}
     checks = {name: _judge(name, one, significance, arguments) for name, one in evidence.items()}
     if not weights.all():
-        residuals[np.isnan(read_target(y)).ravel()] = np.nan
+        residuals[
+            np.isnan(shown) | np.isnan(read_target(read_response(terms.response, X, y))).ravel()
+        ] = np.nan
     return Diagnosis(
         checks,
         *shape,
         labels,
         vif,
-        fitted,
+        shown,
         residuals,
         leverage,
         studentized,
@@ -196,13 +205,15 @@ def _shown(argument: Any) -> str:
 
 
 def _read(
-    fit: LinearFit | None, X: Features, y: Target, sample_weight: Weights
+    model: Any, fit: LinearFit | None, X: Features, y: Target | None, sample_weight: Weights
 ) -> tuple[Design, Terms]:
     """Return the encoded rows, under a linear model's own terms or else under plain ones."""
     if fit is not None:
         design, terms = read_rows(fit.predictor, X, y, sample_weight, None), fit.predictor.terms
     else:
-        encoder = Encoder(missing="impute")  # if gaps are wrong, the model's `predict` says so
+        # If gaps are wrong, the model's `predict` says so.
+        drops = getattr(getattr(model, "encoder", None), "missing", None) == "drop"
+        encoder = Encoder(missing="drop" if drops else "impute")
         batch = Batch.read(X, y, sample_weight, encoder)
         problem, terms, *_ = Recipe(encoder, None, references="all").learn(batch, None)
         design = problem.design
@@ -257,9 +268,11 @@ def _error_ratios(
 
 def _collinearity(whitening: Whitening, terms: Terms) -> tuple[list[str], Floats, Evidence]:
     """Return the sets of source columns, their inflation factors, and the worst of those."""
-    encoding, columns, complete = terms.encoding, terms.columns, []
+    encoding, columns, complete = terms.encoding, terms.names, []
     if encoding is not None:
-        codes = (code for code in encoding.codes if code.kind == TEXT and not code.drops_first)
+        codes = (
+            code for code in encoding.codes if code.kind == TEXT and code.shares().sum() > 1 - 1e-12
+        )
         complete = [encoding.slices[code.name] for code in codes]
     if isinstance(whitening, EffectWhitening):
         found = inflation_beside_effects(whitening, terms.owners)

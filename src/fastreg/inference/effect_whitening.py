@@ -38,7 +38,6 @@ class EffectWhitening(Whitening):
         self.elimination, self.system, self.centre = elimination, elimination.system, centre
         self.n_features, self.absorbs = elimination.n_features, elimination.absorbs
         self.n_parameters += self.system.rank
-        self.degrees_of_freedom -= self.system.rank
         # The one factor whose levels are coordinates too: its block is diagonal.
         self.has_level_scores = len(self.system.spans) == 1 and not self.absorbs
         if not self.system.has_exact_rank:
@@ -48,7 +47,7 @@ class EffectWhitening(Whitening):
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(EffectWhitening, centre=self.centre), (self.elimination,)
+        return partial(EffectWhitening, centre=self.centre), (self.elimination,), self._state
 
     @cached_property
     def loadings(self) -> Floats:

@@ -84,7 +84,7 @@ def wald(estimates: Floats, covariance: Floats, exempt: Floats) -> float:
     It is NaN if the covariance is singular, as with fewer clusters than slopes.
     """
     n, largest = len(estimates), covariance.diagonal().max(initial=0)
-    if n <= exempt.any() or not largest > 0:
+    if n <= exempt.any() or not largest > 0 or np.isnan(covariance).any():
         return np.nan
     # With P the projection off the exempt vector u, factor P C P + u u'.
     along = np.einsum("ij,j->i", covariance, exempt) / largest

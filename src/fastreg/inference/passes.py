@@ -3,7 +3,6 @@
 import math
 import uuid
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,7 +16,7 @@ from fastreg._data.values import TEXT
 from fastreg._predictors.predictor import LinearPredictor, Predictor
 from fastreg._runtime.backend import kernels
 from fastreg._terms.encoder import tolerating_unseen
-from fastreg._terms.reading import read_outcome
+from fastreg._terms.reading import read_known_outcome
 from fastreg.inference import sandwich
 from fastreg.inference.cluster_sums import Clusters, ClusterSums, cluster_sums
 from fastreg.inference.meat import Meat
@@ -29,14 +28,21 @@ def read_rows(
     predictor: Predictor, X: Features, y: Target | None, sample_weight: Weights, n_jobs: int | None
 ) -> Design:
     """Return encoded rows with their y. Those of weight zero may have levels that no other has."""
-    with tolerating_unseen() if sample_weight is not None else nullcontext():
+    with tolerating_unseen():
         design = predictor.terms.read(X, n_jobs)
-    design.y, design.weights = read_outcome(
-        X, y, sample_weight, design.n_rows, predictor.targets.names, may_be_empty=True
+    design.y, design.weights = read_known_outcome(
+        predictor.terms.encoding,
+        X,
+        y,
+        sample_weight,
+        design.n_rows,
+        predictor.targets.names,
+        design.incomplete,
+        may_be_empty=True,
     )
     if design.unseen and not any(design.row_weights()[one.rows].any() for one in design.unseen):
         design.unseen = ()
-    elif design.unseen and sample_weight is not None:
+    elif design.unseen:
         predictor.terms.read(X, n_jobs)  # which refuses them, unless the encoder allows them
     return design
 
@@ -118,8 +124,13 @@ class Pass:
         is_clustered = getattr(self.summand, "func", None) is sum_clusters
         if is_clustered and isinstance(labels, str) and encoding and design.codes:
             text = (code for code in encoding.codes if code.kind == TEXT)
-            for code, codes in zip(text, design.codes, strict=False):
-                if code.name == labels and not (code.n_rare or code.n_missing):
+            for code, codes in zip(text, design.factors, strict=False):
+                own = getattr(code, "factors", {}).get(labels, code)
+                if (
+                    code.name == labels
+                    and labels in encoding.kinds
+                    and not (own.n_rare or own.n_missing)
+                ):
                     return Clusters(
                         np.arange(codes.n_features + 1), codes.by_slot().positions(), codes.features
                     )
@@ -131,11 +142,11 @@ def other_rows() -> ValueError:
     return ValueError("X, y and sample_weight are not the data that the model was fitted to.")
 
 
-def read_clusters(labels: Any, n_rows: int) -> Clusters:
+def read_clusters(labels: Any, n_rows: int, weights: Floats | None) -> Clusters:
     """Return one kind of cluster from its labels."""
     if isinstance(labels, Clusters):
         return labels
-    names, codes = read_groups(labels, n_rows, check_spelling=True)
+    names, codes = read_groups(labels, n_rows, check_spelling=True, weights=weights)
     return Clusters(
         names if names.dtype == np.int64 else names.astype(object), codes.astype(np.int32)
     )
@@ -150,7 +161,7 @@ def sum_clusters(
     labels: list[Any],
 ) -> ClusterSums:
     """Return the sums by cluster; see `cluster_sums`."""
-    clusters = [read_clusters(one, design.n_rows) for one in labels]
+    clusters = [read_clusters(one, design.n_rows, design.weights) for one in labels]
     return cluster_sums(whitening, design, residuals, clusters, terms, spanned)
 
 

@@ -97,16 +97,19 @@ def heteroskedastic(
     A row of leverage one gets the pooled `variance`, by default that of least squares.
     """
     weights = design.row_weights()
-    errors = weights * residuals
+    copies = weights if whitening.are_counts else 1.0  # each with its own error and leverage
+    own = np.sign(weights) if whitening.are_counts else weights
+    errors = own * np.sqrt(copies) * residuals
     if kind in ("HC2", "HC3"):
-        leverages = weights * whitening.leverages(design) if leverages is None else leverages
+        leverages = own * whitening.leverages(design) if leverages is None else leverages
         alone = np.flatnonzero(leverages >= FULL_LEVERAGE)
         left = np.maximum(1 - leverages, 1 - FULL_LEVERAGE)
         errors /= left if kind == "HC3" else np.sqrt(left)
     else:
         alone = _lone_rows(whitening, design, residuals)
+        alone = alone[weights[alone] == 1] if whitening.are_counts else alone
     errors[alone] = np.sqrt(weights[alone] * (variance or whitening.variance))
-    correction = whitening.products.n_rows / whitening.degrees_of_freedom if kind == "HC1" else 1
+    correction = whitening.n_rows / whitening.degrees_of_freedom if kind == "HC1" else 1
     return _meat(whitening, design, errors) * correction
 
 

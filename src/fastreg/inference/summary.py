@@ -1,45 +1,30 @@
 """The regression table, and intervals for predictions."""
 
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastreg._base.checks import suggestion
+from fastreg._base.checks import check_number, suggestion
 from fastreg._base.exceptions import warn
 from fastreg._base.report import Report, format_cell
 from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
 from fastreg._data.names import label_intercept
+from fastreg._terms.formula.encoding import FormulaEncoding
+from fastreg._terms.formula.syntax import known_term
 from fastreg._terms.terms import Terms
 from fastreg.inference.clustered import usual_coverage
+from fastreg.inference.hypotheses import Estimate, FTest, combination, joint_test
 from fastreg.inference.meat import Meat
 from fastreg.inference.sandwich import Covariance
 from fastreg.inference.term_covariance import TermCovariance
 from fastreg.inference.whitening import Whitening
 
 _POOR_COVERAGE = 0.85  # of a 95% interval, under which too few clusters get a warning
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """One row of a summary.
-
-    Attributes
-    ----------
-    term : str
-    coef, stderr, t, p, lower, upper, df : float
-    """
-
-    term: str
-    coef: float
-    stderr: float
-    t: float
-    p: float
-    lower: float
-    upper: float
-    df: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,6 +51,8 @@ class Summary(Report):
     lags : int or None
     level : float
     n_rows, df_model, df_residual : int
+    n_dropped : int
+        Incomplete rows that the encoder left out.
     r2, adjusted_r2 : float
     within_r2 : float
         The share of what the absorbed effects leave that the terms explain; NaN without any.
@@ -98,6 +85,7 @@ class Summary(Report):
     lags: int | None
     level: float
     n_rows: int
+    n_dropped: int
     df_model: int
     df_residual: int
     r2: float
@@ -114,6 +102,7 @@ class Summary(Report):
     bic: float
     notes: list[str]
     _covariance: TermCovariance
+    _terms: Terms
 
     @cached_property
     def covariance(self) -> Floats:
@@ -121,10 +110,85 @@ class Summary(Report):
         return self._covariance.among(np.arange(len(self.terms)))
 
     def __getitem__(self, term: str) -> Estimate:
-        if term not in self.terms:
+        j, names = self._row(term), [field.name for field in fields(Estimate)[1:]]
+        return Estimate(self.terms[j], *(float(getattr(self, name)[j]) for name in names))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.terms)
+
+    def _row(self, term: str) -> int:
+        if (known := known_term(term, self.terms)) not in self.terms:
             raise KeyError(f"There is no term {term!r}.{suggestion(term, self.terms)}")
-        j, names = self.terms.index(term), [field.name for field in fields(Estimate)[1:]]
-        return Estimate(term, *(float(getattr(self, name)[j]) for name in names))
+        return self.terms.index(known)
+
+    def test(self, terms: str | Sequence[str]) -> FTest:
+        """Test that some coefficients are all zero, with this summary's covariance.
+
+        Parameters
+        ----------
+        terms : str or list of str
+            Rows of the table, or whole terms: a factor or a spline means all its columns.
+
+        Returns
+        -------
+        FTest
+        """
+        groups, rows = self._terms.groups(), list[int]()
+        places = np.full(self._terms.n_features + 1, -1)
+        places[self._covariance.order] = np.arange(len(self.terms))
+        for term in [terms] if isinstance(terms, str) else terms:
+            if (known := self._group(term, groups)) in groups:
+                rows += places[groups[known]].tolist()
+            elif known_term(term, self.terms) in self.terms:
+                rows.append(self._row(term))
+            else:
+                raise ValueError(
+                    f"There is no term {term!r}.{suggestion(term, [*groups, *self.terms])}"
+                )
+        return joint_test(self._covariance, self.coef, np.unique(rows).astype(np.intp))
+
+    def _group(self, term: str, groups: Collection[str]) -> str:
+        """Return a term's name in the model. A column stands for its one term, such as C(x)."""
+        encoding = self._terms.encoding
+        if (known := known_term(term, groups)) in groups or not isinstance(
+            encoding, FormulaEncoding
+        ):
+            return known
+        alone = [
+            one.name
+            for one in encoding.terms
+            if len(one.variables) == 1 and one.variables[0].argument.columns() == [term]
+        ]
+        return alone[0] if len(alone) == 1 else known
+
+    def contrast(self, weights: Mapping[str, float]) -> Estimate:
+        """Estimate a weighted sum of coefficients, with this summary's covariance.
+
+        Parameters
+        ----------
+        weights : dict
+            By row of the table. A reference level may be named too; its coefficient is zero.
+
+        Returns
+        -------
+        Estimate
+        """
+        encoding, vector = self._terms.encoding, np.zeros(len(self.terms))
+        references = (
+            [encoding.entry_labels[c.name][0] for c in encoding.codes if c.drops_first]
+            if encoding
+            else []
+        )
+        for term, weight in weights.items():
+            if term not in references:
+                try:
+                    vector[self._row(term)] += check_number(
+                        f"The weight of {term!r}", weight, -math.inf
+                    )
+                except KeyError as error:
+                    raise ValueError(*error.args) from None
+        name = " + ".join(f"{weight:g} * {term}" for term, weight in weights.items())
+        return combination(self._covariance, self.coef, vector, name, self.level)
 
     def _columns(self) -> dict[str, Any]:
         shown = "coef", "stderr", "t", "p", "lower", "upper", *["df"] * (self.cov == "CR2")
@@ -138,6 +202,7 @@ class Summary(Report):
             name: format_cell(value) for name, value in vars(self).items() if type(value) is float
         }
         shown["label"] = "R2" if self.centred else "No intercept: uncentred R2"
+        dropped = f" ({self.n_dropped:,} incomplete dropped)" if self.n_dropped else ""
         errors = f"{self.cov} standard errors"
         if self.n_clusters:
             errors += f" from {' and '.join(f'{count:,}' for count in self.n_clusters)} clusters"
@@ -146,7 +211,7 @@ class Summary(Report):
         if self.lags is not None:
             errors += f" with {self.lags:,} lags"
         notes = [
-            f"{self.n_rows:,} rows; {errors}; {self.level * 100:g}% intervals",
+            f"{self.n_rows:,} rows{dropped}; {errors}; {self.level * 100:g}% intervals",
             f"Residual standard error {shown['residual_stderr']} on "
             f"{self.df_residual:,} degrees of freedom",
             "{label} {r2}, adjusted {adjusted_r2}; F {f}, p {f_p}".format_map(shown),
@@ -179,12 +244,19 @@ def summarise(
         whitening.degrees_of_freedom,
         whitening.residual_squares[0],
     )
-    n, total, floor = products.n_rows, whitening.total_squares, whitening.rounding_squares
+    n, total, floor = whitening.n_rows, whitening.total_squares, whitening.rounding_squares
     rank, null_squares = whitening.n_parameters - whitening.null_model[0], whitening.null_model[1]
     cov = robust or Covariance("classical", Meat(left / df * np.eye(whitening.size)), df)
     order, labels = term_order(terms, whitening.centre), terms.labels()
     labels = label_intercept(labels) if len(order) > len(labels) else labels
     coef, covariance = parameters[order], TermCovariance(whitening, terms.basis, order, cov)
+    with np.errstate(all="ignore"):
+        digits = np.log10(covariance.unit_variances) + np.log10(left / df)
+    if (is_extreme := np.isfinite(digits) & (np.abs(digits) > 290)).any():
+        raise ValueError(
+            f"The variance of the coefficient of {labels[is_extreme.argmax()]!r} is outside the "
+            "range of float64. Rescale that column or y."
+        )
     stderr, dfs = np.sqrt(covariance.variances), np.full(len(order), float(cov.df))
     if cov.df_along is not None:
         dfs[np.isnan(stderr)] = np.nan
@@ -208,7 +280,8 @@ def summarise(
                 if rank <= cov.df or not cov.n_clusters
                 else np.nan
             )
-        log_likelihood = (products.log_weights - n * (np.log(2 * np.pi * left / n) + 1)) / 2
+        logs = 0 if whitening.are_counts else products.log_weights
+        log_likelihood = (logs - n * (np.log(2 * np.pi * left / n) + 1)) / 2
     r2, encoding = 1 - left / total if total else 1.0, terms.encoding
     return Summary(
         terms=labels,
@@ -225,6 +298,7 @@ def summarise(
         lags=cov.lags,
         level=level,
         n_rows=n,
+        n_dropped=encoding.n_dropped if encoding else 0,
         df_model=int(rank),
         df_residual=df,
         r2=float(r2),
@@ -245,6 +319,7 @@ def summarise(
         bic=float(np.log(n) * whitening.n_parameters - 2 * log_likelihood),
         notes=list(whitening.notes),
         _covariance=covariance,
+        _terms=terms,
     )
 
 

@@ -60,7 +60,14 @@ def least_squares_products(fit: LinearFit) -> Products:
 class TargetFit:
     """A fit's cross-products and coefficients for one column of y."""
 
-    def __init__(self, fit: LinearFit, target: int | None, cov: str, n_jobs: int | None) -> None:
+    def __init__(
+        self,
+        fit: LinearFit,
+        target: int | None,
+        cov: str,
+        n_jobs: int | None,
+        are_counts: bool = False,
+    ) -> None:
         products = least_squares_products(fit)
         k = 0 if target is None and products.n_targets == 1 else target
         if k is None or k not in range(products.n_targets):
@@ -73,6 +80,8 @@ class TargetFit:
         self.whitening = whitening_of(
             products.for_target(k), fit.centre, fit.redundant, most_kept, n_jobs
         )
+        if are_counts:
+            self.whitening.count_weights_as_rows()
         self.whitening.require_freedom()
 
     def summary(self, level: float, robust: Covariance | None) -> Summary:

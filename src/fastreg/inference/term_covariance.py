@@ -39,16 +39,12 @@ class TermCovariance:
     def __init__(
         self, whitening: Whitening, basis: Basis | None, order: Indices, cov: Covariance
     ) -> None:
-        self.whitening, self.order, self.cov = whitening, order, cov
+        self.whitening, self.basis, self.order, self.cov = whitening, basis, order, cov
         self.loadings = reported_loadings(whitening, basis, order)
         self.estimable = estimable_terms(whitening, basis)[order]
         self.slots = np.full(len(order), -1)  # of the terms that are eliminated levels
         self.unit_variances = np.einsum("jk,jk->j", self.loadings, self.loadings)
-        is_known = self.estimable.copy()
-        if cov.blind is not None:
-            is_known &= ((self.loadings @ cov.blind) ** 2).sum(
-                axis=1
-            ) <= _BLIND * self.unit_variances
+        is_known = self.estimable & ~self.is_blind(self.loadings)
         variances = np.einsum("jk,jk->j", self.loadings @ cov.meat.dense, self.loadings)
         if (
             isinstance(whitening, EffectWhitening)
@@ -62,6 +58,20 @@ class TermCovariance:
             whitening.notes.append("Several kinds of cluster give some terms a negative variance.")
             is_known &= ~is_negative
         self.variances = np.where(is_known, variances.clip(0), np.nan)
+
+    def is_blind(self, directions: Floats) -> Mask:
+        """Return which rows of loadings have a variance that the estimate cannot see."""
+        if self.cov.blind is None:
+            return np.zeros(len(directions), dtype=bool)
+        return np.asarray(
+            ((directions @ self.cov.blind) ** 2).sum(axis=1) > _BLIND * (directions**2).sum(axis=1)
+        )
+
+    def null_vectors(self, terms: Indices) -> Floats:
+        """Return how some terms (rows) can change together, with no change to the fit."""
+        vectors = self.whitening.null_vectors
+        vectors = self.basis.to_raw(vectors) if self.basis is not None and vectors.size else vectors
+        return np.asarray(vectors[self.order[terms]] * ~self.estimable[terms, None])
 
     def _level_variances(self, whitening: EffectWhitening, terms: Indices) -> Floats:
         system, slots, cov = whitening.system, self.slots[terms], self.cov
@@ -90,14 +100,14 @@ class TermCovariance:
         )
         return np.full(len(terms), np.nan)
 
-    def among(self, terms: Indices) -> Floats:
-        """Return the covariance of some terms."""
+    def among(self, terms: Indices, *, is_masked: bool = True) -> Floats:
+        """Return the covariance of some terms; if masked, with NaN for any without an error."""
         check_memory(
             3 * len(terms) ** 2, "The covariance of every pair of terms", "Use stderr, or absorb."
         )
         loadings, meat, whitening = self.loadings[terms], self.cov.meat, self.whitening
         matrix: Floats = loadings @ meat.dense @ loadings.T
-        is_known = ~np.isnan(self.variances[terms])
+        is_known = ~np.isnan(self.variances[terms]) | (not is_masked)
         at = np.flatnonzero(is_known & (self.slots[terms] >= 0))
         if len(at) and isinstance(whitening, EffectWhitening):
             system, slots = whitening.system, self.slots[terms[at]]

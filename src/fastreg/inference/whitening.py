@@ -51,16 +51,37 @@ class Whitening:
         self.factor, self.n_features = factorise(self.products), products.n_features
         self.n_parameters = self.size = self.factor.rank + centre  # the second is the length of z
         self.notes: list[str] = []  # on anything that had to be approximated
-        self.degrees_of_freedom = products.n_rows - self.n_parameters
+        self.n_rows, self.are_counts = products.n_rows, False
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        """The rows less the parameters."""
+        return self.n_rows - self.n_parameters
+
+    def count_weights_as_rows(self) -> None:
+        """Let a row of weight 2 stand for two rows."""
+        self.n_rows, self.are_counts = round(weight := self.products.weight), True
+        if abs(weight - self.n_rows) > 1e-9 * weight:
+            raise ValueError(
+                f"Frequency weights must be whole numbers, but they add up to {weight:g}."
+            )
+
+    @property
+    def _state(self) -> dict[str, Any]:
+        return {"n_rows": self.n_rows, "are_counts": self.are_counts}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Whitening, centre=self.centre, omitted=self.omitted), (self.centred,)
+        return (
+            partial(Whitening, centre=self.centre, omitted=self.omitted),
+            (self.centred,),
+            self._state,
+        )
 
     def require_freedom(self, least: int = 1) -> None:
         """Raise unless enough rows are left over to estimate the noise."""
         if self.degrees_of_freedom < least:
             raise ValueError(
-                f"{self.products.n_rows} rows are too few to judge {self.n_parameters} parameters; "
+                f"{self.n_rows} rows are too few to judge {self.n_parameters} parameters; "
                 f"that takes at least {self.n_parameters + least}. Use more rows or fewer columns."
             )
 

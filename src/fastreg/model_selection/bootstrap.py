@@ -17,7 +17,7 @@ from fastreg._terms.encoder import tolerating_unseen
 from fastreg.estimators.streams import empty_stream
 from fastreg.model_selection.curves import vary
 from fastreg.model_selection.splitting import count_rows, take_rows, train_test_split
-from fastreg.model_selection.trials import fit
+from fastreg.model_selection.trials import fit, target_for
 
 _PARTS = "error", "variance", "bias_squared_plus_noise", "bias_squared", "noise"
 
@@ -65,7 +65,7 @@ class BiasVariance(Report):
 def bias_variance(
     estimator: Any,
     X: Features,
-    y: Target,
+    y: Target | None = None,
     X_test: Features = None,
     y_test: Target | None = None,
     *,
@@ -97,6 +97,9 @@ def bias_variance(
     BiasVariance
     """
     random, n_rounds = random_generator(random_state), check_integer("n_rounds", n_rounds, 2)
+    if y is None:
+        y = target_for([estimator], X, y)
+        y_test = None if X_test is None else target_for([estimator], X_test, y_test)
     if (X_test is None) != (y_test is None):
         raise ValueError("Give both X_test and y_test, or neither.")
     if param_name is None and len(param_range):

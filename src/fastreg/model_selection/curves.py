@@ -15,7 +15,7 @@ from fastreg._base.types import Array, Features, Floats, Indices, Target, Weight
 from fastreg._validation.scoring import own_score
 from fastreg._validation.splits import is_count
 from fastreg.model_selection.splitting import read_size
-from fastreg.model_selection.trials import Trials, read_one_scoring
+from fastreg.model_selection.trials import Trials, read_one_scoring, target_for
 
 TRAINING_ROWS = "training rows"
 
@@ -101,7 +101,7 @@ def _scoring_name(scorers: dict[str, Any]) -> str:
 def validation_curve(
     estimator: Any,
     X: Features,
-    y: Target,
+    y: Target | None = None,
     *,
     param_name: str,
     param_range: Sequence[Any],
@@ -135,8 +135,9 @@ def validation_curve(
     Curve
     """
     scorers = read_one_scoring(scoring, estimator)
-    trials = Trials(X, y, sample_weight, cv, groups, params, shuffle, random_state)
     models, values = vary(estimator, param_name, param_range)
+    y = target_for(models, X, y)
+    trials = Trials(X, y, sample_weight, cv, groups, params, shuffle, random_state)
     whole = [None] * len(trials.splits)
     train, test, *_ = _run(trials, scorers, [(model, whole) for model in models], verbose)
     return Curve(param_name, values, train, test, _scoring_name(scorers))
@@ -146,7 +147,7 @@ def validation_curve(
 def learning_curve(
     estimator: Any,
     X: Features,
-    y: Target,
+    y: Target | None = None,
     *,
     train_sizes: Sequence[float] = (0.1, 0.325, 0.55, 0.775, 1.0),
     cv: Any = None,
@@ -183,6 +184,7 @@ def learning_curve(
     Curve
     """
     scorers = read_one_scoring(scoring, estimator)
+    y = target_for([estimator], X, y)
     trials = Trials(X, y, sample_weight, cv, groups, params, shuffle and is_count(cv), random_state)
     rows = [split.train_rows(trials.n_rows) for split in trials.splits]
     if shuffle:

@@ -1,7 +1,7 @@
 """Fitting and scoring estimators on the same folds, from merged moments where that works."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from fastreg._data.targets import read_target, read_weights
 from fastreg._moments.stream import Stream
 from fastreg._predictors.fit import linear_fit_of
 from fastreg._terms.encoder import tolerating_unseen
+from fastreg._terms.formula.parsing import parse
+from fastreg._terms.reading import lacks_outcome, read_response
 from fastreg._validation.folds import SharedPieces
 from fastreg._validation.scoring import (
     FROM_SQUARES,
@@ -56,6 +58,19 @@ def read_one_scoring(scoring: Any, estimator: Any = None) -> dict[str, Any]:
     if isinstance(scoring, Mapping | list | tuple | set):
         raise TypeError(f"scoring must be one name or function here, not {scoring!r}.")
     return read_scoring(scoring, estimator)
+
+
+def target_for(estimators: Iterable[Any], X: Features, y: Target | None) -> Any:
+    """Return y or else the left side of the estimators' formulas, which must be the same."""
+    if y is not None:
+        return y
+    texts = [getattr(getattr(one, "estimator", one), "formula", None) for one in estimators]
+    responses = {parse(text).response if text else None for text in texts}
+    if len(responses) != 1 or None in responses:
+        raise ValueError(
+            "y is needed, unless every estimator has a formula with the same left side."
+        )
+    return read_response(responses.pop(), X, None)
 
 
 def fit(estimator: Any, X: Features, y: Any, weights: Any, **params: Any) -> Any:
@@ -124,6 +139,15 @@ class Trials:
     def _take(self, rows: Indices) -> list[Any]:
         return [take_rows(data, rows) for data in (self.X, self.y, self.weights)]
 
+    def _complete(self, model: Any, rows: Indices) -> Indices:
+        """Return the rows without any that the model drops, which a scorer would refuse."""
+        if getattr(getattr(model, "encoder", None), "missing", None) != "drop":
+            return rows
+        X, y, weights = self._take(rows)
+        return rows[
+            ~(lacks_outcome(read_target(y), weights) | lacks_outcome(model.predict(X), None))
+        ]
+
     def _params(self, rows: Indices) -> dict[str, Any]:
         """Return the arguments of `fit`, cutting those with a value per row to these rows."""
         return {
@@ -145,8 +169,8 @@ class Trials:
             or not (by_squares and stream.n_rows)
             or not (fit := linear_fit_of(model))
         ):
-            data = self._take(rows())
             with tolerating_unseen():
+                data = self._take(self._complete(model, rows()))
                 return {name: score(scorer, model, *data) for name, scorer in scorers.items()}
         products = stream.matched(fit.predictor.targets.names).under(fit.predictor.terms)
         mse = fit.predictor.mean_squared_errors(products)

@@ -11,14 +11,14 @@ from fastreg._base.progress import progress
 from fastreg._base.report import Report
 from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._validation.scoring import standard_error
-from fastreg.model_selection.trials import Trials, read_one_scoring, read_scoring
+from fastreg.model_selection.trials import Trials, read_one_scoring, read_scoring, target_for
 
 
 @documented
 def cross_validate(
     estimator: Any,
     X: Features,
-    y: Target,
+    y: Target | None = None,
     *,
     cv: Any = None,
     shuffle: bool = False,
@@ -58,6 +58,7 @@ def cross_validate(
         ``"estimator"`` and ``"indices"``.
     """
     scorers = read_scoring(scoring, estimator)
+    y = target_for([estimator], X, y)
     trials = Trials(X, y, sample_weight, cv, groups, params, shuffle, random_state)
     rows, models = [], []
     with progress(verbose, len(trials.splits), "fold") as advance:
@@ -115,7 +116,7 @@ class Comparison(Report):
 def compare(
     estimators: Mapping[str, Any] | Sequence[Any],
     X: Features,
-    y: Target,
+    y: Target | None = None,
     *,
     cv: Any = None,
     shuffle: bool = False,
@@ -146,6 +147,7 @@ def compare(
     else:
         pairs = [(repr(estimator), estimator) for estimator in estimators]
     scorers = read_one_scoring(scoring)
+    y = target_for([estimator for _, estimator in pairs], X, y)
     trials = Trials(X, y, sample_weight, cv, groups, None, shuffle, random_state)
     n_folds = len(trials.splits)
     if not pairs or n_folds < 2:

@@ -12,6 +12,7 @@ from fastreg.plot.selection import (
     learning_curve,
     validation_curve,
 )
+from fastreg.plot.terms import effects
 
 __all__ = [
     "bias_variance",
@@ -21,6 +22,7 @@ __all__ = [
     "descent_path",
     "descent_steps",
     "diagnostics",
+    "effects",
     "fit",
     "learning_curve",
     "leverage",

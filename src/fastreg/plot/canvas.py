@@ -13,7 +13,7 @@ try:
 except ImportError as error:
     raise ImportError("fastreg.plot needs matplotlib. Install fastreg's plot extra.") from error
 
-__all__ = ["GUIDE", "Axes", "cells", "dates", "labelled", "legend", "points", "pyplot"]
+__all__ = ["GUIDE", "Axes", "as_text", "cells", "dates", "labelled", "legend", "points", "pyplot"]
 
 GUIDE: dict[str, Any] = {"color": "0.4", "linewidth": 1, "linestyle": "--"}
 _CROWDED = 500  # markers; from here they are smaller and fainter
@@ -21,7 +21,7 @@ _MOST_MARKERS = 5000  # more are drawn as a density
 _CELLS = 160  # of the density, each way
 
 
-def _as_text(label: Any) -> str:
+def as_text(label: Any) -> str:
     """Keep Matplotlib from reading a user's text as mathematics."""
     return format_cell(str(label)).replace("$", r"\$")
 
@@ -29,8 +29,8 @@ def _as_text(label: Any) -> str:
 def labelled(ax: Axes | None, x: str, y: str) -> Axes:
     """Return `ax`, or new axes, with these labels."""
     ax = ax or pyplot.subplots(layout="constrained")[1]
-    ax.set_xlabel(_as_text(x))
-    ax.set_ylabel(_as_text(y))
+    ax.set_xlabel(as_text(x))
+    ax.set_ylabel(as_text(y))
     return ax
 
 
@@ -40,7 +40,7 @@ def legend(ax: Axes, entries: list[tuple[Any, str]], **place: Any) -> Axes:
         [artist for artist, _ in entries], ["-"] * len(entries), fontsize="small", **place
     )
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
-        text.set_text(_as_text(name))  # set afterwards, so that a leading underscore shows
+        text.set_text(as_text(name))  # set afterwards, so that a leading underscore shows
     return ax
 
 

@@ -56,7 +56,7 @@ def quadratic_forms(system: EffectsSystem, slots: Sequence[Array]) -> tuple[Floa
 
 def slots_of(design: Design, spans: Sequence[Span]) -> list[Array]:
     """Return each row's slot in some factors, which the design has as codes."""
-    by_place = {(codes.features.start, codes.features.stop): codes for codes in design.codes}
+    by_place = {(codes.features.start, codes.features.stop): codes for codes in design.factors}
     each = (by_place[span.features.start, span.features.stop] for span in spans)
     return [design.chosen(codes.by_slot().positions()) for codes in each]
 

@@ -122,10 +122,8 @@ def _solution(fits: Floats, problem: Problem, certificate: Certificate) -> Solut
     return Solution(coef, intercept, certificate, ELIMINATION)
 
 
-def solve_within(
-    problem: Problem, task: Task, solve_any: Callable[[Problem, Task], Solution]
-) -> Solution:
-    """Solve for one target with an L1 penalty or bounds, on what the absorbed effects leave."""
+def within(problem: Problem, task: Task) -> tuple[Elimination, Problem, Task]:
+    """Return the problem and the task on what the absorbed effects leave."""
     blocks = problem.blocks()
     absorbed = [f for f, span in enumerate(blocks.spans) if span.is_absorbed]
     elimination = eliminate(
@@ -136,9 +134,17 @@ def solve_within(
     factor, bounds, scale = (None if x is None else x[..., kept] for x in (factor, bounds, scale))
     shape = PenaltyShape(factor, bounds, False, scale)
     start = None if task.start is None else task.start[:, kept]
-    reduced = solve_any(
-        Problem(elimination.products, False), task._replace(shape=shape, start=start)
+    return (
+        elimination,
+        Problem(elimination.products, False),
+        task._replace(shape=shape, start=start),
     )
+
+
+def solve_within(problem: Problem, task: Task, solve_any: Callable[..., Solution]) -> Solution:
+    """Solve for one target with an L1 penalty or bounds, on what the absorbed effects leave."""
+    elimination, *inner = within(problem, task)
+    reduced, kept = solve_any(*inner), elimination.positions
     fits = elimination.expand(reduced.full_coef(len(kept)).T, are_fits=True)
     _take_least_norm(fits, elimination, fits[:, :0], np.zeros(len(fits)))
     solution = _solution(

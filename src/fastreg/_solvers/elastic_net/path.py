@@ -9,6 +9,7 @@ from fastreg._moments.problem import Problem
 from fastreg._moments.products import CANCELLATION_LIMIT, factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.certificate import ACCURATE, Certificate
+from fastreg._solvers.effects.route import within
 from fastreg._solvers.elastic_net.blocks import is_thin
 from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.elastic_net.working_set import WorkingSet
@@ -183,6 +184,8 @@ def solve_on_working_sets(problem: Problem, task: Task, _: Solution | None = Non
 
 def largest_l1(problem: Problem, task: Task) -> float:
     """Return the least `alpha * l1_ratio` at which no penalised coefficient leaves zero."""
+    if problem.absorbs:
+        _, problem, task = within(problem, task)
     route = plan(problem, task._replace(is_final=True))[0]
     if route not in (WORKING_SET, PRECISE_DESCENT):
         route = GRAM_DESCENT

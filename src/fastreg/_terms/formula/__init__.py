@@ -1,0 +1,1 @@
+"""Formulas: terms as data, parsed once, learnt from rows, and computed by the kernels."""

@@ -1,0 +1,173 @@
+"""From the text of a formula to its terms. formulaic does the algebra, on plain names alone."""
+
+import math
+import re
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+from fastreg._terms.formula.calls import read_call
+from fastreg._terms.formula.syntax import (
+    BASES,
+    COLUMN,
+    MOST_DEPTH,
+    Expression,
+    Formula,
+    Product,
+    Variable,
+    product_name,
+)
+
+MOST_CHARACTERS, MOST_TERMS, MOST_ORDER = 20_000, 10_000, 10
+
+
+def parse(text: Any, columns: tuple[str, ...] = ()) -> Formula:
+    """Return a formula's terms. A dot stands for the `columns` that are not on its left."""
+    if not isinstance(text, str):
+        raise TypeError(f'formula must be text, such as "y ~ a + b", not {text!r}.')
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"A formula may have at most {MOST_CHARACTERS:,} characters.")
+    bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "", text)
+    if max(accumulate((c in "([") - (c in ")]") for c in bare), default=0) > MOST_DEPTH:
+        raise ValueError(f"A formula may nest at most {MOST_DEPTH} brackets.")
+    return _parse(text, columns if re.search(r"(?<![\w.])\.(?![\w.])", bare) else ())
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+    try:
+        from formulaic.errors import FormulaicError
+    except ImportError:
+        raise ImportError('Formulas need formulaic: pip install ".[formula]".') from None
+    try:
+        return _Parser(text, columns).formula()
+    except FormulaicError as error:
+        reason = re.sub(r"\s*`?\bv\d+\b`?", "", str(error).split("\n")[0])
+        raise ValueError(f"The formula {text!r} is not understood: {reason}") from None
+
+
+class _Parser:
+    """Each variable gets the name v0, v1 and so on."""
+
+    def __init__(self, text: str, columns: tuple[str, ...]) -> None:
+        from formulaic.parser.algos.tokenize import tokenize
+
+        self.text, self.columns, self.variables = text, columns, list[Variable]()
+        self.numbers: dict[Any, int] = {}
+        self.sides: list[list[str]] = [[]]  # words, cut before each ~ and |
+        for token in tokenize(text):
+            kind, word = token.kind and token.kind.value, token.token
+            if word == "." and text[token.source_start or 0] != "`":
+                self.sides[-1].append(".")
+            elif kind == "name":
+                self.sides[-1].append(self._word(_column(word)))
+            elif kind == "python":
+                self.sides[-1].append(self._word(read_call(word)))
+            else:
+                for piece in (
+                    filter(None, re.split("([~|])", word)) if kind == "operator" else [word]
+                ):
+                    self.sides += [[]] * (piece in "~|" and len(piece) == 1)
+                    self.sides[-1].append(piece)
+
+    def _word(self, variable: Variable) -> str:
+        if self.numbers.setdefault(variable[1:], len(self.variables)) == len(self.variables):
+            self.variables.append(variable)
+        return f"v{self.numbers[variable[1:]]}"
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(f"The formula {self.text!r} {reason}.")
+
+    def formula(self) -> Formula:
+        left, *rest = self.sides
+        signs = "".join(side[0] for side in rest)
+        if signs not in ("", "~", "|", "~|"):
+            raise self._refusal("must have the form y ~ terms, or y ~ terms | effects")
+        if "~" not in signs:
+            left, rest = [], [["~", *left], *rest]
+        if not all(side[1:] for side in rest):
+            raise self._refusal("has no terms after a ~ or a |")
+        response = self._response(left)
+        # As in fixest, a ^ between effects is their interaction.
+        after = [":" if word == "^" else word for word in rest[1][1:]] if len(rest) > 1 else []
+        absorbed = [tuple(map(_as_factor, term)) for term in self._terms(after, [])[0]]
+        taken = {name for term in absorbed for one in term for name in one.argument.columns()}
+        taken |= {*(response.columns() if response else ())}
+        others = [self._word(_column(name)) for name in self.columns if name not in taken]
+        terms, has_intercept = self._terms(rest[0][1:], others)
+        if response is not None and any(
+            (one.argument, one.function) == (response, "") for term in terms for one in term
+        ):
+            raise self._refusal("has its left side among the terms")
+        if len({product_name(term) for term in terms + absorbed}) < len(terms + absorbed):
+            raise self._refusal("has one term twice, or both before and after the |")
+        return Formula(response, tuple(terms), tuple(absorbed), has_intercept)
+
+    def _response(self, words: list[str]) -> Expression | None:
+        if not words:
+            return None
+        variable = self.variables[int(words[0][1:])] if re.fullmatch(r"v\d+", words[0]) else None
+        if len(words) > 1 or variable is None or variable.function:
+            raise self._refusal("needs one column or one function, such as I(a + b), left of the ~")
+        return variable.argument
+
+    def _terms(self, words: list[str], others: list[str]) -> tuple[list[Product], bool]:
+        """Return the terms by their order, each with its variables as they first appear."""
+        from formulaic.parser import DefaultFormulaParser
+
+        parser, text = DefaultFormulaParser(), " ".join(words)
+        context = {"__formulaic_variables_available__": others}
+        if (tree := parser.get_ast(text, context=dict(context))) and _most_terms(
+            tree, len(others)
+        ) > MOST_TERMS + 1:
+            raise self._refusal(f"could expand to more than {MOST_TERMS:,} terms")
+        appearance = {word: k for k, word in reversed(list(enumerate([*words, *others])))}
+        terms, has_intercept = [], False
+        found: Any = parser.get_terms(text, context=context)
+        for term in found.root:
+            names = [factor.expr for factor in term.factors]
+            if names == ["1"]:
+                has_intercept = True
+            elif not all(re.fullmatch(r"v\d+", name) for name in names):
+                raise self._refusal("has a number outside I(), other than 0 or 1")
+            elif len(names) > MOST_ORDER:
+                raise self._refusal(f"has an interaction of more than {MOST_ORDER} variables")
+            else:
+                terms.append(
+                    tuple(
+                        self.variables[int(x[1:])]
+                        for x in sorted(names, key=appearance.__getitem__)
+                    )
+                )
+        return sorted(terms, key=len), has_intercept
+
+
+def _column(name: str) -> Variable:
+    return Variable(name, Expression(COLUMN, (name,)))
+
+
+def _as_factor(variable: Variable) -> Variable:
+    if variable.function in BASES:
+        raise ValueError(
+            f"{variable.name} is not a factor, so it cannot follow the | of a formula."
+        )
+    return variable._replace(function=variable.function or "C")
+
+
+def _most_terms(tree: Any, n_others: int) -> float:
+    """Bound the terms that a tree expands to. A long sum is too deep for recursion."""
+    nodes, sizes = [tree], dict[int, float]()
+    for node in nodes:
+        nodes += getattr(node, "args", [])
+    for node in reversed(nodes):
+        inner = [sizes[id(one)] for one in getattr(node, "args", [])]
+        sign = node.operator.symbol if hasattr(node, "operator") else ""
+        if sign in ("^", "**"):
+            power = getattr(node.args[1], "token", "")
+            size = max(inner[0], 2) ** min(int(power[:3]), 40) if power.isdecimal() else inner[0]
+        elif sign == "*":
+            size = math.prod(inner) + sum(inner)
+        else:
+            size = n_others if sign == "." else math.prod(inner) if sign == ":" else sum(inner) or 1
+        sizes[id(node)] = min(size, 1e6)
+    return max(sizes.values())

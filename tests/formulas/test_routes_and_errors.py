@@ -1,0 +1,194 @@
+"""One formula through every estimator and container, and what is refused."""
+
+import pickle
+import subprocess
+import sys
+from functools import partial
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import linear_model
+
+import fastreg as fr
+from tests.tables import LIBRARIES
+
+FORMULAS = [
+    "log(y) ~ a * x + log(z)",
+    "y ~ a * b + C(k):z + I(x > 0)",
+    "y ~ poly(x, 3) + spline(z, knots=[3, 5]) * a",
+    "y ~ spline(z, knots=[4], extend='flat') + month(day) + C(firm):x",
+    "y ~ x * b | firm + k",
+]
+
+
+def least_squares(model, table):
+    """Fitted values from NumPy, on the design matrix and any absorbed dummies."""
+    dummies = (
+        pd.get_dummies(table[["firm", "k"]].astype(str)) if "|" in model.formula else table[[]]
+    )
+    A = np.column_stack([model.design_matrix(table), dummies, np.ones(len(table))]).astype(float)
+    y = np.log(table.y) if model.formula.startswith("log") else table.y
+    return A @ np.linalg.lstsq(A, y)[0]
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_every_route_predicts_the_same(table, formula, gaps, tmp_path):
+    if gaps:
+        table.loc[::17, "x"], table.loc[3::19, "z"], table.loc[5::11, "a"] = np.nan, np.nan, None
+    table = table.sort_values(["b", "z"], ignore_index=True)
+    new = partial(
+        fr.LinearRegression,
+        formula=formula,
+        encoder=fr.Encoder(missing="drop" if gaps else "error"),
+    )
+    model = new().fit(table)
+    expected = model.predict(table)
+    known = ~np.isnan(expected)
+    assert_allclose(expected[known], least_squares(model, table[known]), 1e-8, 1e-9)
+    batches, lazy = [table[k : k + 50] for k in range(0, 600, 50)], dd.from_pandas(table, 4)
+    model.save(tmp_path / "model.json")
+    models = [new().fit_batches(batches), new().fit(lazy), fr.load(tmp_path / "model.json")]
+    models += [pickle.loads(pickle.dumps(model)), new()]
+    for batch in batches:
+        models[-1].partial_fit(batch)
+    for other in models:
+        assert_allclose(other.predict(table), expected, 1e-8, 1e-9)
+        assert_allclose(other.summary().stderr, model.summary().stderr, 1e-7)
+    for convert in LIBRARIES.values():
+        assert_allclose(new().fit(convert(table)).predict(convert(table)), expected, 1e-8, 1e-9)
+    assert_allclose(model.predict(lazy).compute(), expected, 1e-8, 1e-9)
+    assert_allclose([*map(model.predict_one, table[:40].to_dict("records"))], expected[:40], 1e-8)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a * x + z", "y ~ log(z) + x + a:b"])
+def test_gaps_are_filled_alike_in_memory_and_in_a_stream(table, formula):
+    table.loc[::17, "x"], table.loc[3::19, "z"], table.loc[5::11, "a"] = np.nan, np.nan, None
+    model = fr.LinearRegression(formula=formula, encoder=fr.Encoder(missing="impute")).fit(table)
+    expected = least_squares(model, table)
+    assert_allclose(model.predict(table), expected)
+    model.fit_batches(table[k : k + 50] for k in range(0, 600, 50))
+    assert_allclose(model.predict(table), expected)
+
+
+def test_a_loaded_model_goes_on_with_more_rows(table, tmp_path):
+    fr.LinearRegression(formula=FORMULAS[1]).fit(table[:300]).save(tmp_path / "model.json")
+    model = fr.load(tmp_path / "model.json").partial_fit(table[300:])
+    assert_allclose(model.predict(table), least_squares(model, table))
+
+
+@pytest.mark.parametrize("formula", FORMULAS[:4])
+@pytest.mark.parametrize("name", ["Ridge", "Lasso", "ElasticNet"])
+def test_penalised_fits_are_those_of_the_design_matrix(table, name, formula):
+    formula = formula.replace("log(y)", "y")
+    model = getattr(fr, name)(alpha=0.01, formula=formula).fit(table)
+    A = model.design_matrix(table)
+    peer = getattr(linear_model, name)(alpha=0.01, tol=1e-12, max_iter=100_000).fit(A, table.y)
+    assert_allclose(model.predict(table), peer.predict(A), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "RidgeCV",
+        "LassoCV",
+        "ElasticNetCV",
+        "GradientDescentRegressor",
+        "PolynomialRegression",
+        "PolynomialRegressionCV",
+    ],
+)
+def test_other_estimators_take_a_formula(table, name, tmp_path):
+    model = getattr(fr, name)(formula="log(y) ~ x + log(z)").fit(table)
+    A, y = np.column_stack([table.x, np.log(table.z)]), np.log(table.y)
+    expected = getattr(fr, name)().fit(A, y).predict(A)
+    model.save(tmp_path / "model.json")
+    assert_allclose(fr.load(tmp_path / "model.json").predict(table), expected, atol=1e-6)
+
+
+def test_a_model_for_each_group(table, tmp_path):
+    fr.GroupedRegressor(fr.LinearRegression(formula="y ~ log(z)"), by="a").fit(table).save(
+        tmp_path / "m.json"
+    )
+    rows = table[table.a == "q"]
+    line = np.polyfit(np.log(rows.z), rows.y, 1)
+    assert_allclose(fr.load(tmp_path / "m.json").predict(rows), np.polyval(line, np.log(rows.z)))
+
+
+def test_knots_are_learnt_within_each_fold(table):
+    formula, folds = "log(y) ~ a + spline(z, df=4)", np.arange(600).reshape(3, -1)
+    splits = [(np.setdiff1d(folds, test), test) for test in folds]
+    errors = []
+    for train, test in splits:
+        part = fr.Ridge(alpha=2, formula=formula).fit(table.iloc[train])
+        errors.append(np.log(table.y[test]) - part.predict(table.iloc[test]))
+    found = fr.model_selection.cross_validate(
+        fr.Ridge(alpha=2, formula=formula), table, cv=splits, scoring="neg_mean_squared_error"
+    )
+    assert_allclose(-found["test_score"], np.square(errors).mean(axis=1))
+    model = fr.RidgeCV(alphas=[2], cv=splits, formula=formula).fit(table)
+    assert_allclose(model.mse_path_.mean(), np.mean(np.square(errors)))
+
+
+@pytest.mark.parametrize(("extend", "slope"), [("linear", 2), ("flat", 0)])
+def test_a_spline_past_its_ends(table, extend, slope):
+    formula = f"I(2 * z) ~ spline(z, df=3, extend={extend!r})"
+    model, end = fr.LinearRegression(formula=formula).fit(table), table.z.max()
+    assert_allclose(model.predict_one({"z": end + 5}), 2 * end + 5 * slope)
+
+
+def test_a_loaded_model_needs_no_formulaic(table, tmp_path):
+    model = fr.LinearRegression(formula="y ~ a * spline(z, df=3)").fit(table)
+    model.save(tmp_path / "model.json")
+    script = (
+        "import sys; sys.modules['formulaic'] = None; import fastreg;"
+        "print(fastreg.load(sys.argv[1]).predict_one({'a': 'q', 'z': 2}))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.json"])
+    assert float(printed) == pytest.approx(model.predict_one({"a": "q", "z": 2}))
+
+
+def test_backquoted_names(table):
+    table = table.rename(columns={"z": "size (m²) ~ net"})
+    model = fr.LinearRegression(formula="y ~ log(`size (m²) ~ net`)").fit(table)
+    assert_allclose(model.coef_[0], np.polyfit(np.log(table.iloc[:, 1]), table.y, 1)[0])
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ frim", "frim.*firm"),
+        ("y ~ sin(x)", "sin.*log.*spline"),
+        ("y ~ log(x)", r"'x'.*row 1\b|row 1\b.*'x'"),
+        ("log(x) ~ z", r"row 1\b"),
+        ("y ~ log(a)", "'a'"),
+        ("y ~ I(a == 'qq')", "no row has"),
+        ("y ~ C(a, reference='s')", "no row has"),
+        ("y ~ month(x)", "'x'"),
+        ("y ~ x +", "not understood"),
+        ("y ~ x ~ z", "must have the form"),
+        ("y ~ " + "x + " * 6000 + "z", "at most 20,000 characters"),
+        ("y ~ " + "(" * 40 + "x" + ")" * 40, "at most 30 brackets"),
+        ("y ~ " + " * ".join(f"I(x + {k})" for k in range(30)), "more than 10,000 terms"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_mistakes_are_named(table, formula, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fr.LinearRegression(formula=formula).fit(table)
+
+
+@pytest.mark.parametrize("form", ["{}", "I({})", "{{{}}}", "C(a, reference={})", "poly(x, {})"])
+def test_a_formula_runs_no_code(table, form, tmp_path):
+    call = f"open({str(tmp_path / 'made')!r}, 'w')"
+    with pytest.raises(ValueError, match="open"):
+        fr.LinearRegression(formula="y ~ " + form.format(call)).fit(table)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stream_asks_for_knots(table):
+    with pytest.raises(ValueError, match="knots"):
+        fr.LinearRegression(formula="y ~ spline(z, df=4)").fit_batches([table, table])
