@@ -4,12 +4,14 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastreg._base.types import Floats, Mask
-from fastreg._solvers.effects.elimination import eliminate
+from fastreg._data.design import Design
+from fastreg._solvers.effects.elimination import Elimination, eliminate
+from fastreg._solvers.effects.leverages import slots_of
 from fastreg._solvers.effects.system import EffectsSystem
 from fastreg.inference.cluster_sums import ClusterSums, Spectra, lie_in_one_cluster
 from fastreg.inference.effect_whitening import EffectWhitening
@@ -19,6 +21,7 @@ from fastreg.inference.whitening import Whitening
 
 _WITHIN = 1e-6  # the share of a direction's squares that may lie outside its cluster
 _MOST_ROOT_VALUES, _MOST_CROSSED_LEVELS = 2**26, 1000  # that CR2 takes on for crossed effects
+_MOST_DIRECTIONS, _MOST_SETS, _SET_VALUES = 16, 32, 2**22  # of `_crossed_share`
 
 # Makes one pass: `cluster_sums` for a whitening, some terms, and the directions of any spectra.
 Summing: TypeAlias = Callable[[Whitening, Floats, dict[int, Floats]], ClusterSums]
@@ -168,11 +171,68 @@ class _Satterthwaite:
         return np.array(dfs)
 
 
+class _AlongLevels(EffectWhitening):
+    """Its level scores are weight * z'c, for a direction c, at each of a row's slots."""
+
+    def __init__(self, elimination: Elimination, centre: bool, direction: Floats) -> None:
+        super().__init__(elimination, centre=centre)
+        self.direction = direction
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _AlongLevels, (self.elimination, self.centre, self.direction)
+
+    def level_scores(self, design: Design, errors: Floats) -> Any:
+        from scipy.sparse import csr_array
+
+        system, n = self.system, design.n_rows
+        values = self.project(design, self.direction[:, None]).read(0, n)[:, 0]
+        slots = np.column_stack(slots_of(design, system.spans)) + [at.start for at in system.slots]
+        values, k = values * design.row_weights(), slots.shape[1]
+        return csr_array(
+            (np.repeat(values, k), slots.ravel(), k * np.arange(n + 1)), shape=(n, system.size)
+        )
+
+
+def _crossed_share(
+    whitening: EffectWhitening, summing: Summing, sums: ClusterSums, gains: Floats
+) -> Floats:
+    """Return R, where the meat that is adjusted for z alone has the mean (I - R) * variance.
+
+    R is the sum over clusters of S_g' A^-1 S_g, for S_g = D_g' W Z_g (I - Z_g' W Z_g)^(-1/2) and
+    the effects' D and A. Many clusters are added up in sets with random signs, which keeps its
+    mean. For many features it is a multiple of I: the mean along some random directions.
+    """
+    from scipy.sparse import csr_array
+
+    system, k, random = whitening.system, whitening.size, np.random.default_rng(0)
+    is_whole = k <= _MOST_DIRECTIONS
+    basis = np.eye(k) if is_whole else np.linalg.qr(random.normal(size=(k, _MOST_DIRECTIONS)))[0]
+    (roots, clusters), m, n = sums.spectra[0], basis.shape[1], len(sums.labels[0])
+    held = np.flatnonzero(sums.totals[0,].n_rows)
+    n_sets = int(np.clip(_SET_VALUES // (system.size * m), 1, min(len(held), _MOST_SETS)))
+    signed = csr_array(
+        (random.choice([-1.0, 1.0], len(held)), (random.permutation(len(held)) % n_sets, held)),
+        shape=(n_sets, n),
+    )
+    along, adding = roots @ basis, membership(clusters, n)
+    excess, totals = (gains - 1) / sums.spectra[0].values, np.zeros((system.size, n_sets, m))
+    for j, direction in enumerate(basis.T):
+        probe = _AlongLevels(whitening.elimination, whitening.centre, direction)
+        by_level = summing(probe, np.zeros((0, k)), {}).totals[0,].scores.levels
+        adjustments = (adding * (excess * along[:, j])) @ along + np.eye(m)[j]
+        for i in range(m):
+            totals[:, :, i] += ((signed * adjustments[:, i]) @ by_level).toarray().T
+    solved = system.solve(totals.reshape(system.size, -1))
+    share: Floats = totals.reshape(-1, m).T @ solved.reshape(-1, m)
+    return share if is_whole else np.eye(k) * share.diagonal().mean()
+
+
 def bias_reduced(whitening: Whitening, summing: Summing) -> Covariance:
     """Return CR2: each cluster's residuals times (I - H_gg)^(-1/2) (Bell and McCaffrey 2002).
 
     Effects nested in the clusters may be eliminated first, but no others (Pustejovsky and Tipton
-    2018), so those come back as features if there is room.
+    2018), so those come back as features if there is room. Otherwise the scores are scaled so that
+    the estimate stays unbiased under equal variances.
     """
     used, mapping, n = whitening, np.eye(whitening.size), whitening.products.n_rows
     sums = summing(whitening, mapping[:0], {0: mapping})
@@ -198,11 +258,16 @@ def bias_reduced(whitening: Whitening, summing: Summing) -> Covariance:
             sums = summing(used, np.zeros((0, used.size)), {0: np.eye(used.size)})
         elif not is_nested:
             whitening.notes.append(
-                "CR2 is approximate: the levels that span several clusters are too many for its "
-                "adjustment to allow for them."
+                "CR2 is approximate: the levels that span several clusters are so many that its "
+                "adjustment allows for them over all the clusters, and not in each."
             )
     (roots, clusters), values = (spectra := sums.spectra[0]), spectra.values
     gains = np.where(values < 1 - _WITHIN, np.maximum(1 - values, _WITHIN) ** -0.5, 0)
+    if used is whitening and isinstance(used, EffectWhitening) and not is_nested and used.size:
+        taken, vectors = np.linalg.eigh(_crossed_share(used, summing, sums, gains))
+        is_seen = taken < 1 - _WITHIN
+        mapping = vectors[:, is_seen] / np.sqrt(1 - taken[is_seen]) @ vectors[:, is_seen].T
+        blind = np.hstack([blind, vectors[:, ~is_seen]])
     scores = sums.totals[0,].scores.dense
     amounts = np.einsum("ij,ij->i", roots, scores[clusters]) * (gains - 1) / values
     scores = (scores + (membership(clusters, len(scores)) * amounts) @ roots) @ mapping.T
