@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import fastreg as fr
+from fastreg._solvers.effects import reduced, sparse_factor
 from fastreg.inference import clustered
 
 
@@ -53,3 +55,59 @@ def test_approximate_cr2_is_close_with_weights_and_two_factors(monkeypatch, n_fe
         dense_cr2(values[:, 0] * roots, hat, y * roots, groups),
         0.05,
     )
+
+
+def hard_factors(kind):
+    rng, n = np.random.default_rng(2), 1000
+    worker = np.arange(n) // 4
+    if kind == "gravity":
+        i, j, t = np.indices((10, 10, 9)).reshape(3, -1)[:, rng.random(900) < 0.6]
+        return [i * 10 + j, i * 9 + t, j * 9 + t]
+    if kind == "sparse":
+        return [rng.integers(0, size, 600) for size in (240, 210, 180)]
+    if kind == "match":
+        firm = np.where(rng.random(n) < 0.1, rng.integers(0, 40, n), worker % 40)
+        return [worker, firm, worker * 40 + firm, np.arange(n) % 4]
+    firm = worker + (np.arange(n) % 4 == 3)  # a chain
+    return [worker, firm, rng.integers(0, 3, n)]
+
+
+@pytest.mark.parametrize("kind", ["gravity", "sparse", "match", "chain"])
+@pytest.mark.parametrize("iterates", [False, True])
+def test_dependent_factors_get_their_rank_and_the_effects_of_least_norm(
+    monkeypatch, kind, iterates
+):
+    monkeypatch.setattr(reduced, "_ALWAYS_DENSE", 0)
+    monkeypatch.setattr(reduced, "_MOST_DENSE", 0)
+    if iterates:
+        monkeypatch.setattr(sparse_factor, "_QUICK", 0)
+        monkeypatch.setattr(sparse_factor, "_ENTRY", 1)
+    X = pd.DataFrame(
+        {f"f{k}": np.unique(f, return_inverse=True)[1] for k, f in enumerate(hard_factors(kind))}
+    )
+    names, (x, y) = list(X), np.random.default_rng(3).normal(size=(2, len(X)))
+    model = fr.LinearRegression(absorb=names).fit(X.assign(x=x), y)
+    dummies = indicators(X, names)
+    scaled = dummies / np.sqrt(dummies.sum(axis=0))
+    values, vectors = np.linalg.eigh(scaled.T @ scaled)
+    vectors, values = vectors[:, values > 1e-10], values[values > 1e-10]
+    solver = vectors / values @ (scaled @ vectors).T
+    z = x - scaled @ (solver @ x)
+    assert model.summary().df_residual == len(y) - len(values) - 1
+    assert_allclose(model.coef_, [slope := z @ y / (z @ z)], 1e-9)
+    effects = solver @ (y - slope * x) / np.sqrt(dummies.sum(axis=0))
+    for name, own in zip(names, np.split(effects, np.cumsum(X.nunique())[:-1]), strict=True):
+        ours = [model.effects_[name][level] for level in range(len(own))]
+        assert_allclose(ours, own - own[X[name]].mean(), 0, 1e-7)
+
+
+def test_dense_rows_are_a_border_of_the_sparse_factor():
+    rng, n = np.random.default_rng(4), 600
+    dense = 3 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1)
+    dense[[5, 300]] += rng.uniform(0, 0.01, (2, n))
+    dense = dense + dense.T
+    factor = sparse_factor.SparseFactor(sparse.csr_array(dense), 0)
+    root = factor.root_times(np.eye(n))
+    assert_allclose(factor.solve(dense), np.eye(n), 0, 1e-12)
+    assert_allclose(root @ root.T, dense, 0, 1e-12)
+    assert sparse_factor.factor_cost(sparse.csr_array(dense)) < 10 * 200 * np.count_nonzero(dense)

@@ -17,6 +17,7 @@ from fastreg._moments.pairs import Pairs
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import interruptible, run, spans
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.effects.sparse_factor import SparseFactor, factor_cost
 
 MOST_INVERTED = 5000  # slots; the inverse takes 200 MB and a second or two
 _ALWAYS_DENSE, _MOST_DENSE = 200, 2000
@@ -25,8 +26,8 @@ _MOST_STEPS, _MOST_WORK = 20_000, 1e12  # of one solve, so that none goes on for
 _TOL = 1e-8  # of a solve's residual; refinement doubles the digits
 _ROUNDING = 1e-14  # of the diagonal, under which a pivot is lost
 # Costs, in multiply-adds of the tiled product: of an entry in a sparse product, of a slot in a
-# step of conjugate gradients, and of a multiply-add in a sparse factorisation.
-_ENTRY, _SLOT, _SPARSE_FACTOR = 40, 600, 10
+# step of conjugate gradients, and of an entry in forming C as a sparse matrix.
+_ENTRY, _SLOT, _FORMING = 40, 600, 2000
 
 
 class ReducedSystem:
@@ -49,6 +50,7 @@ class ReducedSystem:
         self._step_cost = _ENTRY * 2.0 * (len(coupling.indices) + len(among.indices))
         self._step_cost += _SLOT * (len(gains) / 4 + self.size)
         dense_cost = _ENTRY * self._fill / 2 + self.size**3 / 4
+        self._spent = 0.0  # on conjugate gradients, in all solves so far
         self._direct: Callable[[Floats], Floats] | None = None
         if self.size <= _ALWAYS_DENSE or (
             self.size <= _MOST_DENSE and dense_cost < _STEPS * self._step_cost
@@ -59,9 +61,11 @@ class ReducedSystem:
         """Return the system with more slots held at zero."""
         free = self.free.copy()
         free[slots] = False
-        return ReducedSystem(
+        smaller = ReducedSystem(
             self.gains, self.coupling, self.diagonal, self.among, free, self.n_jobs
         )
+        smaller._spent = self._spent
+        return smaller
 
     def times(self, x: Floats) -> Floats:
         """Return C @ x, for x that is zero off the free slots."""
@@ -81,7 +85,7 @@ class ReducedSystem:
                 x, has_converged = self._iterate(b)
                 if has_converged or self._factor_cost == np.inf:
                     return x
-                self._direct = self._sparse_solver()
+                self._direct = self._factor.solve
             return self._direct(b)
 
     def _dense(self) -> Floats:
@@ -137,32 +141,17 @@ class ReducedSystem:
     @cached_property
     def _factor_cost(self) -> float:
         """A bound on the work of a sparse factorisation, or infinity if it might not fit."""
-        from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
-
         if not fits_in_memory(4 * int(min(self._fill, self.size**2))):
             return np.inf
-        matrix = self._sparse
-        order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
-        ranks = np.argsort(order)
-        widths = ranks - np.minimum.reduceat(ranks[matrix.indices], matrix.indptr[:-1]) + 1.0
-        # Leaves and chains are eliminated without fill, which leaves at most two nodes per cycle.
-        cycles = (matrix.nnz - self.size) / 2 - self.size + connected_components(matrix, False)[0]
-        n_entries = min(widths.sum(), matrix.nnz + 2 * cycles**2)
-        work = _SPARSE_FACTOR * (min(widths @ widths, (2 * cycles) ** 3 / 3) + 100 * matrix.nnz)
-        return float(work) if work < _MOST_WORK and fits_in_memory(4 * int(n_entries)) else np.inf
+        work = factor_cost(self._sparse)
+        return work if work < _MOST_WORK else np.inf
 
-    def _sparse_solver(self) -> Callable[[Floats], Floats]:
+    @cached_property
+    def _factor(self) -> SparseFactor:
         from scipy.sparse import diags_array
-        from scipy.sparse.linalg import splu
 
-        matrix = (self._sparse + diags_array(_ROUNDING * self.diagonal)).tocsc()  # never singular
-        options = {
-            "permc_spec": "MMD_AT_PLUS_A",
-            "diag_pivot_thresh": 0,
-            "options": {"SymmetricMode": True},
-        }
-        factor = interruptible(lambda: splu(matrix, **options), self._factor_cost)
-        return lambda b: np.ascontiguousarray(factor.solve(b))
+        matrix = (self._sparse + diags_array(_ROUNDING * self.diagonal)).tocsr()  # never singular
+        return SparseFactor(matrix, self._factor_cost)
 
     def _iterate(self, b: Floats) -> tuple[Floats, bool]:
         """Run conjugate gradients on all the columns as one, until factoring would be quicker."""
@@ -175,9 +164,16 @@ class ReducedSystem:
         for k, (x, residual) in enumerate(steps):
             if dot(residual * scaling, residual) <= _TOL**2:
                 break
-            if k >= _STEPS and (k >= _MOST_STEPS or k * cost > min(self._factor_cost, _MOST_WORK)):
+            self._spent += cost * b.shape[1]
+            if k >= _STEPS and (
+                k >= _MOST_STEPS or k * cost > _MOST_WORK or self._is_worth_factoring(self._spent)
+            ):
                 return x.reshape(b.shape) * norms, False
         return x.reshape(b.shape) * norms, True
+
+    def _is_worth_factoring(self, work: float) -> bool:
+        """Return whether that much work is more than forming C, and more than factoring it."""
+        return work > _FORMING * min(self._fill, self.size**2) and work > self._factor_cost
 
     @cached_property
     def inverse(self) -> Floats | None:

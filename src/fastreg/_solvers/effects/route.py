@@ -9,6 +9,7 @@ from fastreg._moments.problem import Problem
 from fastreg._moments.products import factorise
 from fastreg._solvers.certificate import Certificate
 from fastreg._solvers.effects.elimination import Elimination, eliminate, to_eliminate
+from fastreg._solvers.effects.sparse_factor import solve_sparse
 from fastreg._solvers.effects.system import EffectsSystem
 from fastreg._solvers.least_squares import cholesky
 from fastreg._solvers.null_space import null_component
@@ -101,9 +102,7 @@ def _off_null_space(system: EffectsSystem, effects: Floats, metric: Floats) -> F
         if products.nnz == len(amounts):  # diagonal, as for two factors
             stacked -= components @ (amounts / products.data[:, None])
         else:
-            from scipy.sparse.linalg import splu
-
-            stacked -= components @ splu(products).solve(amounts)
+            stacked -= components @ solve_sparse(products.tocsr(), amounts)
     return np.asarray(stacked[:, :k] - null_component(stacked[:, :k].T, stacked[:, k:].T, metric).T)
 
 

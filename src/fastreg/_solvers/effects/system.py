@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, combinations, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._base.types import Array, Floats, Indices
+from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._moments.blocks import BlockProducts
 from fastreg._moments.pairs import Pairs
 from fastreg._runtime.backend import kernels
@@ -15,6 +15,41 @@ from fastreg._solvers.effects.reduced import ReducedSystem
 _NEGLIGIBLE = 1e-12  # a ridge under this share of every level's weight only breaks ties
 _PROBES, _MOST_PROBES = 8, 512
 _NULL = 1e-4  # what a null vector keeps of a probe, at the least
+
+
+class _Components(NamedTuple):
+    """Those that a factor forms with an earlier one, each named by the later one's first slot."""
+
+    earlier: int
+    ours: Array  # the component of each slot of the earlier factor, or -1
+    theirs: Array  # and of the later
+    is_root: Mask  # which names give a null vector, and then False for the name -1
+
+
+def _independent(
+    one: _Components, two: _Components, usable: Mask
+) -> tuple[list[_Components], Indices]:
+    """Return the null vectors that are independent on the later factor, and a slot for each.
+
+    Each slot is an edge between its two components; those without a vector are all the node 0.
+    The vectors are then columns of an incidence matrix. They are independent on the edges of a
+    spanning forest, once each tree's first node is left out.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+
+    slots, n = np.flatnonzero(usable), len(one.is_root)
+    starts, ends = (
+        np.where(own.is_root[own.theirs[slots]], own.theirs[slots] + offset, 0).astype(np.int32)
+        for own, offset in ((one, 1), (two, 1 + n))
+    )
+    at = np.unique(starts.astype(np.int64) * (2 * n + 1) + ends, return_index=True)[1]
+    at = at[starts[at] != ends[at]]
+    graph = csr_array((slots[at] + 1.0, (starts[at], ends[at])), shape=(2 * n + 1, 2 * n + 1))
+    is_kept = np.ones(2 * n + 1, dtype=bool)
+    is_kept[np.unique(connected_components(graph, False)[1], return_index=True)[1]] = False
+    chosen = [one._replace(is_root=is_kept[1 : n + 1]), two._replace(is_root=is_kept[n + 1 :])]
+    return chosen, minimum_spanning_tree(graph).data.astype(np.intp) - 1
 
 
 class EffectsSystem:
@@ -103,18 +138,22 @@ class EffectsSystem:
                 is_root[ours[is_tied[self.slots[a]]]] = is_root[theirs[is_tied[self.slots[b]]]] = (
                     False
                 )
-                options.append((int(is_root.sum()), a, ours, theirs, is_root))
+                options.append(_Components(a, ours, theirs, is_root))
             if not options:
                 continue
-            count, a, ours, theirs, is_root = max(options, key=lambda option: option[0])
-            numbers = np.cumsum(is_root) - 1 + n_found
-            for own, labels, sign in (self.slots[a], ours, 1.0), (self.slots[b], theirs, -1.0):
-                at = np.flatnonzero(is_root[labels])
-                self.components.append(
-                    (own.start + at, numbers[labels[at]], np.full(len(at), sign))
-                )
-            self.free[self.slots[b]] &= ~is_root[:-1]
-            n_found += count
+            best, *others = sorted(options, key=lambda option: -option.is_root.sum())
+            chosen, pinned = [best], np.flatnonzero(best.is_root)
+            if others and others[0].is_root.sum() > 1:
+                chosen, pinned = _independent(best, others[0], self.usable[self.slots[b]])
+            for a, ours, theirs, is_root in chosen:
+                numbers = np.cumsum(is_root) - 1 + n_found
+                for own, labels, sign in (self.slots[a], ours, 1.0), (self.slots[b], theirs, -1.0):
+                    at = np.flatnonzero(is_root[labels])
+                    self.components.append(
+                        (own.start + at, numbers[labels[at]], np.full(len(at), sign))
+                    )
+                n_found += int(is_root.sum())
+            self.free[self.slots[b]][pinned] = False
 
     def _reduce(self) -> ReducedSystem:
         n_first, n_rest = self.first.stop, self.size - self.first.stop
@@ -138,7 +177,7 @@ class EffectsSystem:
     def _pin_the_rest(self) -> None:
         """Find the other null vectors, as v - C^-1 C v for random v, and hold a slot for each."""
         assert self.reduced is not None
-        random, n_probes = np.random.default_rng(0), _PROBES
+        random, n_probes, was_free = np.random.default_rng(0), _PROBES, self.free.copy()
         while True:
             lost = random.normal(size=(self.reduced.size, n_probes)) * self.reduced.free[:, None]
             for _ in range(3):
@@ -156,10 +195,7 @@ class EffectsSystem:
             if (n_probes := 2 * n_probes) > _MOST_PROBES:
                 self.has_exact_rank = False
                 break
-        known = np.zeros(self.size, dtype=bool)
-        for slots, numbers, _ in self.components[1::2]:  # each is pinned at its first slot
-            known[slots[np.unique(numbers, return_index=True)[1]]] = True
-        pinned = np.flatnonzero(self.usable & ~self.free & ~known)
+        pinned = np.flatnonzero(was_free & ~self.free)
         self.extra = np.zeros((self.size, len(pinned)))
         self.extra[pinned, np.arange(len(pinned))] = 1
         for _ in range(3):
