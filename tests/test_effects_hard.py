@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastreg as fr
-from fastreg._solvers.effects import reduced, sparse_factor
+from fastreg._solvers.effects import leverages, reduced, sparse_factor
 from fastreg.inference import clustered
 
 
@@ -111,3 +111,55 @@ def test_dense_rows_are_a_border_of_the_sparse_factor():
     assert_allclose(factor.solve(dense), np.eye(n), 0, 1e-12)
     assert_allclose(root @ root.T, dense, 0, 1e-12)
     assert sparse_factor.factor_cost(sparse.csr_array(dense)) < 10 * 200 * np.count_nonzero(dense)
+
+
+def movers(n_factors, is_weighted, monkeypatch, *, is_factored=False):
+    """Return a fit past the size that is inverted, and the exact leverages of any rows."""
+    for module in reduced, leverages:
+        monkeypatch.setattr(module, "MOST_INVERTED", 50)
+    monkeypatch.setattr(reduced, "_ALWAYS_DENSE", 0)
+    monkeypatch.setattr(reduced, "_MOST_DENSE", 0)
+    monkeypatch.setattr(reduced.ReducedSystem, "_is_worth_factoring", lambda *_: is_factored)
+    rng, n = np.random.default_rng(5), 1600
+    worker, year = np.divmod(np.arange(n), 4)
+    firm = np.where(rng.random(n) < 0.15, rng.integers(0, 200, n), worker % 200)
+    X = pd.DataFrame({"x": rng.normal(size=n), "worker": worker, "firm": firm, "year": year})
+    X, y = X.iloc[:, : 1 + n_factors], rng.normal(size=n)
+    weights = rng.uniform(0.2, 3, n) if is_weighted else np.ones(n)
+    model = fr.LinearRegression(absorb=list(X)[1:]).fit(X, y, weights)
+    rows = np.c_[X.x, indicators(X, list(X)[1:])]
+    inverse = np.linalg.pinv(rows.T * weights @ rows, 1e-11, hermitian=True)
+
+    def exact(new):
+        rows = np.c_[new.x, indicators(new, list(X)[1:])]
+        return np.einsum("ij,ij->i", rows @ inverse, rows)
+
+    return model, X, y, weights, exact
+
+
+@pytest.mark.parametrize("n_factors", [2, 3])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_estimated_leverages_are_at_most_one(monkeypatch, n_factors, is_weighted):
+    model, X, y, weights, exact = movers(n_factors, is_weighted, monkeypatch)
+    report, expected = fr.diagnose(model, X, y, weights), weights * exact(X)
+    assert "leverages are approximate" in str(report)
+    assert report.leverage.max() <= 1 + 1e-9
+    assert_allclose(report.leverage[expected > 1 - 1e-9], 1, 1e-6)
+    assert_allclose(report.leverage, expected, 0, 0.15)
+    assert_allclose(report.leverage.sum(), expected.sum(), 0.01)
+
+
+@pytest.mark.filterwarnings("ignore:The leverages are approximate")
+@pytest.mark.parametrize("n_factors", [2, 3])
+@pytest.mark.parametrize("is_factored", [False, True])
+@pytest.mark.parametrize("is_solved", [False, True])
+def test_intervals_for_new_pairs_are_wide_enough(monkeypatch, n_factors, is_factored, is_solved):
+    model, X, _, _, exact = movers(n_factors, True, monkeypatch, is_factored=is_factored)
+    monkeypatch.setattr(leverages, "_BUDGET", 1e12 * is_solved)
+    new = X.assign(firm=np.random.default_rng(6).permutation(X.firm))
+    lower, upper = model.predict_interval(new[:300], kind="confidence")
+    first = np.subtract(*model.predict_interval(X[:1], kind="confidence")) ** 2 / exact(X)[0]
+    ratios = ((upper - lower) ** 2 / first / exact(new)[:300])[np.isfinite(upper)]
+    assert len(ratios) > 200
+    assert_allclose(ratios, 1, 0.4 if not is_solved else 1e-8)
+    assert_allclose(ratios.mean(), 1, 0.03)

@@ -16,18 +16,20 @@ from fastreg._data.indicators import as_codes
 from fastreg._moments.blocks import Span
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import spans
+from fastreg._solvers.effects.contrasts import Contrasts
 from fastreg._solvers.effects.reduced import MOST_INVERTED
 from fastreg._solvers.effects.system import EffectsSystem
 
 _SOLVED_VALUES = 2**22  # slots times rows, which are solved for at once
 _FEW_ROWS = 64  # get a solve each, where C has no inverse at hand
+_BUDGET = 4  # for a solve per row: this times the cube of the largest size that is inverted
 
 
 def quadratic_forms(system: EffectsSystem, slots: Sequence[Array]) -> tuple[Floats, bool]:
     """Return d' A^-1 d for rows with those slots of each factor, and whether it is exact.
 
-    Where C is too large to invert its diagonal stands in, which is right on average over the
-    training rows, and close for each where the levels are well connected.
+    Where C is too large to invert its diagonal stands in, which is close only where the levels are
+    well connected; `effect_leverages` corrects that.
     """
     (first, *others), reduced = slots, system.reduced
     gains = system.gains[first]
@@ -71,7 +73,13 @@ def effect_leverages(system: EffectsSystem, design: Design) -> tuple[Floats, boo
     )
     if coded is None or is_few:
         return _by_solving(system, design), True
-    forms, is_exact = quadratic_forms(system, slots_of(coded, system.spans))
+    forms, is_exact = quadratic_forms(system, slots := slots_of(coded, system.spans))
+    if not is_exact:
+        rows_of = Contrasts(system, slots)
+        if is_exact := rows_of.reduced.affords(design.n_rows, _BUDGET * MOST_INVERTED**3):
+            forms = rows_of.solved_forms()
+        else:
+            forms = rows_of.sampled_forms(forms, design.row_weights())
     for unseen in design.unseen:  # for d = e + m: d' A^-1 d = e' A^-1 e + (d + e)' A^-1 m
         coef = np.zeros((design.n_features, 1))
         coef[unseen.features, 0] = unseen.shares
@@ -80,7 +88,7 @@ def effect_leverages(system: EffectsSystem, design: Design) -> tuple[Floats, boo
         rows = np.flatnonzero(design.chosen(unseen.rows))
         for some in design, replace(design, unseen=()):
             forms[rows] += some.take(rows).predict(coef[:, 0], 0.0) if len(rows) else 0
-    return forms, is_exact
+    return forms.clip(0), is_exact
 
 
 def _by_solving(system: EffectsSystem, design: Design) -> Floats:

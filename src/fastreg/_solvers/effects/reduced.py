@@ -5,7 +5,7 @@ C = A - B' diag(1 / d) B. For two factors it is the Laplacian of a graph.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ _ALWAYS_DENSE, _MOST_DENSE = 200, 2000
 _STEPS = 30  # that conjugate gradients take, for a solve and its refinement, if well connected
 _MOST_STEPS, _MOST_WORK = 20_000, 1e12  # of one solve, so that none goes on for minutes
 _TOL = 1e-8  # of a solve's residual; refinement doubles the digits
+_MOST_LANCZOS, _ROOT_TOL = 2000, 1e-3
 _ROUNDING = 1e-14  # of the diagonal, under which a pivot is lost
 # Costs, in multiply-adds of the tiled product: of an entry in a sparse product, of a slot in a
 # step of conjugate gradients, and of an entry in forming C as a sparse matrix.
@@ -87,6 +88,61 @@ class ReducedSystem:
                     return x
                 self._direct = self._factor.solve
             return self._direct(b)
+
+    def affords(self, n_columns: int, budget: float) -> bool:
+        """Return whether so many solves fit in a budget of work, and factor C if that helps."""
+        work = n_columns * self._iterated_cost
+        with self._lock:
+            if self._direct is None and self._is_worth_factoring(min(work, budget)):
+                self._direct = self._factor.solve
+        if self._direct is not None:
+            n_entries = self._factor.factor.nnz if self._is_factored else self.size**2
+            work = n_columns * (_ENTRY * n_entries + _SLOT * self.size)
+        return work <= budget
+
+    @property
+    def _is_factored(self) -> bool:
+        return "_factor" in vars(self)
+
+    @cached_property
+    def _iterated_cost(self) -> float:
+        """The work of conjugate gradients on one column."""
+        before = self._spent
+        self.solve(np.random.default_rng(0).normal(size=(self.size, 1)))
+        return self._spent - before
+
+    def root_times(self, columns: Floats) -> Floats:
+        """Return R @ columns, for an R such that R R' is C to about three digits.
+
+        Without a factor, R = S K^(1/2) for K = S^-1 C S^-1 and S^2 = diag(C). With Lanczos's basis
+        V and tridiagonal T, K^(1/2) v is about V T^(1/2) e_1. The basis is made twice, not kept.
+        """
+        if self._is_factored:
+            return np.asarray(self._factor.root_times(columns) * self.free[:, None])
+        from scipy.linalg import eigh_tridiagonal
+
+        columns = columns * self.free[:, None]
+        scale, norm = np.sqrt(self.pivots)[:, None], float(np.linalg.norm(columns))
+
+        def lanczos() -> Iterator[tuple[Floats, float, float]]:
+            last, v, beta = np.zeros_like(columns), columns / norm, 0.0
+            for _ in range(_MOST_LANCZOS):
+                image = self.times(v / scale) / scale - beta * last
+                image -= (alpha := dot(image.ravel(), v.ravel())) * v
+                yield v, alpha, (beta := dot(image.ravel(), image.ravel()) ** 0.5)
+                last, v = v, image / beta
+
+        alphas, betas, pivot, residual = list[float](), [0.0], 1.0, 1.0
+        for _, alpha, beta in lanczos():  # until conjugate gradients would have that residual
+            pivot = alpha - betas[-1] ** 2 / pivot
+            alphas, betas = [*alphas, alpha], [*betas, beta]
+            if pivot <= 0 or (residual := residual * beta / pivot) <= _ROOT_TOL:
+                break
+        values, vectors = eigh_tridiagonal(alphas, betas[1:-1])
+        amounts, out = vectors @ (np.sqrt(values.clip(0)) * vectors[0]), np.zeros_like(columns)
+        for amount, (v, _, _) in zip(amounts, lanczos(), strict=False):
+            out += amount * v
+        return np.asarray(out * scale * norm)
 
     def _dense(self) -> Floats:
         arrays, n = self.coupling.arrays, self.coupling.n_rows
