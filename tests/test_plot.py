@@ -113,3 +113,13 @@ def test_effects_draws_each_columns_curve_and_partial_residuals():
     assert_allclose(np.polyfit(grid, line, 2)[:2], np.linalg.lstsq(A, y)[0][:2])
     assert levels.has_data()
     curve.figure.savefig(io.BytesIO())
+
+
+def test_effects_leaves_a_gap_where_the_model_has_no_prediction():
+    table = pd.DataFrame({"a": [*"ppqp"] * 20, "b": [*"uvuv"] * 19 + [*"vvuv"], "y": y})
+    table["z"] = np.where(x[:, 0] > 0, 1, -1) + x[:, 0]
+    model = fr.LinearRegression(formula="y ~ a * b + log(abs(z) - 0.5)").fit(table)
+    levels, curve = plot.effects(model, table, columns=["a", "z"])
+    assert np.isnan(levels.lines[0].get_ydata().astype(float)).tolist() == [False, True]
+    grid, line = curve.lines[0].get_data()
+    assert np.array_equal(np.isnan(line), np.abs(grid) < 0.5)

@@ -1,6 +1,7 @@
 """Formulas and their tests, against statsmodels."""
 
 import numpy as np
+import patsy
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given
@@ -168,6 +169,8 @@ def test_frequency_weights_are_repeated_rows(table, cov):
     )
     assert_allclose(summary.stderr, peer.bse)
     assert_allclose([summary.n_rows, summary.aic], [peer.nobs, peer.aic])
+    expected = anova_lm(smf.ols("y ~ a + x", long).fit()).F[:-1]
+    assert_allclose(fr.anova(model, weight_type="frequency").f, expected)
 
 
 @pytest.mark.parametrize("formula", [None, "y ~ a + x"])
@@ -199,3 +202,30 @@ def test_the_original_scale(table):
     assert_allclose(model.predict_one(row, original_scale=True), np.exp(peer.predicted_mean[0]))
     found = model.predict_interval(table, original_scale=True)
     assert_allclose(np.transpose(found), np.exp(peer.conf_int(obs=True)))
+
+
+@pytest.mark.parametrize(
+    ("rest", "terms"),
+    [
+        ("a + b", ["a:b"]),
+        ("a", ["x", "I(x * 1e9)", "z"]),
+        ("I(firm > 19) + x", ["C(firm)"]),
+        ("C(block) + x", ["C(id)"]),
+        ("C(id) + x", ["C(block)", "z"]),
+    ],
+)
+@pytest.mark.parametrize("empty", ["pt", "pu", "qu"])
+def test_a_joint_test_of_aliased_terms(table, rest, terms, empty):
+    table = table.assign(id=np.arange(600) % 400, block=np.arange(600) % 20)[
+        table.a + table.b != empty
+    ]
+    formula = " + ".join([f"y ~ {rest}", *terms])
+    found = fr.LinearRegression(formula=formula).fit(table).summary().test(terms)
+    squares, ranks = [], []
+    for text in f"y ~ {rest}", formula.replace("1e9", "2"):
+        A = patsy.dmatrices(text, table)[1]
+        coef, _, rank, _ = np.linalg.lstsq(A, table.y)
+        squares.append(np.sum((table.y - A @ coef) ** 2))
+        ranks.append(rank)
+    assert found.df == ranks[1] - ranks[0]
+    assert_allclose(found.f, (squares[0] / squares[1] - 1) * (len(table) - ranks[1]) / found.df)

@@ -168,6 +168,9 @@ def test_backquoted_names(table):
         ("y ~ I(a == 'qq')", "no row has"),
         ("y ~ C(a, reference='s')", "no row has"),
         ("y ~ month(x)", "'x'"),
+        ("y ~ . - Firm", "'Firm'.*firm"),
+        ("y ~ x + (0 + a)", "in brackets"),
+        ("y ~ x z", "between .x. and .z."),
         ("y ~ x +", "not understood"),
         ("y ~ x ~ z", "must have the form"),
         ("y ~ " + "x + " * 6000 + "z", "at most 20,000 characters"),
@@ -192,3 +195,27 @@ def test_a_formula_runs_no_code(table, form, tmp_path):
 def test_a_stream_asks_for_knots(table):
     with pytest.raises(ValueError, match="knots"):
         fr.LinearRegression(formula="y ~ spline(z, df=4)").fit_batches([table, table])
+
+
+def test_times_with_a_zone(table):
+    table = table.assign(day=table.day.dt.tz_localize("UTC").dt.tz_convert("America/New_York"))
+    other = table.assign(day=table.day.dt.tz_convert("UTC"))
+    with pytest.raises(ValueError, match="New_York in one batch and UTC"):
+        fr.LinearRegression(formula="y ~ hour(day)").fit_batches([table, other])
+    with pytest.raises(ValueError, match="Add its offset"):
+        fr.LinearRegression(formula="y ~ I(day >= '2021-01-02')").fit(table)
+    model = fr.LinearRegression(formula="y ~ I(day >= '2021-01-02T00:00-05:00')").fit(table)
+    assert_allclose(model.intercept_, table.y[table.day < "2021-01-02"].mean())
+
+
+def test_a_comparison_that_never_holds_warns(table):
+    with pytest.warns(UserWarning, match="False in every row"):
+        fr.LinearRegression(formula="y ~ x + I(z > 10)").fit(table)
+
+
+def test_model_selection_leaves_out_what_a_model_drops(table):
+    table = table.assign(y=2 * table.x, x=table.x.where(table.k > 0))
+    model = fr.LinearRegression(formula="y ~ x", encoder=fr.Encoder(missing="drop"))
+    scores = fr.model_selection.cross_validate(fr.GroupedRegressor(model, by="b"), table)
+    assert_allclose(scores["test_score"], 1)
+    assert fr.model_selection.bias_variance(model, table, n_rounds=3).variance < 1e-20

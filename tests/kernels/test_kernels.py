@@ -1,7 +1,7 @@
 """Every compiled build against the NumPy reference, around each vector and block boundary."""
 
 import os
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ import fastreg as fr
 from fastreg import _reference as reference
 from fastreg._data.chunks import Chunks
 from fastreg._data.codes import Codes
+from fastreg._data.computed import OPERATIONS, Assembler, Computed
 from fastreg._data.design import Design
 from fastreg._data.sparse import Compressed
 from fastreg._runtime.backend import available_backends, load_backend
@@ -43,6 +44,20 @@ def test_the_compiled_backend_is_present():
     assert "baseline" in available_backends()
 
 
+def program(width, operations=("+", "*", "/", "<", "sqrt")):
+    """Return a program whose outputs go through partial sums. By default, all round alike."""
+    emit, outputs = Assembler(), []
+    x, z = emit.load("x"), emit.load("z")
+    for j, name in zip(range(width), cycle(operations)):
+        moved = emit("+", x, emit.number(j / 7))
+        a = emit("+", emit("min", emit("abs", moved, moved), emit.number(3)), emit.number(0.5))
+        b = emit("max", emit("min", z, emit.number(2)), emit.number(0.25))
+        first = emit("add_scaled", emit(name, a, b, 0.25), x, 0.5)
+        last = emit("add_scaled", emit("add_scaled", first, z, -2.0), a, 0.125)
+        outputs.append(emit("*", last, first) if j % 2 else last)
+    return emit.program(outputs)
+
+
 def tables(n, p):
     """Yield the arguments of a table in every kind of storage."""
     rng = np.random.default_rng(n + p)
@@ -72,6 +87,18 @@ def tables(n, p):
         parts = tuple((j, Chunks(tuple(filter(len, cuts[j])), gaps[j], 0.5)) for j in range(p))
         yield n, edges[-1], parts, None, y, None, None, None, codes
         yield n, edges[-1], parts, None, Y, weights, rows, None, codes
+    computed, times = (Computed(program(k), (X[:, 0], X[:, -1]), n) for k in (p, 1))
+    codes = tuple(
+        Codes(
+            rng.integers(-1, 3, n),
+            np.r_[-1, a : a + 3].astype(np.int32),
+            slice(a, a + 3),
+            times=own,
+        )
+        for a, own in ((p, times), (p + 3, None), (p + 6, times))
+    )
+    yield n, p + 9, ((0, computed),), None, Y, weights, rows, None, codes
+    yield n, p, ((0, computed),), None, y
     if p < 6:
         design = Basis(Powers.of(3, False, p, None), np.ones(p), np.full(p, 0.5)).expand(
             Design.of(X)
@@ -100,6 +127,12 @@ def test_moments(both, n, p):
         )
         both(lambda k, t=table: k.count_weights(k.Table(*t)))
         both(lambda k, t=table: [x[0] for x in moments(k, t, False, centred=False)], 1e-13)
+
+
+@pytest.mark.parametrize("n", HEIGHTS)
+def test_every_operation_of_a_program(both, n):
+    computed = Computed(program(33, OPERATIONS[2:]), tuple(make(n, 2)[0].T), n)
+    both(lambda k: k.Table(n, 33, ((0, computed),)).read(0, n).T, 1e-14)
 
 
 @pytest.mark.parametrize("dtype", list("bhilBHILf?"))

@@ -72,9 +72,12 @@ class Batch(NamedTuple):
         if text is None:
             source = read_source(X, n_jobs, absorbed, by_columns=missing != "error")
         else:
-            formula = parse(text, names_of(X)).absorbing(absorbed)
+            formula = parse(text, names_of(X), has_all=True).absorbing(absorbed)
             if not (columns := formula.columns()):
-                raise ValueError(f"The formula {text!r} has no terms, other than any intercept.")
+                raise ValueError(
+                    f"The formula {text!r} has no terms. A summary's F test compares "
+                    "a model with the intercept alone."
+                )
             source = read_named(
                 X, {name: TEXT if only else None for name, only in columns.items()}, n_jobs
             )

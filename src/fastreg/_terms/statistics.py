@@ -156,6 +156,11 @@ def _merge(name: str, a: ColumnStatistics, b: ColumnStatistics) -> ColumnStatist
             f"Column {name!r} held {a.kind} values before but now holds {b.kind} values{cells}. "
             "Give it one type in every batch."
         )
+    if a.kind == TEXT and a.zone and b.zone and a.zone != b.zone:
+        raise ValueError(
+            f"{name} is in the time zone {a.zone} in one batch and {b.zone} in another. Convert "
+            "the column to one zone."
+        )
     weight = float(a.weight + b.weight)
     merged = ColumnStatistics(
         a.kind if a.n_held else b.kind,

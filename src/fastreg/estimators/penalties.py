@@ -105,9 +105,9 @@ def _per_feature(name: str, values: Any, default: float, terms: Terms) -> Floats
         columns = terms.names
         by_name = {known_term(str(key), columns): value for key, value in values.items()}
         if unknown := sorted(by_name.keys() - set(columns)):
+            known = "terms of the formula" if hasattr(encoding, "formula") else "columns of X"
             raise ValueError(
-                f"{name} names {unknown}, which are not columns of X."
-                + suggestion(unknown[0], columns)
+                f"{name} names {unknown}, which are not {known}." + suggestion(unknown[0], columns)
             )
         values = [by_name.get(column) for column in columns]
     try:

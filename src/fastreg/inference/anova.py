@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._base.checks import check_choice
 from fastreg._base.report import Report, format_cell
 from fastreg._base.types import Floats, Indices, Mask
 from fastreg._moments.block_recoding import spans_of
@@ -57,7 +58,7 @@ class Anova(Report):
         ]
 
 
-def anova(*models: Any, target: int | None = None) -> Anova:
+def anova(*models: Any, target: int | None = None, weight_type: str = "precision") -> Anova:
     """Compare nested least-squares models by classical F tests, as R's `anova` does.
 
     Parameters
@@ -67,6 +68,8 @@ def anova(*models: Any, target: int | None = None) -> Anova:
         tested after those before it and any absorbed effects: sequential sums of squares.
     target : int, optional
         Which column of y, if it had several.
+    weight_type : {"precision", "frequency"}, default="precision"
+        As in `summary`.
 
     Returns
     -------
@@ -77,7 +80,8 @@ def anova(*models: Any, target: int | None = None) -> Anova:
     fits = [fit for model in models if (fit := linear_fit_of(model)) is not None]
     if not models or len(fits) < len(models):
         raise TypeError("anova takes one or more of fastreg's fitted linear models.")
-    each = [TargetFit(fit, target, "classical", None) for fit in fits]
+    are_counts = check_choice("weight_type", weight_type, ("precision", "frequency")) == "frequency"
+    each = [TargetFit(fit, target, "classical", None, are_counts) for fit in fits]
     largest = each[-1].whitening
     names, steps = _by_term(each[0]) if len(each) == 1 else _by_model(each)
     counts, squares = np.transpose(steps)

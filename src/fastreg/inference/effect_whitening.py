@@ -163,6 +163,18 @@ class EffectWhitening(Whitening):
         system.put(by_slot, mixed)
         return np.hstack([vectors, mixed])
 
+    def null_vectors_at(self, features: Indices) -> Floats:
+        """Return some features' rows of a spanning set of the null space."""
+        system, slots = self.system, np.full(self.n_features + 1, -1)
+        system.put(np.arange(system.size), slots)
+        slots, components = slots[features], system.null_components()
+        own = [system.extra[slots], slots[:, None] == slots[~system.usable[slots]]]
+        if components is not None:
+            rows = components.tocsr()[slots]
+            own.append(rows[:, np.unique(rows.indices)].toarray())
+        reduced = self.elimination.null_vectors(self.factor)[features]
+        return np.hstack([reduced, np.hstack(own) * (slots >= 0)[:, None]])
+
     def _tolerances(self, vectors: Floats) -> Floats:
         marginals = self.elimination.blocks.marginals.about(centre=False)
         sizes = np.where(self.explicit, marginals.deviations, 1)

@@ -1,6 +1,7 @@
 """Tests of several coefficients at once, and of their weighted sums."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class FTest:
     f, p : float
         NaN if the covariance cannot judge them all, as with fewer clusters than coefficients.
     df : int
-        The number of coefficients.
+        The number of coefficients, less any that other terms can stand in for.
     df_denominator : float
         Under CR2, the least that any of them has.
     """
@@ -52,30 +53,54 @@ class FTest:
 
 
 def joint_test(covariance: TermCovariance, coef: Floats, rows: Indices) -> FTest:
-    """Test some rows of a summary. Any that are not estimable are left out."""
+    """Test all that is estimable of some rows of a summary."""
     from scipy.special import fdtrc
 
-    if not len(rows := rows[covariance.estimable[rows]]):
+    cov, weights = covariance.cov, _estimable_sums(covariance, rows)
+    if not (count := weights.shape[0]):
         raise ValueError("None of those terms is estimable, so there is nothing to test.")
-    cov, loadings = covariance.cov, covariance.loadings[rows]
-    if np.isnan(covariance.variances[rows]).any():
+    values, loadings = weights @ coef[rows], weights @ covariance.loadings[rows]
+    if np.isnan(covariance.variances[rows][covariance.estimable[rows]]).any():
         statistic = np.nan
-    elif (covariance.slots[rows] < 0).all():  # on an orthonormal basis, where powers lose nothing
+    elif (covariance.slots[rows] >= 0).any():
+        among = covariance.among(rows, is_masked=cov.kind != "classical")
+        among = weights @ among @ weights.T
+        sizes = np.sqrt(among.diagonal())
+        is_known = np.isfinite(among).all()
+        statistic = (
+            wald(values / sizes, among / np.outer(sizes, sizes), np.zeros(count))
+            if is_known
+            else np.nan
+        )
+    elif covariance.is_blind(loadings).any():
+        statistic = np.nan
+    else:  # on an orthonormal basis, where powers lose nothing
         basis, upper = np.linalg.qr(loadings.T)
         statistic = wald(
-            np.linalg.solve(upper.T, coef[rows]),
-            basis.T @ cov.meat.dense @ basis,
-            np.zeros(len(rows)),
-        )
-    else:
-        sizes = np.sqrt(covariance.variances[rows])
-        statistic = wald(
-            coef[rows] / sizes, covariance.among(rows) / np.outer(sizes, sizes), np.zeros(len(rows))
+            np.linalg.solve(upper.T, values), basis.T @ cov.meat.dense @ basis, np.zeros(count)
         )
     df = float(cov.df if cov.df_along is None else cov.df_along(loadings).min())
-    return FTest(
-        statistic / len(rows), float(fdtrc(len(rows), df, statistic / len(rows))), len(rows), df
-    )
+    return FTest(statistic / count, float(fdtrc(count, df, statistic / count)), count, df)
+
+
+def _estimable_sums(covariance: TermCovariance, rows: Indices) -> Any:
+    """Return a basis, as sparse rows of weights, of the sums of some terms that are estimable.
+
+    Those are orthogonal to every way in which the terms can change with no change to the fit.
+    """
+    from scipy.linalg import null_space
+    from scipy.sparse import csr_array, eye_array, vstack
+
+    vectors = covariance.null_vectors(rows)
+    vectors = vectors[:, vectors.any(axis=0)]
+    tied, units = np.flatnonzero(vectors.any(axis=1)), eye_array(len(rows), format="csr")
+    alone = units[np.flatnonzero(covariance.estimable[rows])]
+    if not len(tied):
+        return alone
+    sizes = np.abs(vectors[tied]).max(axis=1)  # so that the terms' units do not matter
+    scaled = vectors[tied] / sizes[:, None]
+    sums = null_space((scaled / np.abs(scaled).max(axis=0)).T, _CANCELLED).T / sizes
+    return vstack([alone, csr_array(sums) @ units[tied]], format="csr")
 
 
 def combination(

@@ -142,9 +142,8 @@ class Summary(Report):
             elif known_term(term, self.terms) in self.terms:
                 rows.append(self._row(term))
             else:
-                raise ValueError(
-                    f"There is no term {term!r}.{suggestion(term, [*groups, *self.terms])}"
-                )
+                hint = suggestion(term, dict.fromkeys([*groups, *self.terms]))
+                raise ValueError(f"There is no term {term!r}.{hint}")
         return joint_test(self._covariance, self.coef, np.unique(rows).astype(np.intp))
 
     def _group(self, term: str, groups: Collection[str]) -> str:

@@ -69,6 +69,9 @@ class TermCovariance:
 
     def null_vectors(self, terms: Indices) -> Floats:
         """Return how some terms (rows) can change together, with no change to the fit."""
+        if isinstance(self.whitening, EffectWhitening):
+            vectors = self.whitening.null_vectors_at(self.order[terms])
+            return np.asarray(vectors * ~self.estimable[terms, None])
         vectors = self.whitening.null_vectors
         vectors = self.basis.to_raw(vectors) if self.basis is not None and vectors.size else vectors
         return np.asarray(vectors[self.order[terms]] * ~self.estimable[terms, None])

@@ -17,7 +17,7 @@ from fastreg._terms.encoder import tolerating_unseen
 from fastreg.estimators.streams import empty_stream
 from fastreg.model_selection.curves import vary
 from fastreg.model_selection.splitting import count_rows, take_rows, train_test_split
-from fastreg.model_selection.trials import fit, target_for
+from fastreg.model_selection.trials import complete_rows, drops_rows, fit, target_for
 
 _PARTS = "error", "variance", "bias_squared_plus_noise", "bias_squared", "noise"
 
@@ -107,6 +107,10 @@ def bias_variance(
     if X_test is None:
         X, X_test, y, y_test = train_test_split(X, y, random_state=random)
     count_rows(X_test=X_test, y_test=y_test)
+    if drops_rows(estimator):
+        with tolerating_unseen():
+            kept = complete_rows(fit(estimator, X, y, None), X_test, y_test, None)
+        X_test, y_test = take_rows(X_test, kept), take_rows(y_test, kept)
     names = target_names(y)
     observed = _as_matrix(y_test, "y_test", names)
     models, values = [estimator], None

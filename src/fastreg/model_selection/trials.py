@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastreg._base.parameters import clone
-from fastreg._base.types import Features, Indices, Target, Weights
+from fastreg._base.types import Features, Floats, Indices, Target, Weights
 from fastreg._data.targets import read_target, read_weights
 from fastreg._moments.stream import Stream
 from fastreg._predictors.fit import linear_fit_of
-from fastreg._terms.encoder import tolerating_unseen
+from fastreg._terms.encoder import Encoder, tolerating_unseen
 from fastreg._terms.formula.parsing import parse
 from fastreg._terms.reading import lacks_outcome, read_response
 from fastreg._validation.folds import SharedPieces
@@ -141,12 +143,7 @@ class Trials:
 
     def _complete(self, model: Any, rows: Indices) -> Indices:
         """Return the rows without any that the model drops, which a scorer would refuse."""
-        if getattr(getattr(model, "encoder", None), "missing", None) != "drop":
-            return rows
-        X, y, weights = self._take(rows)
-        return rows[
-            ~(lacks_outcome(read_target(y), weights) | lacks_outcome(model.predict(X), None))
-        ]
+        return rows[complete_rows(model, *self._take(rows))] if drops_rows(model) else rows
 
     def _params(self, rows: Indices) -> dict[str, Any]:
         """Return the arguments of `fit`, cutting those with a value per row to these rows."""
@@ -178,3 +175,16 @@ class Trials:
         return {
             name: float(score_from_squares(s, mse, variance).mean()) for name, s in scorers.items()
         }
+
+
+def drops_rows(estimator: Any) -> bool:
+    """Whether an estimator, or one inside it, leaves out incomplete rows."""
+    parameters = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+    return any(isinstance(one, Encoder) and one.missing == "drop" for one in parameters)
+
+
+def complete_rows(model: Any, X: Features, y: Any, weights: Floats | None) -> Indices:
+    """Return the rows that have an outcome, and a prediction from such a model."""
+    return np.flatnonzero(
+        ~(lacks_outcome(read_target(y), weights) | lacks_outcome(model.predict(X), None))
+    )

@@ -131,24 +131,37 @@ class _View:
 
     def _typical(self, column: Column) -> Any:
         held = column.array()[~column.missing()]
+        if not len(held):
+            return column.array()[0]
         if column.kind == TEXT:
             return np.bincount(held).argmax()
         return np.partition(held, len(held) // 2)[len(held) // 2]
 
-    def _predict(
-        self, name: str, values: Array, *, with_band: bool
-    ) -> tuple[Floats, Floats | None]:
-        """Return the predictions at some values of a column, and the half-width of their band."""
+    def _predict(self, name: str, values: Array, *, with_band: bool) -> Floats:
+        """Return the predictions at some sorted values of a column, and their band's half-width.
+
+        Where the model has none, as for the log of a negative or an unseen cell, they are NaN.
+        """
+        out, pending = np.full((2, len(values)), np.nan), [(0, len(values))]
+        for start, stop in pending:
+            try:
+                out[:, start:stop] = self._predict_all(name, values[start:stop], with_band)
+            except ValueError:
+                if stop - start > max(len(values) / _GRID, 1):
+                    pending += [(start, middle := (start + stop) // 2), (middle, stop)]
+        return out
+
+    def _predict_all(self, name: str, values: Array, with_band: bool) -> tuple[Floats, Floats]:
         columns = [
             one._replace(
                 values=values if one.name == name else np.full(len(values), self._typical(one))
             )
             for one in self.frame.columns
         ]
-        design = self.encoding.encode(Frame(columns, len(values)), None, True)
+        design = self.encoding.encode(Frame(columns, len(values)), None, self.encoding.tolerant)
         predictions, whitening = self.fit.predictor.on_design(design).ravel(), self.whitening
         if not with_band or whitening is None or whitening.degrees_of_freedom < 1:
-            return predictions, None
+            return predictions, predictions * np.nan
         margins = interval_margins(whitening, self.terms.expand(design), self.level, 0.0).ravel()
         return predictions, np.where(np.isfinite(margins), margins, np.nan)
 
@@ -156,9 +169,11 @@ class _View:
         column = next(one for one in self.frame.columns if one.name == name)
         held, response = ~column.missing(), self.terms.response
         x = np.ascontiguousarray(column.array()[held])
-        partial = self._predict(name, x, with_band=False)[0] + self.residuals[held]
         labelled(ax, name, response.text() if response else "y")
-        grid, counts = np.unique(x, return_counts=True)
+        if not len(x):
+            return
+        grid, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
+        partial = self._predict(name, grid, with_band=False)[0, inverse] + self.residuals[held]
         if name in self.factors or (len(grid) <= 2 and column.kind != DATE):
             grid = np.sort(grid[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
             labels = column.levels[grid] if column.kind == TEXT else grid
@@ -168,9 +183,12 @@ class _View:
                 x.astype(np.float64).astype(object)
             )
             jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
-            points(ax, np.where(places < 0, np.nan, places + jitter), partial)
+            shown = (places >= 0) & ~np.isnan(partial)
+            points(ax, (places + jitter)[shown], partial[shown])
             curve, margins = self._predict(name, grid, with_band=True)
-            ax.errorbar(np.arange(len(grid)), curve, margins, fmt="o", color="C1", capsize=4)
+            ax.errorbar(
+                np.arange(len(grid)), curve, np.nan_to_num(margins), fmt="o", color="C1", capsize=4
+            )
             crowded = sum(len(str(label)) + 2 for label in labels) > 36
             ax.set_xticks(
                 np.arange(len(grid)),
@@ -187,10 +205,10 @@ class _View:
         if column.kind == DATE:
             ax.xaxis_date()
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-        points(ax, x + origin, partial)
+        points(ax, (x + origin)[~np.isnan(partial)], partial[~np.isnan(partial)])
         curve, margins = self._predict(name, grid, with_band=True)
         ax.plot(grid + origin, curve, "C1")
-        if margins is not None:
+        if not np.isnan(margins).all():
             ax.fill_between(
                 grid + origin, curve - margins, curve + margins, color="C1", alpha=0.3, linewidth=0
             )

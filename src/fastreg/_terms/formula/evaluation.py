@@ -1,6 +1,7 @@
 """Expressions as the kernels' programs, and a frame's columns as their inputs."""
 
 import datetime
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -96,6 +97,19 @@ def _as_date(text: str) -> float:
         raise ValueError(
             f"The formula compares a date with {text!r}. Write it as 2020-12-31."
         ) from None
+
+
+def check_dates(expression: Expression, zones: Mapping[str, str | None]) -> None:
+    """Refuse a date without an offset beside a column whose midnight is not that of UTC."""
+    for one in () if expression.is_leaf else expression.arguments:
+        check_dates(one, zones)
+        if one.operation == STRING:
+            for zone in {zones.get(name) for name in expression.columns()} - {None, "UTC"}:
+                if not re.search(r"[T ].*[-+Z]", one.arguments[0]):
+                    raise ValueError(
+                        f"The formula compares times in the zone {zone} with {one.arguments[0]!r}, "
+                        "which has none. Add its offset, as in 2020-12-31T00:00-05:00."
+                    )
 
 
 class Inputs:

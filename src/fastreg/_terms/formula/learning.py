@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._base.checks import suggestion
+from fastreg._base.exceptions import warn
 from fastreg._base.types import Floats, Indices
 from fastreg._data.columns import Column
 from fastreg._data.computed import Assembler
@@ -18,9 +19,10 @@ from fastreg._terms.encoder import Encoder
 from fastreg._terms.encoding import References
 from fastreg._terms.formula.bases import Sample, learn_basis, stream_basis
 from fastreg._terms.formula.encoding import FormulaEncoding, column_suffixes
-from fastreg._terms.formula.evaluation import Inputs, Matches, assemble
+from fastreg._terms.formula.evaluation import Inputs, Matches, assemble, check_dates
 from fastreg._terms.formula.syntax import (
     BASES,
+    CALENDAR,
     COLUMN,
     MISSING_ROWS,
     Expression,
@@ -58,6 +60,7 @@ def count_formula(
         {name: stats.zone for name, stats in statistics.items()} | (like.zones if like else {}),
     )
     for variable in formula.variables():
+        check_dates(variable.argument, zones)
         key, is_known = (
             _key(variable, statistics),
             like is not None and variable.name in like.factors,
@@ -71,6 +74,10 @@ def count_formula(
                 )[column.name]
             if variable.function or key not in inputs.kinds:
                 statistics[key] = statistics[key]._replace(declared=True)
+            if variable.function in CALENDAR:
+                statistics[key] = statistics[key]._replace(
+                    zone=zones.get(variable.argument.column or "")
+                )
         elif variable.function in BASES and like is None:
             values, gaps = inputs.evaluate(variable.argument)
             unused = gaps if weights is None else gaps | (weights == 0)
@@ -253,6 +260,10 @@ def _check_compared(formula: Formula, statistics: Statistics) -> None:
                 f"The formula compares {key.column!r} with {key.level!r}, which no row has."
                 + suggestion(key.level, list(map(str, levels)))
             )
+    for one in formula.variables():
+        counted = statistics.get(one.name)
+        if one.argument.is_logical and counted is not None and len(counted.levels) == 1:
+            warn(f"{one.name} is {counted.levels[0]} in every row, so it explains nothing.")
 
 
 def _margins(

@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
+from fastreg._base.checks import suggestion
 from fastreg._terms.formula.calls import read_call
 from fastreg._terms.formula.syntax import (
     BASES,
@@ -21,8 +22,11 @@ from fastreg._terms.formula.syntax import (
 MOST_CHARACTERS, MOST_TERMS, MOST_ORDER = 20_000, 10_000, 10
 
 
-def parse(text: Any, columns: tuple[str, ...] = ()) -> Formula:
-    """Return a formula's terms. A dot stands for the `columns` that are not on its left."""
+def parse(text: Any, columns: tuple[str, ...] = (), *, has_all: bool = False) -> Formula:
+    """Return a formula's terms. A dot stands for the `columns` that are not on its left.
+
+    If it `has_all` the columns of a table, any that is taken from the dot must be among them.
+    """
     if not isinstance(text, str):
         raise TypeError(f'formula must be text, such as "y ~ a + b", not {text!r}.')
     if len(text) > MOST_CHARACTERS:
@@ -30,29 +34,39 @@ def parse(text: Any, columns: tuple[str, ...] = ()) -> Formula:
     bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "", text)
     if max(accumulate((c in "([") - (c in ")]") for c in bare), default=0) > MOST_DEPTH:
         raise ValueError(f"A formula may nest at most {MOST_DEPTH} brackets.")
-    return _parse(text, columns if re.search(r"(?<![\w.])\.(?![\w.])", bare) else ())
+    return _parse(text, columns if re.search(r"(?<![\w.])\.(?![\w.])", bare) else (), has_all)
 
 
 @lru_cache(maxsize=64)
-def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+def _parse(text: str, columns: tuple[str, ...], has_all: bool) -> Formula:
     try:
         from formulaic.errors import FormulaicError
     except ImportError:
         raise ImportError('Formulas need formulaic: pip install ".[formula]".') from None
+    variables: list[Variable] = []
     try:
-        return _Parser(text, columns).formula()
+        formula = _Parser(text, columns, variables).formula()
     except FormulaicError as error:
-        reason = re.sub(r"\s*`?\bv\d+\b`?", "", str(error).split("\n")[0])
+        reason = re.sub(
+            r"\bv(\d+)\b", lambda found: variables[int(found[1])].name, str(error).split("\n")[0]
+        )
         raise ValueError(f"The formula {text!r} is not understood: {reason}") from None
+    known = {*columns, *(formula.response.columns() if formula.response else ())}
+    for name in (name for one in variables for name in one.argument.columns()):
+        if has_all and columns and name not in known:
+            raise ValueError(
+                f"The formula has {name!r}, which is no column of X.{suggestion(name, columns)}"
+            )
+    return formula
 
 
 class _Parser:
     """Each variable gets the name v0, v1 and so on."""
 
-    def __init__(self, text: str, columns: tuple[str, ...]) -> None:
+    def __init__(self, text: str, columns: tuple[str, ...], variables: list[Variable]) -> None:
         from formulaic.parser.algos.tokenize import tokenize
 
-        self.text, self.columns, self.variables = text, columns, list[Variable]()
+        self.text, self.columns, self.variables = text, columns, variables
         self.numbers: dict[Any, int] = {}
         self.sides: list[list[str]] = [[]]  # words, cut before each ~ and |
         for token in tokenize(text):
@@ -115,6 +129,9 @@ class _Parser:
         """Return the terms by their order, each with its variables as they first appear."""
         from formulaic.parser import DefaultFormulaParser
 
+        depths = accumulate((word in "([") - (word in ")]") for word in words)
+        if any(depth and word in ("0", "1") for word, depth in zip(words, depths, strict=True)):
+            raise self._refusal("has a 0 or a 1 in brackets. Put it outside them")
         parser, text = DefaultFormulaParser(), " ".join(words)
         context = {"__formulaic_variables_available__": others}
         if (tree := parser.get_ast(text, context=dict(context))) and _most_terms(
