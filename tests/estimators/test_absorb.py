@@ -285,3 +285,10 @@ def test_a_variance_outside_float64_is_refused(rng):
     model = fr.LinearRegression().fit(X, rng.normal(size=50) * 1e-100)
     with pytest.raises(ValueError, match="coefficient of 'x' is outside the range"):
         model.summary()
+
+
+def test_partial_fit_refuses_other_effects_than_the_fits(rng):
+    X = pd.DataFrame({"x": rng.normal(size=60), "f": np.arange(60) % 4, "g": np.arange(60) % 5})
+    model = fr.LinearRegression(absorb=["f", "g"]).fit(X, X.x).set_params(absorb="f")
+    with pytest.raises(ValueError, match="absorb changed"):
+        model.partial_fit(X, X.x)

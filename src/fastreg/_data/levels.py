@@ -48,7 +48,7 @@ def combine_codes(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, 
     """Return the combinations that occur, numbered with the first code fastest, and each row's."""
     if (count := math.prod(sizes)) >= 2**62:
         raise ValueError(f"Factors of {list(sizes)} levels have too many combinations to number.")
-    combined: Array = np.zeros(len(codes[0]), np.int32 if count < 2**31 else np.int64)
+    combined: Array = np.zeros(len(codes[0]), np.min_scalar_type(-count - 1))
     for own, size in zip(reversed(codes), reversed(sizes), strict=True):
         combined *= size
         np.add(combined, own, out=combined, casting="unsafe")

@@ -149,6 +149,13 @@ def _stream_so_far(model: LinearModel, recipe: Recipe) -> Stream:
     )
     if _outline(before) != _outline(now):
         raise ValueError("The formula changed since the last fit. Call fit instead.")
+    absorbed = (
+        {code.name for code in terms.encoding.codes if code.is_absorbed}
+        if terms.encoding
+        else set()
+    )
+    if before is None and len(absorbed) != len({*recipe.absorbed}):
+        raise ValueError("absorb changed since the last fit. Call fit instead.")
     if stream is not None:
         return Stream(
             recipe._replace(encoder=recipe.encoder or stream.encoder),

@@ -364,7 +364,9 @@ def _find_cells(
     # One more entry of each factor stands for its unseen levels.
     sizes = [size + 1 for size in term.sizes]
     each = (
-        kernels.look_up(values, np.where(lookup < 0, size - 1, lookup).astype(np.int32))
+        kernels.look_up(values, np.where(lookup < 0, size - 1, lookup).astype(np.int32)).astype(
+            np.min_scalar_type(size)
+        )
         for (values, lookup), size in zip(levels, sizes, strict=True)
     )
     combined, codes = combine_codes(list(each), sizes)

@@ -79,9 +79,7 @@ def count_formula(
                     zone=zones.get(variable.argument.column or "")
                 )
         elif variable.function in BASES and like is None:
-            values, gaps = inputs.evaluate(variable.argument)
-            unused = gaps if weights is None else gaps | (weights == 0)
-            sample = Sample.of(variable, values[~unused] if unused.any() else values)
+            sample = Sample.of(variable, _used_values(inputs, variable, weights))
             statistics[key] = ColumnStatistics(NUMBER, 0, 0, sample=sample)
     for term in formula.terms + formula.absorbed:
         names = sorted(one.name for one in term if one.name in factors)
@@ -94,6 +92,12 @@ def count_formula(
                 n_jobs,
             )
     return statistics
+
+
+def _used_values(inputs: Inputs, variable: Variable, weights: Floats | None) -> Floats:
+    values, gaps = inputs.evaluate(variable.argument)
+    unused = gaps if weights is None else gaps | (weights == 0)
+    return values[~unused] if unused.any() else values
 
 
 def _as_text(column: Column) -> Column:
@@ -109,7 +113,11 @@ def _cells(columns: Sequence[Column]) -> Column:
     """Return the column whose levels are tuples of the columns' levels, with None for a gap."""
     sizes = [len(column.levels) + 1 for column in columns]
     cells, codes = combine_codes(
-        [np.add(column.values, 1, dtype=np.int32) for column in columns], sizes
+        [
+            np.add(column.values, 1, dtype=np.min_scalar_type(size), casting="unsafe")
+            for column, size in zip(columns, sizes, strict=True)
+        ],
+        sizes,
     )
     each = zip(columns, np.unravel_index(cells, sizes, order="F"), strict=True)
     levels = zip(
