@@ -219,3 +219,12 @@ def test_model_selection_leaves_out_what_a_model_drops(table):
     scores = fr.model_selection.cross_validate(fr.GroupedRegressor(model, by="b"), table)
     assert_allclose(scores["test_score"], 1)
     assert fr.model_selection.bias_variance(model, table, n_rounds=3).variance < 1e-20
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York", "Australia/Lord_Howe"])
+def test_the_hour_follows_every_change_of_the_clock(zone):
+    times = pd.date_range("2021", "2022", freq="13min", tz="UTC").tz_convert(zone)
+    table = pd.DataFrame({"time": times, "y": times.hour})
+    model = fr.LinearRegression(formula="y ~ hour(time)").fit(table)
+    assert_allclose(model.predict(table), table.y, atol=1e-9)
+    assert_allclose(model.predict_one({"time": times[5].to_pydatetime()}), table.y[5], atol=1e-9)

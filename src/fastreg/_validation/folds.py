@@ -124,7 +124,8 @@ def folds_of_rows(training: Training, splits: list[Split], recipe: Recipe, task:
             test.products()
         return fold
 
-    n_values = 4 * rows.n_features**2 * by_products + n * (rows.n_features if relearns else 2)
+    copied = terms.n_columns if by_products else rows.n_features  # a fold's own values, by row
+    n_values = 4 * rows.n_features**2 * by_products + n * (copied if relearns else 2)
     is_kept = len(splits) * n_values <= _KEPT_VALUES
     return Folds(training._replace(problem=problem), len(splits), cache(get) if is_kept else get)
 

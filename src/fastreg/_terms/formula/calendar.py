@@ -31,16 +31,24 @@ def time_zone(name: str) -> datetime.tzinfo:
         ) from None
 
 
+def _offsets(times: Array, tzinfo: datetime.tzinfo) -> Array:
+    """Return how far a zone's clock is ahead of UTC at some times, all in milliseconds."""
+    unit = datetime.timedelta(milliseconds=1)
+    moments = (datetime.datetime.fromtimestamp(time / 1000, tzinfo) for time in times.tolist())
+    return np.array([(one.utcoffset() or 0 * unit) // unit for one in moments], np.int64)
+
+
 def calendar_part(part: str, days: Floats, zone: str | None) -> Array:
     """Return a part of some days since 1970 in UTC. Monday is weekday 1."""
     times: Any = np.rint(days * _DAY).astype(np.int64)
-    if zone is not None:  # clocks change only on a quarter hour
-        quarters, places = used_levels(*factorise_integers(times // _QUARTER_HOUR))
-        tzinfo, unit = time_zone(zone), datetime.timedelta(milliseconds=1)
-        moments = (datetime.datetime.fromtimestamp(k * 900, tzinfo) for k in quarters.tolist())
-        times += np.array([(one.utcoffset() or 0 * unit) // unit for one in moments], np.int64)[
-            places
-        ]
+    if zone is not None and (tzinfo := time_zone(zone)) is not datetime.UTC:
+        dates, places = used_levels(*factorise_integers(times // _DAY))
+        first, last = _offsets(dates * _DAY, tzinfo), _offsets((dates + 1) * _DAY, tzinfo)
+        offsets, rows = first[places], np.flatnonzero((first != last)[places])
+        # Clocks change on those days, and only on a quarter hour.
+        quarters, places = np.unique(times[rows] // _QUARTER_HOUR, return_inverse=True)
+        offsets[rows] = _offsets(quarters * _QUARTER_HOUR, tzinfo)[places]
+        times += offsets
     if part == "hour":
         return np.asarray(times // _HOUR % 24)
     if part == "weekday":
