@@ -15,6 +15,21 @@ def dense(n, p, correlation=0.0, n_active=None, noise=1.0, order="C"):
     return np.asarray(X.T, order=order), coef @ X + 3 + noise * rng.standard_normal(n)
 
 
+def heavy_tailed(n, p, kind="plain"):
+    """Return X, a y with t errors, and counts. A `kind` makes a sample of the rows misleading."""
+    rng = np.random.default_rng(0)
+    X = np.exp(rng.standard_normal((n, p))) if kind == "skewed" else rng.standard_normal((n, p))
+    for j, count in enumerate((5, 12, 40, 200) if kind == "rare" else ()):
+        X[:, j] = rng.permutation(n) < count
+    linear = X @ rng.standard_normal(p)
+    spread = np.exp(X[:, 0]) if kind == "unequal" else 1
+    y = linear + spread * rng.standard_t(3, n)
+    means = np.exp(1 + np.tanh((linear - linear.mean()) / linear.std() / 2))
+    counts = rng.poisson(means * (rng.gamma(2, 0.5, n) if kind == "unequal" else 1)).astype(float)
+    order = np.argsort(y) if kind == "sorted" else slice(None)
+    return X[order], y[order], counts[order]
+
+
 def one_hot(n=73_000, sizes=(2000, 1000, 600, 300, 120, 50, 20, 7, 3)):
     """Return the dummies of factors whose levels have Zipf frequencies."""
     rng = np.random.default_rng(0)

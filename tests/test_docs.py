@@ -39,7 +39,10 @@ def test_the_api_reference_is_current():
     assert (ROOT / "docs/api.md").read_text() == build.api_reference(), "run python -m docs.build"
 
 
-@pytest.mark.parametrize("documented", [fr.LinearRegression, fr.Moments])
+@pytest.mark.parametrize(
+    "documented",
+    [fr.LinearRegression, fr.Moments, fr.HuberRegressor, fr.QuantileRegressor, fr.PoissonRegressor],
+)
 def test_docstring_examples(documented):
     (example,) = (
         test for test in doctest.DocTestFinder().find(documented, globs={}) if test.examples

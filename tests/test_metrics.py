@@ -108,3 +108,46 @@ def test_r2_survives_an_outlier_that_comes_first(light, rng):
 def test_a_constant_target_can_score_as_infinite():
     assert metrics.r2_score([1, 1], [1, 2], force_finite=False) == -np.inf
     assert np.isnan(metrics.r2_score([1, 1], [1, 1], force_finite=False))
+
+
+@pytest.mark.parametrize("n", [7, 200_000])
+@pytest.mark.parametrize("power", [-1.5, 0, 1, 1.3, 2, 3])
+def test_deviances_are_scikit_learns(power, n, rng):
+    y, means, weights = rng.gamma(2, size=(3, n))
+    y[::3] = -y[::3] / 9 if power <= 0 else 0 if power < 2 else y[::3]
+    for name in "mean_tweedie_deviance", "d2_tweedie_score":
+        ours, theirs = (
+            getattr(m, name)(y, means, sample_weight=weights, power=power)
+            for m in (metrics, sklearn.metrics)
+        )
+        assert ours == pytest.approx(theirs, 1e-12)
+
+
+def test_a_deviance_keeps_its_digits_near_the_mean():
+    assert metrics.mean_poisson_deviance([2.0**30 + 1], [2.0**30]) == pytest.approx(
+        2.0**-30, 1e-6, 0
+    )
+    assert metrics.mean_gamma_deviance([2.0**30 + 1], [2.0**30]) == pytest.approx(2.0**-60, 1e-6, 0)
+
+
+@pytest.mark.parametrize("name", ["mean_pinball_loss", "d2_pinball_score"])
+def test_pinball_metrics_are_scikit_learns(name, rng):
+    y, predicted = rng.integers(0, 200, (2, 51, 2)).astype(np.uint8)
+    options = {"alpha": 0.8, "sample_weight": np.arange(51) % 4, "multioutput": "raw_values"}
+    expected = getattr(sklearn.metrics, name)(y.astype(float), predicted.astype(float), **options)
+    assert_allclose(getattr(metrics, name)(y, predicted, **options), expected, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("y", "means", "power", "cause"),
+    [
+        ([1, -1], [1, 1], 1, "row 1"),
+        ([0, 1], [1, 1], 2, "row 0"),
+        ([1, 1], [1, 0], 1, "y_pred"),
+        ([1, np.nan], [1, 1], 1.5, "y_true"),
+        ([1, 1], [1, 1], 0.5, "between 0 and 1"),
+    ],
+)
+def test_a_deviance_names_what_is_out_of_range(y, means, power, cause):
+    with pytest.raises(ValueError, match=cause):
+        metrics.mean_tweedie_deviance(y, means, power=power)

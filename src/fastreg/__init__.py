@@ -11,12 +11,14 @@ from fastreg._runtime.backend import backend
 from fastreg._terms.encoder import Encoder
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
+from fastreg.estimators.glm import GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastreg.estimators.gradient_descent import GradientDescentRegressor
 from fastreg.estimators.grouped import GroupedRegressor
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.paths import enet_path, lasso_path
 from fastreg.estimators.polynomial import PolynomialRegression, PolynomialRegressionCV
 from fastreg.estimators.ridge_cv import RidgeCV
+from fastreg.estimators.robust import HuberRegressor, QuantileRegressor
 from fastreg.estimators.trees import DecisionTreeRegressor, RandomForestRegressor
 from fastreg.inference import anova, diagnose
 
@@ -27,17 +29,22 @@ __all__ = [
     "ElasticNet",
     "ElasticNetCV",
     "Encoder",
+    "GammaRegressor",
     "GradientDescentRegressor",
     "GroupedRegressor",
+    "HuberRegressor",
     "Lasso",
     "LassoCV",
     "LinearRegression",
     "Moments",
+    "PoissonRegressor",
     "PolynomialRegression",
     "PolynomialRegressionCV",
+    "QuantileRegressor",
     "RandomForestRegressor",
     "Ridge",
     "RidgeCV",
+    "TweedieRegressor",
     "anova",
     "backend",
     "diagnose",

@@ -27,6 +27,10 @@ CLASSES = [
 every_class = pytest.mark.parametrize("new", CLASSES)
 
 
+def positive(X, y):
+    return X, y - y.min() + 1
+
+
 @every_class
 def test_check_estimator_passes(new):
     results = check_estimator(new(), on_fail=None)
@@ -48,13 +52,13 @@ def test_grid_searches_over_pipelines_run_in_parallel(new):
     search = GridSearchCV(
         pipeline, {f"{name}__encoder__min_count": [1, 2]}, n_jobs=2, error_score="raise"
     )
-    assert search.fit(X, y).best_score_ > 0.5
+    assert search.fit(*positive(X, y)).best_score_ > 0.5
     assert "Pipeline" in search._repr_html_()
 
 
 @every_class
 def test_weights_are_routed_where_they_are_requested(new):
-    (X, y), weights, rows = make(90, 3), np.arange(90.0) + 1, np.arange(90)
+    (X, y), weights, rows = positive(*make(90, 3)), np.arange(90.0) + 1, np.arange(90)
     model = new(random_state=0) if "random_state" in new().get_params() else new()
     with sklearn.config_context(enable_metadata_routing=True):
         asking = clone(
@@ -125,7 +129,7 @@ def test_coefficients_set_by_hand_predict(new):
 
 @every_class
 def test_scalars_tags_and_the_notebook_display_are_scikit_learns(new, tmp_path):
-    model = new(encoder=fr.Encoder(missing="impute")).fit(*make(40, 2))
+    model = new(encoder=fr.Encoder(missing="impute")).fit(*positive(*make(40, 2)))
     model.save(tmp_path / "m")
     for fitted in model, fr.load(tmp_path / "m"):
         for name in {"intercept_", "alpha_", "best_score_", "dual_gap_"} & set(vars(fitted)):
@@ -147,12 +151,12 @@ def test_names_in_the_notebook_display_stay_text():
 def test_selectors_choose_columns_by_their_importance(new, rng):
     frame, _ = flats(400)
     frame["area"] *= 1e4
-    y = frame.area / 1e5 + 5 * (frame.lift == "yes") + 0.1 * rng.normal(size=400)
+    y = 9 + frame.area / 1e5 + 5 * (frame.lift == "yes") + 0.1 * rng.normal(size=400)
     model = new(alpha=0.01) if new in (fr.Lasso, fr.ElasticNet) else new()
     by_column = {"importance_getter": "feature_importances_"}
     selector = SelectFromModel(model, max_features=2, threshold=0, **by_column).fit(frame, y)
     assert list(selector.get_feature_names_out()) == ["area", "lift"]
-    X, y = make(200, 7)
+    X, y = positive(*make(200, 7))
     X[::9, [0, 6]] = np.nan
     model.set_params(encoder=fr.Encoder(missing="impute"))
     assert list(RFE(model, n_features_to_select=2, **by_column).fit(X, y).get_support(True)) == [

@@ -444,3 +444,37 @@ def test_a_sparse_gram_matrix_is_that_of_its_columns(both, rng):
         yield gram.curvature(np.arange(2, 6), coef[:4])
 
     both(job)
+
+
+@every_shape
+@pytest.mark.parametrize(
+    "loss",
+    [
+        (0, 1.35, 0.7, 0.2, 0.1),
+        (1, 1.0, 1, 0, 0.5),
+        (1, 2.0, 1, 0, 0.5),
+        (1, -1.5, 1, 0, 1),
+        (2, 1.5, 1, 0, 0.1),
+    ],
+)
+def test_losses_and_correlations(both, n, p, loss, rng):
+    X, y = rng.uniform(size=(n, p)) + 3, rng.gamma(2, size=n)
+    point, weights = rng.uniform(size=p + 1) * 9 / p, rng.integers(0, 3, n) * 1.0
+    parts = (
+        ((0, X),) if p % 3 else ((0, X[:, :1].astype(np.float32)), (1, np.asfortranarray(X[:, 1:])))
+    )
+
+    def job(kernels):
+        table, outputs = (
+            kernels.Table(n, p, parts, None, y, weights if n % 2 else None),
+            np.zeros((3, n)),
+        )
+        shift = np.full(p, 3.0) if p % 2 else None
+        sums = kernels.sum_loss(table, loss, point, shift, loss[0] == 0, tuple(outputs), n // 3, n)
+        return (
+            *np.split(sums, [p + 1, *range(2 * p + 2, 2 * p + 7)]),
+            *outputs,
+            kernels.correlate(table, y, n // 3, n),
+        )
+
+    both(job)

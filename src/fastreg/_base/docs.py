@@ -5,15 +5,55 @@ from typing import TypeVar
 
 Documented = TypeVar("Documented")
 
-_ENTRIES = {
-    "metric_arguments": """
+_METRIC_ROWS = """
 y_true, y_pred : array-like of shape (n,) or (n, n_targets)
     A vector and a single column are the same thing; nothing else broadcasts.
 sample_weight : array-like of shape (n,), optional
-    Rows of weight zero do not count.
+    Rows of weight zero do not count."""
+
+_ENTRIES = {
+    "metric_rows": _METRIC_ROWS,
+    "power": """
+power : float, default=0
+    The variance goes as the mean to this power: 0 is normal, 1 Poisson, 2 Gamma and 3 inverse
+    Gaussian. Between 1 and 2, y is continuous but may be zero.""",
+    "pinball": """
+alpha : float, default=0.5
+    The quantile that is predicted.
+multioutput : {"uniform_average", "raw_values"} or array-like
+    How to combine targets: their mean, each on its own, or a weighted mean.""",
+    "newton": """
+max_iter : int, default=100
+    The most Newton steps.
+tol : float, default=1e-10
+    Stop once a step changes the linear predictor by no more than this, in its own scale.""",
+    "glm_alpha": """
+alpha : float, default=0
+    The strength of a ridge penalty. scikit-learn's default is 1.""",
+    "glm_unused": """
+solver, warm_start, verbose
+    Accepted for scikit-learn's sake. They cannot change an exact answer.""",
+    "exposure": """
+exposure : array-like of shape (n,) or str, optional
+    Each row's time at risk or size, or the column of X that holds it. The
+    mean is proportional to it.""",
+    "metric_arguments": _METRIC_ROWS
+    + """
 multioutput : {"uniform_average", "raw_values", "variance_weighted"} or array-like
     How to combine targets: their mean, each on its own, or a mean weighted by their
     variances or by the given numbers.""",
+    "covariance": """
+groups : array-like of shape (n,), str, or a list of those, optional
+    The clusters, or the column of X that holds them. ``"cluster"`` takes up to five kinds.
+lags : int, optional
+    How far ``"HAC"`` looks; by default ``4 * (n / 100) ** (2 / 9)``.
+order : array-like of shape (n,) or str, optional
+    For ``"HAC"``: the times, or the column of X, to sort the rows by.
+level : float, default=0.95""",
+    "weight_type": """
+weight_type : {"precision", "frequency"}, default="precision"
+    Whether a row of weight 2 is one row with half the variance, or two rows. Rows of weight
+    zero do not count.""",
     "X": "X : array-like, sparse matrix or data frame of shape (n, n_features)",
     "y": """
 y : array-like of shape (n,) or (n, n_targets)
@@ -69,7 +109,7 @@ groups : array-like of shape (n,), optional
     Passed to the splitter.
 scoring : str or callable, optional
     A scikit-learn scorer or its name; higher is better. By default, the estimator's own
-    `score`, which for fastreg's is R2.""",
+    `score`: R2, or D2 for a generalised linear model.""",
     "params": """
 params : dict, optional
     Passed to `fit` alone. Values with one entry per row are cut to the training rows.""",

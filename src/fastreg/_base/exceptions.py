@@ -17,6 +17,10 @@ class ConvergenceWarning(UserWarning):
     """A solver stopped before it reached the optimum."""
 
 
+class DataConversionWarning(UserWarning):
+    """An argument had another shape than scikit-learn expects."""
+
+
 @cache
 def shared(name: str) -> Any:
     """Return the class of that name, importing scikit-learn only now."""

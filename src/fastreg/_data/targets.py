@@ -63,6 +63,35 @@ def read_target(y: Any, name: str = "y") -> Array:
     return array
 
 
+def check_tweedie_range(
+    y: Array, power: float, name: str = "y", weights: Floats | None = None
+) -> None:
+    """Refuse values, in rows that count, outside the range of the family with that power."""
+    if power <= 0 or not y.size or (least := y.min()) > 0 or (power < 2 and least == 0):
+        return
+    is_bad = ((y < 0) if power < 2 else (y <= 0)).reshape(len(y), -1).any(axis=1)
+    if len(rows := np.flatnonzero(is_bad if weights is None else is_bad & (weights > 0))):
+        family = {1: "Poisson", 2: "Gamma"}.get(power, f"Tweedie (power {power:g})")  # type: ignore[call-overload]
+        remedy = " For zeros, use a Tweedie power from 1 to under 2." * bool(least == 0)
+        raise ValueError(
+            f"{name} is {y[rows[0]].min():g} at row {rows[0]}, one of {len(rows):,} outside the "
+            f"range of the {family} family: {'0 or more' if power < 2 else 'above 0'}.{remedy}"
+        )
+
+
+def read_exposure(exposure: Any, n_rows: int, name: str = "exposure") -> Floats:
+    """Return one exposure of 0 or more per row."""
+    values = np.asarray(_read_numbers(exposure, name), dtype=np.float64)
+    if values.shape not in ((), (n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
+    check_finite(values := np.broadcast_to(values.ravel(), n_rows), name)
+    if n_rows and values.min() < 0:
+        raise ValueError(
+            f"{name} is negative at row {values.argmin()}. Give the exposure itself, not its log."
+        )
+    return values
+
+
 def fill_unweighted(targets: Array, weights: Floats) -> Array:
     """Return the targets with a number in place of any that is missing in a row of weight zero."""
     if targets.dtype.kind != "f" or not targets.size or not math.isnan(targets.max()):

@@ -85,6 +85,10 @@ def _linear(fitted: dict[str, Any]) -> dict[str, Any]:
     return {
         "coefficients": fitted.get("_term_coef", fitted["coef_"]),
         "intercepts": write_value(np.asarray(read_value(intercept))),
+        "link": "identity",
+        "exposure": None,
+        "quantiles": [],
+        "training_sums": None,
         "has_intercept": fitted["_centred"],
         "is_least_squares": fitted.get("_is_least_squares", False),
         "feature_deviations": None,

@@ -25,7 +25,11 @@ from fastreg._terms.powers import Basis, Powers
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import NODE, Forest
 
-_BY_ROW = "cv_results_", "oob_prediction_"  # a file holds nothing that grows with the rows
+_BY_ROW = (
+    "cv_results_",
+    "oob_prediction_",
+    "outliers_",
+)  # a file holds nothing that grows with the rows
 _MOST_INFERRED = 2500  # features whose cross-products are measured just to be saved
 
 
@@ -132,6 +136,10 @@ def _write_linear(fit: LinearFit, predictor: LinearPredictor) -> dict[str, Any]:
     entry = {
         "coefficients": write_value(predictor.coef),
         "intercepts": write_value(np.asarray(predictor.intercept)),
+        "link": predictor.link,
+        "exposure": predictor.exposure,
+        "quantiles": list(predictor.quantiles),
+        "training_sums": write_value(fit.training_sums),
         "has_intercept": fit.centre,
         "is_least_squares": fit.is_least_squares,
         "feature_deviations": write_value(fit.deviations),
@@ -153,9 +161,17 @@ def _read_linear(
     coef = read_array(linear, "coefficients", coef_shape)
     intercept = read_array(linear, "intercepts", shape)[()]
     flags = (read_field(linear, key, bool) for key in ("has_intercept", "is_least_squares"))
-    fit = LinearFit(
-        LinearPredictor(terms, targets, coef, intercept), results, next(flags), next(flags)
+    link, exposure = linear["link"], read_field(linear, "exposure", str, None)
+    quantiles = tuple(read_field(linear, "quantiles", list))
+    require(link == "log" or (link == "identity" and exposure is None), "link")
+    require(
+        not quantiles or ({*map(type, quantiles)}, (len(quantiles),)) == ({float}, shape),
+        "quantiles",
     )
+    predictor = LinearPredictor(terms, targets, coef, intercept, link, exposure, quantiles)
+    fit = LinearFit(predictor, results, next(flags), next(flags))
+    if linear["training_sums"] is not None:
+        fit.training_sums = read_array(linear, "training_sums", (math.prod(shape), 3))
     if terms.basis is None:
         reported = terms.reported
         results["coef_"], results["intercept_"] = (

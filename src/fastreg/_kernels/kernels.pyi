@@ -184,6 +184,17 @@ class Epoch:
 def predict(
     table: Table, coef: Any, intercept: Any, out: Floats, start: int, stop: int
 ) -> bool: ...
+def correlate(table: Table, vector: Floats, start: int, stop: int) -> Floats: ...
+def sum_loss(
+    table: Table,
+    parameters: tuple[int, float, float, float, float],
+    point: Floats,
+    shift: Floats | None,
+    with_scale: bool,
+    outputs: tuple[Floats | None, ...],
+    start: int,
+    stop: int,
+) -> Floats: ...
 def correlate_residuals(
     table: Table, coef: Floats, intercept: float, with_target: bool, start: int, stop: int
 ) -> tuple[Floats, float, float]: ...

@@ -3,6 +3,7 @@
 cdef enum:
     # Values in a block that is converted, or read twice: half of a second-level cache.
     BLOCK_VALUES = 32768
+    SHORT_COLUMN = 64  # values, up to which sums are quicker in registers than in memory
 
 
 cdef inline void add_columns(
@@ -37,6 +38,33 @@ cdef inline void add_dots(
         out[k] += lane_sum(sums[k])
 
 
+cdef inline void add_short_columns(
+    const double* at, Index stride, Index width, const double* vector, double* out, Index count,
+    int n_vectors, Index ahead,
+) noexcept nogil:
+    """Add columns of `n_vectors` vectors, each times its factor, with the sums in registers."""
+    cdef vec[2][STREAMS] sums
+    cdef Index j, k, h, rest = count - (n_vectors - 1) * LANES
+    cdef const double* x
+    for k in range(n_vectors):
+        sums[0][k] = sums[1][k] = splat(0)
+    for j from 0 <= j < width by 2:
+        for h in range(2):
+            if j + h < width:
+                x = at + (j + h) * stride
+                for k in range(n_vectors):
+                    if k * LANES % LINE == 0:
+                        prefetch(x + ahead + k * LANES)
+                    sums[h][k] = multiply_add(
+                        splat(vector[j + h]),
+                        load_some(x + k * LANES, LANES if k < n_vectors - 1 else rest),
+                        sums[h][k],
+                    )
+    for k in range(n_vectors):
+        j = count - k * LANES
+        store_some(out + k * LANES, load_some(out + k * LANES, j) + (sums[0][k] + sums[1][k]), j)
+
+
 cdef void add_product(
     View x, Index count, Index width, const double* vector, double* out, Index ahead=0
 ) noexcept nogil:
@@ -48,7 +76,18 @@ cdef void add_product(
     cdef const double* at
     cdef vec[STREAMS] factors
     cdef double total
-    if x.row_stride == 1:
+    if x.row_stride == 1 and count <= SHORT_COLUMN and width > SHORT_COLUMN:
+        for i from 0 <= i < count by STREAMS * LANES:
+            k = min(count - i, STREAMS * LANES)
+            if k > 3 * LANES:
+                add_short_columns(x.data + i, across, width, vector, out + i, k, 4, ahead)
+            elif k > 2 * LANES:
+                add_short_columns(x.data + i, across, width, vector, out + i, k, 3, ahead)
+            elif k > LANES:
+                add_short_columns(x.data + i, across, width, vector, out + i, k, 2, ahead)
+            else:
+                add_short_columns(x.data + i, across, width, vector, out + i, k, 1, ahead)
+    elif x.row_stride == 1:
         for j from 0 <= j < width - STREAMS + 1 by STREAMS:
             at = x.data + j * across
             for k in range(STREAMS):
@@ -108,6 +147,7 @@ cdef class Reader:
     cdef list memory
     cdef Index depth, span  # the most rows and columns in a block
     cdef double* spare
+    cdef const double* shift  # to subtract from the dense columns, if not NULL
 
     def __cinit__(self, Table table, Index n_rows, bint whole_rows):
         cdef const Part* part = table.parts
@@ -123,6 +163,12 @@ cdef class Reader:
         if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
             self.spare = scratch(self.memory, self.depth * self.span)
 
+    cdef int shift_by(self, cnp.ndarray shift) except -1:
+        if shift is not None:
+            self.memory.append(shift)
+            self.shift, self.spare = values_of(shift), scratch(self.memory, self.depth * self.span)
+        return 0
+
     cdef inline Index n_pieces(self) noexcept nogil:
         return 1 if self.table.centre else self.table.n_parts
 
@@ -137,6 +183,12 @@ cdef class Reader:
     ) noexcept nogil:
         if self.table.centre:
             self.table.load_features(start, count, NULL, planes(self.spare, NULL), width)
+            return View(self.spare, width, 1)
+        if self.shift:
+            copy_part(
+                &self.table.parts[piece], self.table.rows, start, count, first, width,
+                self.shift + self.position(piece) + first, self.spare, width,
+            )
             return View(self.spare, width, 1)
         return view_part(
             &self.table.parts[piece], self.table.rows, start, count, first, width, self.spare
@@ -184,12 +236,12 @@ cdef class Reader:
     cdef void add_correlations(
         self, Index start, Index count, const double* vector, double* out, View last
     ) noexcept nogil:
-        """out += X' vector, for whole rows whose last piece the caller has read into `last`."""
+        """out += X' vector, for whole rows. `last` is their last piece, or has no data."""
         cdef Index piece, i, row, first, k, n
         cdef int32_t[CODE_ROWS] at
         cdef double[CODE_ROWS] values
         for piece in reversed(range(self.n_pieces())):
-            if piece < self.n_pieces() - 1:
+            if piece < self.n_pieces() - 1 or not last.data:
                 last = self.view(piece, start, count, 0, self.width(piece))
             add_product(
                 transposed(last), self.width(piece), count, vector,
@@ -266,6 +318,24 @@ def predict(Table table, coef, intercept, cnp.ndarray out, Index start, Index st
                         result[(first + i) * k + j] = block[i * pitch + j] + b[j * step]
             finite &= all_finite(result + first * k, count * k)
     return finite
+
+
+def correlate(Table table, const double[::1] vector, Index start, Index stop):
+    """Return X'v and then sum(v), over some rows."""
+    cdef Reader reader = Reader.__new__(Reader, table, stop - start, True)
+    cdef cnp.ndarray out = np.zeros(table.n_features + 1)
+    cdef double* sums = values_of(out)
+    cdef vec total = splat(0)
+    cdef Index first
+    with nogil:
+        for first from start <= first < stop by reader.depth:
+            reader.add_correlations(
+                first, min(reader.depth, stop - first), &vector[first], sums, View(NULL, 0, 0)
+            )
+        for first from start <= first < stop by LANES:
+            total = total + load_some(&vector[first], stop - first)
+        sums[table.n_features] = lane_sum(total)
+    return out
 
 
 def correlate_residuals(

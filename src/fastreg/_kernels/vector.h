@@ -94,6 +94,19 @@ static inline void store_some(double *p, vec v, ptrdiff_t n) {
 static inline vec load_floats(const float *p) { EACH_LANE(p[i]); }
 #endif
 
+/* where_less(a, b, x, y) is a < b ? x : y in each lane. power_of_two takes -1022 to 1023. */
+#if defined(__GNUC__)
+typedef long long bits __attribute__((vector_size(8 * LANES)));
+static inline vec where_less(vec a, vec b, vec x, vec y) {
+    bits less = (bits)(a < b);
+    return (vec)((less & (bits)x) | (~less & (bits)y));
+}
+static inline vec power_of_two(vec k) { return (vec)((bits)(k + (0x1p52 + 1023)) << 52); }
+#else
+#define where_less(a, b, x, y) ((a) < (b) ? (x) : (y))
+#define power_of_two exp2
+#endif
+
 /* nonzero_lanes has a bit for each lane that is not zero; lowest_bit finds the first set. */
 #if LANES == 8
 #define nonzero_lanes(v) _mm512_cmp_pd_mask(v, splat(0), _CMP_NEQ_UQ)

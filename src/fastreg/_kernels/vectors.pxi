@@ -40,6 +40,8 @@ cdef extern from "vector.h" nogil:
     vec multiply_add(vec, vec, vec)
     vec larger(vec, vec)
     vec smaller(vec, vec)
+    vec where_less(vec, vec, vec, vec)
+    vec power_of_two(vec)
     vec zip_halves "zip" (vec, vec, int)
     double lane(vec, int)
     double lane_sum(vec)
@@ -212,3 +214,18 @@ cdef inline double clip(double x, double least, double most) noexcept nogil:
 
 cdef inline double soft_threshold(double x, double threshold) noexcept nogil:
     return x - clip(x, -threshold, threshold)
+
+
+cdef inline vec exponential(vec x) noexcept nogil:
+    """Return exp(x) = 2^k exp(x - k log 2), by Taylor's series. x is held within [-708, 709]."""
+    x = smaller(splat(709), larger(splat(-708), x))
+    cdef vec rounder = splat(6755399441055744.0)  # 1.5 * 2^52, whose last bit is worth 1
+    cdef vec k = multiply_add(x, splat(1.4426950408889634), rounder) - rounder
+    cdef vec r = multiply_add(k, splat(-0.6931471803691238), x), total = splat(1.0 / 6227020800.0)
+    cdef double factorial = 6227020800.0
+    cdef int n
+    r = multiply_add(k, splat(-1.9082149292705877e-10), r)
+    for n in range(13, 0, -1):
+        factorial /= n
+        total = multiply_add(total, r, splat(1 / factorial))
+    return total * power_of_two(k)

@@ -12,6 +12,7 @@ from fastreg._data.design import Design
 from fastreg._moments.blocks import BlockProducts, LevelSums, Span, pair_keys
 from fastreg._moments.measuring import measure
 from fastreg._moments.pairs import Pairs, add_rows_to
+from fastreg._moments.products import merge
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
 
@@ -46,6 +47,13 @@ def measure_blocks(design: Design) -> BlockProducts:
             add_rows_to(sums, part, n_jobs=design.n_jobs)
         factors.append(LevelSums(Span(codes.features, codes.is_absorbed), sums))
     return BlockProducts(numeric, positions, tuple(factors), pairs)
+
+
+def merge_blocks(a: BlockProducts, b: BlockProducts) -> BlockProducts:
+    """Return the products of the rows of both, which have the same features."""
+    places = [np.arange(factor.n_slots, dtype=np.int32) for factor in a.factors]
+    factors, pairs = regroup([(a, places), (b, places)], [(span, None) for span in a.spans])
+    return BlockProducts(merge([a.numeric, b.numeric]), a.positions, factors, pairs)
 
 
 def regroup(

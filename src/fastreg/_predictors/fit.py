@@ -31,6 +31,8 @@ class Results(TypedDict, total=False):
     train_mse_path_: Floats
     coef_path_: Any
     intercept_path_: Any
+    scale_: Any
+    outliers_: Mask
     degree_: int
     degrees_: Indices
     cost_history_: Any
@@ -81,6 +83,8 @@ class LinearFit(Fit):
     redundant: Indices | None = None  # polynomial terms that were held at zero
     start: Floats | None = None  # where a descent with a stored history began
     descents: list[DescentState] | None = None  # what stochastic descent goes on from
+    # For a loss other than squares: by fit, the rows, their weight and their loss.
+    training_sums: Floats | None = None
     effects: dict[str, dict[Any, Any]] | None = None  # `effects_`, once it has been asked for
 
     @property

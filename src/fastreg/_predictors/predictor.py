@@ -7,14 +7,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastreg._base.checks import check_number
 from fastreg._base.types import Features, Floats
 from fastreg._data.design import Design, Unseen
 from fastreg._data.values import is_missing
 from fastreg._moments.problem import Problem, Products
 from fastreg._terms.encoding import value_in
-from fastreg._terms.reading import read_row
+from fastreg._terms.reading import read_exposures, read_row
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import Forest
+
+GIVEN = ""  # in place of a column's name, for an exposure that came as an array
+_LARGEST_LOG = 709.78
 
 _INVERSES: dict[str, Callable[[Any], Any]] = {
     "log": np.exp,
@@ -87,26 +91,69 @@ class Predictor:
 
 @dataclass(slots=True, eq=False)
 class LinearPredictor(Predictor):
-    """``features @ coef.T + intercept``. For one target, `coef` may be a vector."""
+    """``features @ coef.T + intercept``, through a link. For one target, `coef` may be a vector."""
 
     coef: Floats
     intercept: Any
+    link: str = "identity"  # or "log"
+    exposure: str | None = None  # the column that multiplies the mean, or `GIVEN`
+    quantiles: tuple[float, ...] = ()  # if there are several, predictions are put in their order
 
-    def on_design(self, design: Design) -> Floats:
-        """See `Predictor`."""
+    def linear(self, design: Design) -> Floats:
+        """Return the linear predictor of encoded rows."""
         design = design if self.terms.basis is None else self.terms.basis.expand(design)
         return design.predict(self.coef, self.intercept, self.targets.shape)
 
+    def on_design(self, design: Design) -> Floats:
+        """See `Predictor`. It is for an exposure of one."""
+        values = self.linear(design)
+        if self.link == "log":
+            if values.size and values.max() > _LARGEST_LOG:
+                raise ValueError("The predictions overflow float64. Check X for huge values.")
+            return np.exp(values, out=values)
+        if self.quantiles:  # rearrangement (Chernozhukov, Fernandez-Val and Galichon 2010)
+            values.sort(axis=1)
+            return values[:, np.argsort(np.argsort(self.quantiles))]
+        return values
+
+    def predict(
+        self,
+        X: Features,
+        n_jobs: int | None = None,
+        owner: str = "the model",
+        original_scale: bool = False,
+    ) -> Floats:
+        """See `Predictor`."""
+        if not self.exposure:
+            return Predictor.predict(self, X, n_jobs, owner, original_scale)
+        return self.predict_exposed(X, self.exposure, n_jobs, owner, original_scale)
+
+    def predict_exposed(
+        self, X: Features, exposure: Any, n_jobs: int | None, owner: str, original_scale: bool
+    ) -> Floats:
+        """Return the means at some exposures, which are values or the name of a column."""
+        means = Predictor.predict(self, X, n_jobs, owner)
+        np.multiply(means.T, read_exposures(X, len(means), exposure), out=means.T)
+        return self.on_original_scale(means) if original_scale else means
+
     def predict_one(self, row: Mapping[str, Any]) -> Any:
         """See `Predictor`."""
-        n_columns, encoding, basis = self.terms
+        (n_columns, encoding, basis), prediction = self.terms, None
         if basis is None and not (self.targets.shape or self._is_dropped(row)):
             total, coef = float(self.intercept), self.coef.item
             for j, value in read_row(row, encoding, n_columns):
                 total += coef(j) * value
-            if math.isfinite(total):
-                return total
-        return Predictor.predict_one(self, row)
+            if self.link == "identity":
+                prediction = total if math.isfinite(total) else None
+            elif -math.inf < total < _LARGEST_LOG:
+                prediction = math.exp(total)
+        if prediction is None:
+            prediction = Predictor.predict_one(self, row)
+        if not self.exposure:
+            return prediction
+        return prediction * check_number(
+            f"The exposure {self.exposure!r}", value_in(row, self.exposure)
+        )
 
     def mean_squared_errors(self, products: Products) -> Floats:
         """Return each target's error on rows with those cross-products."""

@@ -22,6 +22,7 @@ from fastreg._reference.levels import (
     sum_pairs,
     sum_row_squares,
 )
+from fastreg._reference.losses import sum_loss
 from fastreg._reference.moments import (
     Accumulator,
     add_rows,
@@ -34,6 +35,7 @@ from fastreg._reference.moments import (
 from fastreg._reference.products import (
     Projection,
     column_moments,
+    correlate,
     correlate_residuals,
     inner,
     leave_one_out,

@@ -11,7 +11,7 @@ from fastreg._reference.table import Table
 @np.errstate(all="ignore")
 def inner(a: Floats, b: Floats) -> float:
     """Return the dot product of two vectors."""
-    return float(a @ b)
+    return float(np.vdot(a, b))
 
 
 @np.errstate(all="ignore")
@@ -23,6 +23,13 @@ def predict(table: Table, coef: Any, intercept: Any, out: Floats, start: int, st
     for rows, X in table.matrices(start, stop):
         out[rows] = (X @ np.reshape(coef, (k, n)).T + intercept).reshape(out[rows].shape)
     return bool(np.isfinite(out[start:stop]).all())
+
+
+@np.errstate(all="ignore")
+def correlate(table: Table, vector: Floats, start: int, stop: int) -> Floats:
+    """Return X'v and then sum(v), over some rows."""
+    products = sum(X.T @ vector[rows] for rows, X in table.matrices(start, stop))
+    return np.append(products, vector[start:stop].sum())
 
 
 @np.errstate(all="ignore")

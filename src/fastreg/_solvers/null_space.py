@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._base.types import Floats, Indices
+from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
 from fastreg._moments.measuring import measure
 from fastreg._moments.problem import Problem, on_all_features
@@ -91,28 +91,41 @@ class NullSpace(NamedTuple):
         return fits, covered
 
 
-def _nearest_within(bounds: Penalty, least: Floats, feasible: Floats, vectors: Floats) -> Floats:
-    """Return the point of least + span(vectors) that is nearest to `least` within the bounds.
+def least_distance(slopes: Floats, limits: Floats, size: float) -> tuple[Floats, Mask] | None:
+    """Return the shortest t with slopes @ t >= limits, and which of those bind. |t| <= `size`.
 
-    With orthonormal N, that is min |t| subject to G t >= h, which Lawson and Hanson (1974, chapter
-    23) turn into non-negative least squares. Should rounding defeat it, `feasible` stands.
+    Lawson and Hanson (1974, chapter 23) turn it into non-negative least squares.
     """
     from scipy.optimize import nnls
 
-    size, basis = np.linalg.norm(feasible - least), np.linalg.qr(vectors.T)[0]
+    system = np.column_stack([slopes, limits / (size or 1)])
+    system /= np.linalg.norm(system, axis=1, keepdims=True).clip(1e-300)
+    goal = np.append(np.zeros(slopes.shape[1]), 1.0)
+    with suppress(RuntimeError), np.errstate(all="ignore"):
+        multipliers = nnls(system.T, goal)[0]
+        residual = system.T @ multipliers - goal
+        if np.isfinite(t := residual[:-1] * (-size / residual[-1])).all():
+            return t, multipliers > 0
+    return None
+
+
+def _nearest_within(bounds: Penalty, least: Floats, feasible: Floats, vectors: Floats) -> Floats:
+    """Return the point of least + span(vectors) that is nearest to `least` within the bounds.
+
+    Should rounding defeat the search, `feasible` stands.
+    """
+    size, basis = float(np.linalg.norm(feasible - least)), np.linalg.qr(vectors.T)[0]
     slack = _FEASIBLE * (np.abs(least) + size * np.linalg.norm(basis, axis=1))
     limits = np.append(bounds.lower - least - slack, least - bounds.upper - slack)
-    system = np.column_stack([np.vstack([basis, -basis]), limits / (size or 1)])[limits > -np.inf]
-    system /= np.linalg.norm(system, axis=1, keepdims=True).clip(1e-300)
-    goal = np.append(np.zeros(len(vectors)), 1.0)
-    with suppress(RuntimeError), np.errstate(all="ignore"):
-        residual = system.T @ nnls(system.T, goal)[0] - goal
-        move = feasible - least + basis @ residual[:-1] * (size / residual[-1])
-        if np.isfinite(move).all():  # the vectors themselves cancel more exactly than N does
-            point = feasible - null_component(move[None], vectors)[0]
-            if (np.abs(bounds.clip(point) - point) <= 10 * slack).all():
-                near = np.where(np.abs(point - bounds.lower) <= 10 * slack, bounds.lower, point)
-                return bounds.clip(near)
+    is_limited = limits > -np.inf
+    if found := least_distance(np.vstack([basis, -basis])[is_limited], limits[is_limited], size):
+        move = feasible - least - basis @ found[0]
+        # The vectors themselves cancel more exactly than the basis does.
+        point = feasible - null_component(move[None], vectors)[0]
+        if (np.abs(bounds.clip(point) - point) <= 10 * slack).all():
+            return bounds.clip(
+                np.where(np.abs(point - bounds.lower) <= 10 * slack, bounds.lower, point)
+            )
     return feasible
 
 

@@ -33,6 +33,8 @@ _COLUMNS_PER_PASS = 32  # cross-products of so many columns cost one pass of gra
 _GROUP_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
 _MANY_COLUMNS, _NEARLY_SQUARE = 128, 1.5  # from which leave-one-out may use the rows' products
 
+MOST_DENSE = 512  # features whose curvature is quick to factor, however sparse or few the rows
+
 _forced: list[str] = []
 
 
@@ -199,6 +201,21 @@ def _is_set_cheaper(problem: Problem, task: Task) -> bool:
     entries = task.penalty(sample).entry_strengths(columns.correlate(columns.targets)[:, 0])
     support = np.count_nonzero(entries > task.l1_ratio * task.strengths(sample)[0])
     return cost(max(int(support), _LEAST_SET)) < whole
+
+
+def curvature_route(problem: Problem) -> str:
+    """Return how Newton steps are solved: by Cholesky, elimination or conjugate gradients."""
+    if problem.rows is None:
+        return CHOLESKY if problem.known_blocks is None else ELIMINATION
+    if problem.n_features <= LARGE_FACTOR and not (_forced or problem.absorbs):
+        return CHOLESKY
+    first = plan(problem, Task((1.0,)))[0]
+    if first in (ELIMINATION, PRECISE_ELIMINATION):
+        return ELIMINATION
+    is_iterated = first in (CONJUGATE_GRADIENT, DUAL) and (
+        _forced or problem.n_features > MOST_DENSE
+    )
+    return CONJUGATE_GRADIENT if is_iterated else CHOLESKY
 
 
 def descends_on_products(rows: Design, n_passes: int) -> bool:

@@ -1,6 +1,7 @@
 """The way in: X, y and weights of any kind are read and checked here."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +14,13 @@ from fastreg._data.design import Design, Unseen
 from fastreg._data.frames import Frame, check_present, default_names, read_frame, with_factors
 from fastreg._data.names import TargetNames, column_names, match_targets, target_names
 from fastreg._data.sparse import read_sparse
-from fastreg._data.targets import column_as_numbers, fill_unweighted, read_target, read_weights
+from fastreg._data.targets import (
+    column_as_numbers,
+    fill_unweighted,
+    read_exposure,
+    read_target,
+    read_weights,
+)
 from fastreg._data.text import worst_cells
 from fastreg._data.values import NUMBER, TEXT
 from fastreg._terms.column_encoding import ColumnEncoding
@@ -190,6 +197,31 @@ def read_outcome(
         sample_weight, n_rows, may_be_zero=may_be_empty, may_be_missing=may_be_missing
     )
     return targets if may_be_missing else fill_unweighted(targets, weights), weights
+
+
+def read_exposures(X: Features, n_rows: int, exposure: Any) -> Floats:
+    """Return the exposures, given as values or as the name of a column of X."""
+    if not isinstance(exposure, str):
+        check_aligned(X, "X", exposure, "exposure")
+        return read_exposure(exposure, n_rows)
+    name = f"The exposure {exposure!r}"
+    return read_exposure(
+        column_as_numbers(read_named(X, {exposure: None}, 1).columns[0], name), n_rows, name
+    )
+
+
+def as_rates(design: Design, X: Features, exposure: Any) -> Design:
+    """Return rows of y / exposure whose weights are times it, which a Poisson fit takes alike."""
+    if exposure is None:
+        return design
+    exposures = read_exposures(X, design.n_rows, exposure)
+    y, weights = design.targets(), design.row_weights()
+    if len(rows := np.flatnonzero((exposures == 0) & (weights > 0) & y.any(axis=1))):
+        raise ValueError(
+            f"The exposure is zero at row {rows[0]}, where y is not. Leave such rows out."
+        )
+    rates = y / np.where(exposures > 0, exposures, 1)[:, None]
+    return replace(design, y=rates.reshape(-1, *design.target_shape), weights=weights * exposures)
 
 
 def lacks_outcome(targets: Array, weights: Floats | None) -> Mask:

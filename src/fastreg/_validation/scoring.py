@@ -18,6 +18,8 @@ _METRICS: dict[str, tuple[Callable[..., float], int]] = {
     RMSE: (metrics.root_mean_squared_error, -1),
     "neg_mean_absolute_error": (metrics.mean_absolute_error, -1),
     "neg_max_error": (metrics.max_error, -1),
+    "neg_mean_poisson_deviance": (metrics.mean_poisson_deviance, -1),
+    "neg_mean_gamma_deviance": (metrics.mean_gamma_deviance, -1),
 }
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from fastreg._base.docs import documented
 from fastreg._base.exceptions import shared
 from fastreg._base.parameters import Parameters
-from fastreg._base.types import Features, Floats, Target, Weights
+from fastreg._base.types import Array, Features, Floats, Target, Weights
 from fastreg._data.containers import is_dask
 from fastreg._files.document import save_model
 from fastreg._predictors.fit import Fit
@@ -23,7 +23,7 @@ from fastreg.metrics import r2_score
 
 _ROUTED = ("fit", "partial_fit", "score")
 # Unasked-for weights are an error; unasked-for groups are meant for an outer splitter.
-_METADATA = {"sample_weight": None, "groups": False}
+_METADATA = {"sample_weight": None, "groups": False, "exposure": None}
 
 
 class Estimator(Parameters):
@@ -117,18 +117,27 @@ class Estimator(Parameters):
         """
         return self._score(np.asarray(self.predict(X)), X, y, sample_weight)
 
+    def _scores_r2(self) -> bool:
+        return True
+
+    def _metric(self, targets: Array, predictions: Floats, weights: Floats | None) -> float:
+        return float(r2_score(targets, predictions, sample_weight=weights))
+
     def _score(
         self, predictions: Floats, X: Features, y: Target | None, sample_weight: Weights
     ) -> float:
         predictor, incomplete = self._predictor(), None
         if (encoding := predictor.terms.encoding) and encoding.drops_incomplete:
-            incomplete, predictions = lacks_outcome(predictions, None), np.nan_to_num(predictions)
+            incomplete, predictions = (
+                lacks_outcome(predictions, None),
+                np.nan_to_num(predictions, nan=1),
+            )
         if y is None and is_dask(X) and (response := predictor.terms.response):
             X = X[response.columns()].compute()
         targets, weights = read_known_outcome(
             encoding, X, y, sample_weight, len(predictions), predictor.targets.names, incomplete
         )
-        return float(r2_score(targets, predictions, sample_weight=weights))
+        return self._metric(targets, predictions, weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a JSON file that `fastreg.load` reads.

@@ -1,7 +1,7 @@
 """Dask arrays and frames: one task per block, and a tree of merges."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastreg._data.containers import check_aligned, is_dask, is_frame
+from fastreg._data.frames import check_present, split_columns
 from fastreg._data.groups import read_groups
 from fastreg._data.targets import read_target
 from fastreg._predictors.predictor import Predictor
+from fastreg._terms.terms import Terms
 
 _FAN_IN = 8  # parts to a merge: more make fewer tasks, but are all in memory at once
 
@@ -84,7 +86,9 @@ def _whole_rows(X: Any) -> Any:
     return X if is_frame(X) else _lazy(X).rechunk({1: -1})
 
 
-def summarise(empty: Any, X: Any, y: Any, sample_weight: Any, labels: Sequence[Any] = ()) -> Any:
+def summarise(
+    empty: Any, X: Any, y: Any, sample_weight: Any, labels: Sequence[Any] = (), exposure: Any = None
+) -> Any:
     """Return the sum of `empty` updated with each block.
 
     Each block is read once, unless blocks of unknown sizes have to be measured to pair them up.
@@ -93,8 +97,10 @@ def summarise(empty: Any, X: Any, y: Any, sample_weight: Any, labels: Sequence[A
 
     X = _whole_rows(X)
     others: dict[str, Any] = {"y": _lazy(y)}
-    if sample_weight is not None or labels:
+    if sample_weight is not None or labels or exposure is not None:
         others["sample_weight"] = _lazy(sample_weight)
+    if exposure is not None:
+        others["exposure"] = _lazy(exposure)
     is_framed = all(hasattr(x, "divisions") for x in (X, *others.values(), *labels) if np.ndim(x))
     for k, one in enumerate(labels):
         others["groups" + " " * k] = one if is_framed or isinstance(one, str) else _as_codes(X, one)
@@ -139,6 +145,28 @@ def _add_up(parts: list[Any]) -> Any:
             for k in range(0, len(parts), _FAN_IN)
         ]
     return parts[0].compute()
+
+
+def without_column(X: Any, name: str) -> Any:
+    """Return a frame, on Dask or in memory, without one of its columns."""
+    if not (is_dask(X) and is_frame(X)):
+        return split_columns(X, [name])[0]
+    check_present([name], X.columns)
+    return X.drop(columns=[name])
+
+
+def only_columns(X: Any, terms: Terms, others: Iterable[Any] = ()) -> Any:
+    """Return the columns that some terms or `others` name, so that Dask reads no more."""
+    if not (terms.encoding and terms.encoding.named and is_frame(X)):
+        return X
+    left = terms.response.columns() if terms.response else ()
+    return X[
+        list(
+            dict.fromkeys(
+                [*terms.encoding.kinds, *left, *(x for x in others if isinstance(x, str))]
+            )
+        )
+    ]
 
 
 def predict(predictor: Predictor, X: Any, n_jobs: int | None, original_scale: bool) -> Any:

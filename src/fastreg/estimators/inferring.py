@@ -7,15 +7,56 @@ import numpy as np
 from fastreg._base.checks import check_choice, check_number
 from fastreg._base.docs import documented
 from fastreg._base.types import Features, Floats, Target, Weights
-from fastreg._data.containers import check_aligned, is_dask, is_frame
+from fastreg._data.containers import check_aligned, is_dask
 from fastreg._data.targets import read_weights
 from fastreg.estimators import dask_collections
 from fastreg.estimators.linear import LinearModel
 from fastreg.inference.effect_whitening import whitening_of
-from fastreg.inference.passes import Pass
+from fastreg.inference.passes import Pass, Reading
 from fastreg.inference.sandwich import HETEROSKEDASTIC
 from fastreg.inference.summary import Summary, interval_margins
 from fastreg.inference.target_fit import TargetFit, least_squares_products
+
+
+def check_summary(
+    cov: str, groups: Any, lags: Any, order: Any, level: float, weight_type: str
+) -> bool:
+    """Check the options of a `summary`, and return whether weights are frequencies."""
+    check_choice("cov", cov, ("classical", *HETEROSKEDASTIC, "cluster", "CR2", "HAC"))
+    check_number("level", level, 0, 1, strict=True)
+    are_counts = check_choice("weight_type", weight_type, ("precision", "frequency")) == "frequency"
+    if are_counts and cov == "HAC":
+        raise ValueError('Repeated rows have no order in time, so cov="HAC" takes no frequencies.')
+    if (groups is None) == (cov in ("cluster", "CR2")) or (
+        cov != "HAC" and not (lags is order is None)
+    ):
+        raise ValueError(
+            'groups goes with cov="cluster" or "CR2", which need it; lags and order with cov="HAC".'
+        )
+    return are_counts
+
+
+def reading(
+    X: Features, y: Target | None, sample_weight: Weights, order: Any, exposure: Any = None
+) -> Reading:
+    """Return the function that makes a pass over the training rows, in memory or on Dask."""
+
+    def read(each: Pass, labels: list[Any]) -> Any:
+        if X is None or (y is None and each.predictor.terms.response is None):
+            raise ValueError(
+                "This needs the training rows: call summary(X, y, sample_weight, ...)."
+            )
+        if not is_dask(X):
+            return each.updated(X, y, sample_weight, *[exposure] * (exposure is not None), *labels)
+        if order is not None:
+            raise ValueError("A Dask collection cannot be read in another order. Sort it first.")
+        rows, each.n_jobs = (
+            dask_collections.only_columns(X, each.predictor.terms, [*labels, exposure]),
+            1,
+        )
+        return dask_collections.summarise(each, rows, y, sample_weight, labels, exposure)
+
+    return read
 
 
 @documented
@@ -44,66 +85,23 @@ def summary(
         The HC kinds allow unequal variances, ``"cluster"`` also any correlation within
         `groups`, and ``"HAC"`` correlation between nearby rows. ``"CR2"`` is for clusters
         that are few or unequal, and gives each term its own degrees of freedom.
-    groups : array-like of shape (n,), str, or a list of those, optional
-        The clusters, or the column of X that holds them. ``"cluster"`` takes up to five kinds.
-    lags : int, optional
-        How far ``"HAC"`` looks; by default ``4 * (n / 100) ** (2 / 9)``.
-    order : array-like of shape (n,) or str, optional
-        For ``"HAC"``: the times, or the column of X, to sort the rows by.
-    level : float, default=0.95
+    {covariance}
     target : int, optional
         Which column of y, if it had several.
-    weight_type : {"precision", "frequency"}, default="precision"
-        Whether a row of weight 2 is one row with half the variance, or two rows. Rows of weight
-        zero do not count.
+    {weight_type}
 
     Returns
     -------
     Summary
     """
-    check_choice("cov", cov, ("classical", *HETEROSKEDASTIC, "cluster", "CR2", "HAC"))
-    level = check_number("level", level, 0, 1, strict=True)
-    are_counts = check_choice("weight_type", weight_type, ("precision", "frequency")) == "frequency"
-    if are_counts and cov == "HAC":
-        raise ValueError('Repeated rows have no order in time, so cov="HAC" takes no frequencies.')
-    if (groups is None) == (cov in ("cluster", "CR2")) or (
-        cov != "HAC" and not (lags is order is None)
-    ):
-        raise ValueError(
-            'groups goes with cov="cluster" or "CR2", which need it; lags and order with cov="HAC".'
-        )
+    are_counts = check_summary(cov, groups, lags, order, level, weight_type)
     one, robust = TargetFit(self._linear_fit(), target, cov, self.n_jobs, are_counts), None
-
-    def read(each: Pass, labels: list[Any]) -> Any:
-        if X is None or (y is None and each.predictor.terms.response is None):
-            raise ValueError(
-                "This needs the training rows: call summary(X, y, sample_weight, ...)."
-            )
-        if not is_dask(X):
-            return each.updated(X, y, sample_weight, *labels)
-        if order is not None:
-            raise ValueError("A Dask collection cannot be read in another order. Sort it first.")
-        encoding, left, rows = each.predictor.terms.encoding, each.predictor.terms.response, X
-        if encoding and encoding.named and is_frame(X):  # so that Dask reads no other columns
-            rows = X[
-                list(
-                    dict.fromkeys(
-                        [
-                            *encoding.kinds,
-                            *(left.columns() if left else ()),
-                            *(x for x in labels if isinstance(x, str)),
-                        ]
-                    )
-                )
-            ]
-        each.n_jobs = 1
-        return dask_collections.summarise(each, rows, y, sample_weight, labels)
-
+    read = reading(X, y, sample_weight, order)
     if cov != "classical":
         robust = one.robust(read, groups, order, lags)
     elif not (X is y is sample_weight is None):
         one.add_up(read)
-    return one.summary(level, robust)
+    return one.summary(float(level), robust)
 
 
 @documented

@@ -1,7 +1,7 @@
 """What linear models share: coefficients, and fitting from rows, moments or Dask."""
 
 import math
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -155,6 +155,11 @@ class LinearModel(Estimator):
         is_flat = targets.shape == (1,) and not self._keeps_target_axis
         return coef[0] if is_flat else np.ascontiguousarray(coef), intercept.copy()
 
+    def _new_predictor(
+        self, terms: Terms, targets: Targets, coef: Floats, intercept: Any
+    ) -> LinearPredictor:
+        return LinearPredictor(terms, targets, coef, intercept)
+
     def _fitted(
         self, training: Training, solution: Solution, results: Results, *, retain: bool = True
     ) -> LinearFit:
@@ -163,7 +168,9 @@ class LinearModel(Estimator):
         coef = solution.coef if solution.columns is None else solution.full_coef(problem.n_features)
         coef, intercept = self._shaped(coef, solution.intercept, targets)
         results["coef_"], results["intercept_"] = coef, intercept
-        fit = LinearFit(LinearPredictor(terms, targets, coef, intercept), results, problem.centre)
+        fit = LinearFit(
+            self._new_predictor(terms, targets, coef, intercept), results, problem.centre
+        )
         if terms.encoding is not None and terms.encoding.absorbed:
             results["coef_"] = coef[..., terms.reported]
             if (path := results.get("coef_path_")) is not None:
@@ -216,9 +223,10 @@ class LinearModel(Estimator):
         if fit and not terms.reported.all():  # the effects stay as they were fitted
             given, coef = coef, np.atleast_2d(fit.predictor.coef).copy()
             coef[:, terms.reported] = given
-        return LinearPredictor(
-            terms, targets, *self._shaped(np.atleast_2d(coef), np.resize(intercept, k), targets)
-        )
+        coef, intercept = self._shaped(np.atleast_2d(coef), np.resize(intercept, k), targets)
+        if fit:
+            return replace(fit.predictor, coef=coef, intercept=intercept)  # type: ignore[no-any-return]
+        return self._new_predictor(terms, targets, coef, intercept)
 
     @property
     def feature_importances_(self) -> Floats:

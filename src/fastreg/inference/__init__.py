@@ -1,9 +1,22 @@
-"""What a least-squares fit means: standard errors, intervals and checks of its assumptions."""
+"""What a fit means: standard errors, intervals and checks of its assumptions."""
 
 from fastreg.inference.anova import Anova, anova
 from fastreg.inference.checks import Check, Diagnosis
 from fastreg.inference.diagnosis import diagnose
 from fastreg.inference.hypotheses import Estimate, FTest
+from fastreg.inference.loss_summary import LossSummary
 from fastreg.inference.summary import Summary
+from fastreg.inference.term_table import TermTable
 
-__all__ = ["Anova", "Check", "Diagnosis", "Estimate", "FTest", "Summary", "anova", "diagnose"]
+__all__ = [
+    "Anova",
+    "Check",
+    "Diagnosis",
+    "Estimate",
+    "FTest",
+    "LossSummary",
+    "Summary",
+    "TermTable",
+    "anova",
+    "diagnose",
+]

@@ -45,7 +45,10 @@ _CORRELATED = (
     'Add a trend or lagged terms, or use summary(X, y, cov="HAC", order={order}). If the rows '
     'come in groups, use cov="cluster".'
 )
-_UNEQUAL = 'Weight the rows or take the log of y, or use summary(X, y, cov="HC3").'
+_UNEQUAL = (
+    'Use summary(X, y, cov="HC3"), weight the rows, or take the log of y. If the spread grows with '
+    "the mean, fit PoissonRegressor to counts and GammaRegressor to amounts."
+)
 _CHECKS = {
     "RESET": ("linearity", 0.01, _CURVED),
     "Curvature": ("linearity", 0.01, _CURVED),
@@ -55,7 +58,8 @@ _CHECKS = {
     "Jarque-Bera": (
         "normality",
         0.5,
-        "Transform y or look for outliers, and distrust prediction intervals until then.",
+        "Distrust prediction intervals. Transform y, or fit HuberRegressor for outliers, "
+        "GammaRegressor for a skewed positive y, or QuantileRegressor for intervals.",
     ),
     "Breusch-Pagan": ("equal variance", 0.2, _UNEQUAL),
     "White": ("equal variance", 0.2, _UNEQUAL),
@@ -67,7 +71,8 @@ _CHECKS = {
     "Cook": (
         "no dominant row",
         1.0,
-        "Check the rows with a large cooks_distance or leverage, and refit without them.",
+        "Check the rows with a large cooks_distance or leverage. Refit without them or, if it is "
+        "their y that is odd, fit HuberRegressor.",
     ),
 }
 

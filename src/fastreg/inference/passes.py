@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -89,9 +89,11 @@ class Pass:
         self, X: Features, y: Target | None, sample_weight: Weights = None, *labels: Any
     ) -> Checksum:
         """Read one block. A label may be the name of a column of X."""
-        predictor, k = self.predictor, self.k
-        design = predictor.terms.expand(read_rows(predictor, X, y, sample_weight, self.n_jobs))
-        design = design.for_target(min(k, design.n_targets - 1)).filled().by_rows()
+        return self._sum(X, read_rows(self.predictor, X, y, sample_weight, self.n_jobs), labels)
+
+    def _sum(self, X: Features, design: Design, labels: Sequence[Any]) -> Checksum:
+        design = self.predictor.terms.expand(design)
+        design = design.for_target(min(self.k, design.n_targets - 1)).filled().by_rows()
         if not design.n_rows or (design.weights is not None and not design.weights.any()):
             return Checksum(np.zeros(4))
         if self.summand is not None:
@@ -100,6 +102,16 @@ class Pass:
             ) is None:
                 raise other_rows()
             design = coded
+        sums, design, residuals = self._residuals(design)
+        if self.summand is None:
+            return Checksum(sums)
+        return Checksum(
+            sums, self.summand(design, residuals, [self._labels(X, design, one) for one in labels])
+        )
+
+    def _residuals(self, design: Design) -> tuple[Floats, Design, Floats]:
+        """Return `Checksum.sums`, the rows as a covariance weighs them, and their residuals."""
+        predictor, k = self.predictor, self.k
         residuals = design.predict(
             np.atleast_2d(predictor.coef)[k], np.ravel(predictor.intercept)[k]
         )
@@ -112,11 +124,7 @@ class Pass:
             (design.n_rows, 0.0) if weights is None else kernels.count_weights(design.table())
         )
         sums = np.array([n_rows, n_rows if weights is None else weights.sum(), logs, squares])
-        if self.summand is None:
-            return Checksum(sums)
-        return Checksum(
-            sums, self.summand(design, residuals, [self._labels(X, design, one) for one in labels])
-        )
+        return sums, design, residuals
 
     def _labels(self, X: Features, design: Design, labels: Any) -> Any:
         """Return labels as given or, for clusters that are a text column, its codes."""

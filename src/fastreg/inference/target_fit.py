@@ -27,8 +27,9 @@ from fastreg.inference.passes import (
     sum_heteroskedastic,
 )
 from fastreg.inference.sandwich import HETEROSKEDASTIC, Covariance
-from fastreg.inference.summary import Summary, summarise, term_order
+from fastreg.inference.summary import Summary, summarise
 from fastreg.inference.term_covariance import reported_loadings
+from fastreg.inference.term_table import term_order
 from fastreg.inference.whitening import Whitening
 
 _SAME_ROWS = 1e-6  # how nearly X and y must reproduce the fit's own sums
@@ -57,6 +58,14 @@ def least_squares_products(fit: LinearFit) -> Products:
     return products
 
 
+def check_target(target: int | None, count: int, what: str = "a column of y") -> int:
+    """Return which of some fits a summary is of."""
+    k = 0 if target is None and count == 1 else target
+    if k is None or k not in range(count):
+        raise ValueError(f"target must be {what}, from 0 to {count - 1}, not {k!r}.")
+    return check_integer("target", k, 0)
+
+
 class TargetFit:
     """A fit's cross-products and coefficients for one column of y."""
 
@@ -69,12 +78,8 @@ class TargetFit:
         are_counts: bool = False,
     ) -> None:
         products = least_squares_products(fit)
-        k = 0 if target is None and products.n_targets == 1 else target
-        if k is None or k not in range(products.n_targets):
-            raise ValueError(
-                f"target must be a column of y, from 0 to {products.n_targets - 1}, not {k!r}."
-            )
-        self.fit, self.k, self.cov, self.n_jobs = fit, check_integer("target", k, 0), cov, n_jobs
+        k = check_target(target, products.n_targets)
+        self.fit, self.k, self.cov, self.n_jobs = fit, k, cov, n_jobs
         # Levels have robust errors of their own only if one factor is eliminated.
         most_kept = 0 if cov == "classical" else MOST_KEPT
         self.whitening = whitening_of(
@@ -93,19 +98,26 @@ class TargetFit:
         shown = np.append(np.atleast_2d(coef)[self.k], np.ravel(intercept)[self.k])
         return summarise(self.whitening, predictor.terms, shown, level, robust)
 
+    @property
+    def runs(self) -> list[slice] | None:
+        """The factors that must be codes, if any were eliminated."""
+        if not isinstance(self.whitening, EffectWhitening):
+            return None
+        return [span.features for span in self.whitening.elimination.every.spans]
+
     def add_up(
         self, read: Reading, summand: Summand | None = None, labels: Sequence[Any] = ()
     ) -> Any:
         """Return the sum of a function over the rows, which must be those of the fit."""
-        whitening, runs = self.whitening, None
-        if isinstance(whitening, EffectWhitening):
-            runs = [span.features for span in whitening.elimination.every.spans]
+        whitening = self.whitening
         own, left, floor = (
             whitening.products,
             whitening.residual_squares[0],
             whitening.rounding_squares,
         )
-        total = read(Pass(self.fit.predictor, self.k, runs, summand, self.n_jobs), list(labels))
+        total = read(
+            Pass(self.fit.predictor, self.k, self.runs, summand, self.n_jobs), list(labels)
+        )
         n_rows, weight, logs, squares = total.sums
         if not (
             n_rows == own.n_rows

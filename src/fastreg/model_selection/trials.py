@@ -43,11 +43,15 @@ class Trial(NamedTuple):
 def read_scoring(scoring: Any, estimator: Any = None) -> dict[str, Any]:
     """Return scorers by the name that their results go under.
 
-    The default is the estimator's own score, which for fastreg's is R2 and can come from moments.
+    The default is the estimator's own score, which can come from moments if it is R2.
     """
     if scoring is None:
-        is_foreign = hasattr(estimator, "score") and not isinstance(estimator, Estimator)
-        return {"score": own_score if is_foreign else R2}
+        is_r2 = (
+            estimator._scores_r2()
+            if isinstance(estimator, Estimator)
+            else not hasattr(estimator, "score")
+        )
+        return {"score": R2 if is_r2 else own_score}
     if isinstance(scoring, Mapping):
         return dict(scoring)
     if isinstance(scoring, list | tuple | set):
@@ -100,6 +104,11 @@ class Trials:
         random_state: Any = None,
     ) -> None:
         self.X, self.y, self.params = X, y, params or {}
+        if not isinstance(self.params.get("exposure", ""), str):
+            raise ValueError(
+                "Scoring needs the exposure too, and params go to fit alone. Put it in a column of "
+                'X, and name that: PoissonRegressor(exposure="column").'
+            )
         self.n_rows = count_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         self.weights = None if sample_weight is None else read_weights(sample_weight, self.n_rows)
         self.splits = read_splits(

@@ -14,11 +14,12 @@ from fastreg._data.frames import Frame
 from fastreg._data.levels import LevelIndex, sorting
 from fastreg._data.values import DATE, NUMBER, TEXT, as_level
 from fastreg._predictors.fit import LinearFit, linear_fit_of
+from fastreg._predictors.predictor import GIVEN
 from fastreg._terms.column_encoding import ColumnEncoding
 from fastreg._terms.encoding import Encoding, conform
 from fastreg._terms.formula.encoding import FormulaEncoding
 from fastreg._terms.formula.syntax import CALENDAR, known_term
-from fastreg._terms.reading import read_named
+from fastreg._terms.reading import as_rates, read_named
 from fastreg.inference.effect_whitening import whitening_of
 from fastreg.inference.passes import read_rows
 from fastreg.inference.summary import interval_margins
@@ -90,7 +91,11 @@ class _View:
         self.fit, self.level, self.terms = fit, level, fit.predictor.terms
         plain = tuple(ColumnEncoding(name, NUMBER) for name in self.terms.columns)
         self.encoding = self.terms.encoding or Encoding(plain, named=False, tolerant=False)
-        design = read_rows(fit.predictor, X, y, None, None)
+        if fit.predictor.exposure == GIVEN:
+            raise ValueError(
+                'effects needs the exposure as a column: PoissonRegressor(exposure="name").'
+            )
+        design = as_rates(read_rows(fit.predictor, X, y, None, None), X, fit.predictor.exposure)
         rows = np.flatnonzero(design.row_weights())
         self.residuals = (design.targets()[:, 0] - fit.predictor.on_design(design).ravel())[rows]
         self.frame = read_named(X, self.encoding.kinds, None).take(rows)

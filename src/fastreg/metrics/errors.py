@@ -1,4 +1,4 @@
-"""Regression metrics, each from one pass and in float64 whatever the input's type."""
+"""Metrics of the squared and absolute errors, each from one pass."""
 
 import math
 from collections.abc import Callable
@@ -20,19 +20,6 @@ from fastreg._data.targets import fill_unweighted, read_target, read_weights
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run
 
-__all__ = [
-    "Evaluation",
-    "adjusted_r2_score",
-    "evaluate",
-    "max_error",
-    "mean_absolute_error",
-    "mean_squared_error",
-    "r2_score",
-    "residual_sum_of_squares",
-    "residuals",
-    "root_mean_squared_error",
-]
-
 Score: TypeAlias = Any  # a float, or one per target under "raw_values"
 Multioutput: TypeAlias = str | ArrayLike
 
@@ -40,7 +27,8 @@ Multioutput: TypeAlias = str | ArrayLike
 _Sums: TypeAlias = tuple[float, float, float, float, float, float]
 
 
-def _read(y_true: Any, y_pred: Any) -> tuple[Array, Array]:
+def read_pair(y_true: Any, y_pred: Any) -> tuple[Array, Array]:
+    """Return the truth and the predictions as arrays of one size."""
     if kernels.is_pair(y_true, y_pred):
         return y_true, y_pred
     truth, predicted = read_target(y_true, "y_true"), read_target(y_pred, "y_pred")
@@ -70,7 +58,7 @@ def _measure(
     y_true: ArrayLike, y_pred: ArrayLike, sample_weight: Weights, spread: bool
 ) -> list[_Sums]:
     """Return each target's sums. Without `spread`, that of the truth may be inexact."""
-    truth, predicted = _read(y_true, y_pred)
+    truth, predicted = read_pair(y_true, y_pred)
     n, weights, origin = len(truth), None, 0
     if sample_weight is not None:
         check_aligned(y_true, "y_true", sample_weight, "sample_weight")
@@ -193,7 +181,7 @@ def residuals(y_true: ArrayLike, y_pred: ArrayLike) -> Floats:
     -------
     ndarray of float64, shaped as `y_true`
     """
-    truth, predicted = _read(y_true, y_pred)
+    truth, predicted = read_pair(y_true, y_pred)
     out, n = np.empty(truth.shape), len(truth)
     if out.size < TASK_VALUES:
         finite = kernels.subtract(truth, predicted, out, 0, n)

@@ -1,0 +1,1 @@
+"""Losses other than squares, each solved as a sequence of weighted least-squares problems."""

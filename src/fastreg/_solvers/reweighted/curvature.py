@@ -1,0 +1,158 @@
+"""Solving with the weighted cross-products of [X 1] plus a ridge, by the plan's route."""
+
+import math
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fastreg._base.types import Floats, Indices
+from fastreg._data.design import Design
+from fastreg._moments.blocks import BlockProducts
+from fastreg._moments.columns import product
+from fastreg._moments.level_sums import measure_blocks
+from fastreg._moments.measuring import measure
+from fastreg._moments.problem import Problem, Products
+from fastreg._moments.products import CrossProducts, factorise
+from fastreg._runtime.backend import kernels
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.effects.elimination import Elimination
+from fastreg._solvers.plan import CHOLESKY, ELIMINATION
+from fastreg._solvers.quadratic import RowQuadratic
+
+_COARSE = 1e10  # a condition number that leaves a step from float64 products under six digits
+_ITERATED, _MOST_PASSES = 1e-14, 2000  # the share of a gradient's square that may be left
+
+
+class Curvature:
+    """Gradients and steps have an entry for each feature and then one for the intercept."""
+
+    condition = 1.0
+    rank: int | None = None  # of the features, if it is known
+    dependent: Indices = np.zeros(0, dtype=np.intp)  # features that every step leaves alone
+
+    def solve(self, gradient: Floats) -> Floats:
+        """Return the Newton step."""
+        raise NotImplementedError
+
+
+class Centred(Curvature):
+    """The intercept is eliminated by centring the features."""
+
+    means: Floats  # less the shift
+    weight: float  # infinite without an intercept
+
+    def _solve_centred(self, gradient: Floats) -> Floats:
+        raise NotImplementedError
+
+    def solve(self, gradient: Floats) -> Floats:
+        """See `Curvature`."""
+        step, total = np.empty(len(gradient)), gradient[-1]
+        step[:-1] = slopes = self._solve_centred(gradient[:-1] - total * self.means)
+        step[-1] = total / self.weight - dot(self.means, slopes)
+        return step
+
+
+def _left_out(
+    factor: "kernels.Factor", products: CrossProducts, ridge: Floats
+) -> tuple[Indices, Indices, Floats]:
+    """Split the features off a factor's basis: dependent ones, and constants with their ridge."""
+    rest = factor.order[factor.rank :]
+    if not len(rest):
+        return rest, rest, ridge
+    is_ridged = (ridge[rest] > 0) & ~products.marginals.varying[rest]
+    return rest[~is_ridged], rest[is_ridged], ridge[rest[is_ridged]]
+
+
+class Factored(Centred):
+    """By the pivoted Cholesky factor, in double-double where float64 would not do."""
+
+    def __init__(
+        self, data: Design | CrossProducts, centre: bool, ridge: Floats, shift: Floats | None
+    ) -> None:
+        for precise in False, True:
+            products = measure(data, precise=precise) if isinstance(data, Design) else data
+            self.products = products = products.about(centre=centre)
+            self.factor = factorise(products, ridge)
+            self.condition = self.factor.condition()
+            if self.condition <= _COARSE or products.precise:
+                break
+        p, self.rank = products.n_features, self.factor.rank
+        self.dependent, self.ridged, self.ridge = _left_out(self.factor, products, ridge)
+        self.rank += len(self.ridged)
+        self.means = (
+            products.means[:p]
+            if shift is None
+            else (products.means[:p] - shift) + products.mean[1, :p]
+        )
+        self.weight = products.weight if centre else math.inf
+
+    def _solve_centred(self, gradient: Floats) -> Floats:
+        step: Floats = self.factor.solve(gradient[None])[0]
+        if len(self.ridged):
+            step[self.ridged] = gradient[self.ridged] / self.ridge
+        return step
+
+
+class Iterated(Centred):
+    """By conjugate gradients, for features that are too many to factor."""
+
+    def __init__(self, design: Design, centre: bool, ridge: Floats, shift: Floats | None) -> None:
+        self.quadratic = quadratic = RowQuadratic(Problem(design, centre))
+        self.means = quadratic.means if shift is None else quadratic.means - shift
+        self.weight, self.ridge = quadratic.weight if centre else math.inf, ridge
+        is_used = quadratic.marginals.about(centre=centre).varying | (ridge > 0)
+        self.scaling = np.divide(1, quadratic.squares + ridge, np.zeros(len(ridge)), where=is_used)
+
+    def _solve_centred(self, gradient: Floats) -> Floats:
+        steps = conjugate_gradient(
+            lambda x: self.quadratic.curvature(x) + self.ridge * x, gradient, self.scaling
+        )
+        best, least = np.zeros(len(gradient)), dot(gradient * self.scaling, gradient)
+        goal = _ITERATED * least
+        for step, residual in islice(steps, _MOST_PASSES):
+            if (size := dot(residual * self.scaling, residual)) < least:
+                best, least = step, size
+            if not goal < size < least / _ITERATED:  # rounding makes a singular system diverge
+                break
+        return best
+
+
+class Eliminated(Curvature):
+    """The inverse is that of the factors' own block, plus L (L'HL)^-1 L' for what they leave."""
+
+    def __init__(
+        self, data: Design | BlockProducts, centre: bool, ridge: Floats, shift: Floats | None
+    ) -> None:
+        blocks, n_jobs = (
+            (measure_blocks(data), data.n_jobs) if isinstance(data, Design) else (data, None)
+        )
+        own = Elimination(blocks, range(len(blocks.factors)), centre, ridge, n_jobs)
+        ridge = np.append(ridge, 0)[own.positions]
+        self.system, self.factor = own.system, factorise(own.products, ridge)
+        self.loadings = own.expand(np.eye(len(own.positions)))
+        if shift is not None:
+            self.loadings[-1] += np.einsum("j,jk->k", shift, self.loadings[:-1])
+        dependent, self.ridged, self.ridge = _left_out(self.factor, own.products, ridge)
+        dependent = own.positions[dependent]
+        self.dependent = dependent[dependent < blocks.n_features]
+
+    def solve(self, gradient: Floats) -> Floats:
+        """See `Curvature`."""
+        system, step = self.system, np.zeros((len(gradient), 1))
+        system.put(system.solve(system.by_slot(gradient[:, None])), step)
+        if self.loadings.size:
+            left = np.einsum("j,jk->k", gradient, self.loadings)
+            reduced = self.factor.solve(left[None])
+            if len(self.ridged):
+                reduced[0, self.ridged] = left[self.ridged] / self.ridge
+            step += product(self.loadings, reduced, 1)
+        return step[:, 0]
+
+
+def curvature_of(
+    route: str, data: Design | Products, centre: bool, ridge: Floats, shift: Floats | None = None
+) -> Curvature:
+    """Return the solver for rows whose weights are their curvatures, or for their products."""
+    kind: Any = {CHOLESKY: Factored, ELIMINATION: Eliminated}.get(route, Iterated)
+    return kind(data, centre, ridge, shift)  # type: ignore[no-any-return]

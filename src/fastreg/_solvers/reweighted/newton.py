@@ -1,0 +1,219 @@
+"""Newton's method for every smooth loss, with Huber's scale as one more parameter."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg._base.interrupt import checkpoint
+from fastreg._base.types import Floats
+from fastreg._data.design import Design
+from fastreg._solvers.certificate import ACCEPTABLE
+from fastreg._solvers.conjugate_gradient import dot
+from fastreg._solvers.reweighted.curvature import Curvature, curvature_of
+from fastreg._solvers.reweighted.losses import HUBER, LOG_LINK, Loss, LossSums
+from fastreg._solvers.reweighted.rows import Rows
+from fastreg._solvers.reweighted.separation import check_bounded
+
+_EPS = float(np.finfo(np.float64).eps)
+_LEAST_DAMPING, _DAMPING_RATE = 1e-6, 30  # it falls so much after a whole step
+_CONTRACTION = 30  # an old curvature is kept while steps shrink at least so much
+_SHRINK, _GROW = 0.9, 9.0  # the most that one step takes from the scale, or adds, as a share
+_CENTRED = 0.1  # the size of a step at a fixed scale, above which the scale may not shrink
+_LEAST_SCALE = 128 * _EPS  # of the terms of a residual; at it, many rows are fitted exactly
+_MOST_HALVINGS, _ROUNDED_SUM = 60, 1e-13
+
+
+class Objective(NamedTuple):
+    """sum(weight * loss) + sum(l2 * coef^2) / 2, with any L1 penalty smoothed as Huber's loss."""
+
+    loss: Loss
+    l2: Floats
+    unit: float | None = None  # of the linear predictor, in which steps are judged; else the scale
+    typical: float | None = None  # a size of y, if the scale is a parameter
+    l1: Floats | None = None
+    widths: Floats | None = None  # within which `l1` is quadratic
+
+    def times(self, share: float) -> "Objective":
+        """Return the objective for a sample that has a share of the weight."""
+        return self._replace(l2=self.l2 * share, l1=None if self.l1 is None else self.l1 * share)
+
+    def penalty(self, coef: Floats, damping: float) -> tuple[float, Floats, Floats]:
+        """Return the penalty's value, gradient and curvature."""
+        gradient = self.l2 * coef
+        value = dot(gradient, coef) / 2
+        if self.l1 is None or self.widths is None:
+            return value, gradient, self.l2
+        gains = self.l1 / np.maximum(np.abs(coef), self.widths)
+        inner = coef.clip(-self.widths, self.widths)
+        value += dot(gains * coef, coef - inner / 2)
+        ridge = self.l2 + np.where(inner == coef, gains, damping * gains)
+        return value, gradient + gains * coef, ridge
+
+
+class Iterate(NamedTuple):
+    """The objective at a point and a scale."""
+
+    point: Floats
+    loss: Loss
+    sums: LossSums
+    value: float
+    score: Floats  # minus the gradient
+    scale_score: float
+    ridge: Floats
+    weighted: Any  # the rows under their curvatures, or the cross-products of those
+
+
+class Minimum(NamedTuple):
+    """Where Newton's method ended."""
+
+    point: Floats
+    scale: float
+    last: Iterate  # one step before
+    curvature: Curvature
+    n_iter: int
+    error: float  # the size of that step, which is zero if it was within tolerance or rounding
+
+
+def _sum_block(
+    loss: Loss,
+    point: Floats,
+    shift: Floats | None,
+    with_scale: bool,
+    condense: Callable[[Design], Any],
+    design: Design,
+) -> tuple[Floats, Any]:
+    curvatures = np.empty(design.n_rows)
+    sums = loss.sum(design, point, shift, with_scale=with_scale, curvatures=curvatures)
+    weighted = replace(design, weights=curvatures)
+    return sums, condense(weighted if math.isfinite(sums[-4:].sum()) else design)
+
+
+def evaluate(rows: Rows, objective: Objective, point: Floats, loss: Loss) -> Iterate:
+    """Make one pass."""
+    with_scale = objective.typical is not None
+    with np.errstate(all="ignore"):
+        vector, weighted = rows.total(
+            partial(_sum_block, loss, point, rows.shift, with_scale, rows.condense)
+        )
+        sums, (value, gradient, ridge) = (
+            LossSums.of(vector),
+            objective.penalty(point[:-1], loss.damping),
+        )
+        score = sums.score.copy()
+        score[:-1] -= gradient
+        value += sums.value + with_scale * rows.weight * loss.scale / 2
+        is_finite = math.isfinite(vector.sum())
+    scale_score = with_scale * (sums.score_squares - rows.weight) / 2
+    return Iterate(
+        point, loss, sums, value if is_finite else math.inf, score, scale_score, ridge, weighted
+    )
+
+
+class _Model:
+    """The objective's second derivatives at one iterate."""
+
+    def __init__(self, rows: Rows, objective: Objective, at: Iterate) -> None:
+        self.rows, self.objective = rows, objective
+        self.curvature = curvature_of(rows.route, at.weighted, rows.centre, at.ridge, rows.shift)
+        if objective.typical is not None:  # eliminate the coefficients from the scale's equation
+            self.drift = self.curvature.solve(at.sums.mixed)
+            own = at.sums.mixed_squares * at.loss.scale
+            self.schur = max(
+                own - dot(self.drift, at.sums.mixed), _EPS * rows.weight / at.loss.scale
+            )
+
+    def step(self, at: Iterate) -> tuple[Floats, float, float]:
+        """Return the steps of the point and the scale, and their size in the objective's unit."""
+        step, change, scale = self.curvature.solve(at.score), 0.0, at.loss.scale
+        if self.objective.typical is not None:
+            least = _LEAST_SCALE * (self.objective.typical + self._terms(at))
+            change = (at.scale_score - dot(self.drift, at.score)) / self.schur
+            # Far from the best fit at this scale, a smaller one would leave too few inliers.
+            if dot(step, at.score) > _CENTRED**2 * self.rows.weight * scale:
+                least = scale
+            change = min(max(change, -_SHRINK * scale, min(least - scale, 0)), _GROW * scale)
+            step -= change * self.drift
+        decrement = max(dot(step, at.score) + change * at.scale_score, 0)
+        total = self.rows.weight / scale if at.loss.kind == HUBER else at.sums.curvature
+        return step, change, math.sqrt(decrement / total) / (self.objective.unit or scale)
+
+    def _terms(self, at: Iterate) -> float:
+        return dot(np.abs(at.point), self.rows.sizes)
+
+    def noise(self, at: Iterate) -> float:
+        """Return the size of a step that rounding alone could cause."""
+        return 2 * _EPS * self._terms(at) / (self.objective.unit or at.loss.scale)
+
+
+def minimise(
+    rows: Rows,
+    objective: Objective,
+    at: Iterate,
+    tol: float,
+    max_iter: int,
+    *,
+    is_final: bool = True,
+) -> Minimum:
+    """Step from an iterate until the Newton step, computed from the rows, is within `tol`."""
+    if at.value == math.inf:
+        raise ValueError("The loss overflows float64. Rescale y, or check X for huge values.")
+    model, last, n_iter = None, math.inf, 0
+    while True:
+        checkpoint()
+        n_iter += 1
+        step, change, size = model.step(at) if model else (at.point, 0.0, math.inf)
+        is_slow = size > last / _CONTRACTION or size**3 > tol * last**2  # for two more steps
+        if model is None or (size > tol and is_slow):
+            model = _Model(rows, objective, at)
+            step, change, size = model.step(at)
+            if is_final and at.loss.kind == LOG_LINK and last / 3 < size < 1e-4:
+                check_bounded(rows, step, at.ridge)
+        if size <= max(tol, model.noise(at)) or last <= size <= ACCEPTABLE:
+            return Minimum(
+                at.point + step, at.loss.scale + change, at, model.curvature, n_iter, 0.0
+            )
+        found = None if n_iter >= max_iter else _search_line(rows, objective, at, step, change)
+        if found is None:
+            return Minimum(at.point, at.loss.scale, at, model.curvature, n_iter, size)
+        at, length = found
+        model, last = (model, size) if length == 1 else (None, math.inf)
+
+
+def _search_line(
+    rows: Rows, objective: Objective, at: Iterate, step: Floats, change: float
+) -> tuple[Iterate, float] | None:
+    """Return the first point along a step that descends, and the share of the step that it took.
+
+    The derivative decides too, as one huge residual can hide any change in the value.
+    """
+    descent, length = dot(step, at.score) + change * at.scale_score, 1.0
+    short, long, best = (0.0, -descent), (1.0, math.inf), None  # lengths, each with its derivative
+    for _ in range(_MOST_HALVINGS):
+        damping = at.loss.damping * (
+            1 / _DAMPING_RATE if length == 1 else min(2 / length, _DAMPING_RATE)
+        )
+        loss = at.loss._replace(
+            scale=at.loss.scale + length * change, damping=min(max(damping, _LEAST_DAMPING), 1.0)
+        )
+        new = evaluate(rows, objective, at.point + length * step, loss)
+        ascent = (
+            math.inf
+            if new.value == math.inf
+            else -(dot(step, new.score) + change * new.scale_score)
+        )
+        rounding = _ROUNDED_SUM * (at.sums.magnitude + abs(at.value))
+        is_lower = new.value <= at.value + (rounding if ascent > 0 else 1e7 * rounding)
+        if is_lower and ascent <= 0.9 * descent:
+            best = new, length
+            if length == 1 or ascent >= -0.5 * descent:
+                break
+            short = length, ascent
+        else:
+            long = length, abs(ascent)
+        share = short[1] / (short[1] - long[1])  # where a straight derivative would be zero
+        length = short[0] + (long[0] - short[0]) * min(max(share, 0.5 if best else 0.125), 0.5)
+    return best
