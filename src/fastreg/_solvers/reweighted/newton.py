@@ -25,6 +25,9 @@ _SHRINK, _GROW = 0.9, 9.0  # the most that one step takes from the scale, or add
 _CENTRED = 0.1  # the size of a step at a fixed scale, above which the scale may not shrink
 _LEAST_SCALE = 128 * _EPS  # of the terms of a residual; at it, many rows are fitted exactly
 _MOST_HALVINGS, _ROUNDED_SUM = 60, 1e-13
+# With a fitted scale, a shortened step ends where the derivative is within this share of the first,
+# so that a row has become an inlier. Stopping sooner saves passes, but zigzags at a small scale.
+_FLAT = 0.05
 
 
 class Objective(NamedTuple):
@@ -130,7 +133,7 @@ class _Model:
         """Return the steps of the point and the scale, and their size in the objective's unit."""
         step, change, scale = self.curvature.solve(at.score), 0.0, at.loss.scale
         if self.objective.typical is not None:
-            least = _LEAST_SCALE * (self.objective.typical + self._terms(at))
+            least = _LEAST_SCALE * self._terms(at)
             change = (at.scale_score - dot(self.drift, at.score)) / self.schur
             # Far from the best fit at this scale, a smaller one would leave too few inliers.
             if dot(step, at.score) > _CENTRED**2 * self.rows.weight * scale:
@@ -142,7 +145,8 @@ class _Model:
         return step, change, math.sqrt(decrement / total) / (self.objective.unit or scale)
 
     def _terms(self, at: Iterate) -> float:
-        return dot(np.abs(at.point), self.rows.sizes)
+        """Return the size of what a residual sums: the predictor's terms, and any y."""
+        return dot(np.abs(at.point), self.rows.sizes) + (self.objective.typical or 0)
 
     def noise(self, at: Iterate) -> float:
         """Return the size of a step that rounding alone could cause."""
@@ -192,6 +196,7 @@ def _search_line(
     """
     descent, length = dot(step, at.score) + change * at.scale_score, 1.0
     short, long, best = (0.0, -descent), (1.0, math.inf), None  # lengths, each with its derivative
+    falling, rising = (0.5, 0.9) if objective.typical is None else (_FLAT, _FLAT)
     for _ in range(_MOST_HALVINGS):
         damping = at.loss.damping * (
             1 / _DAMPING_RATE if length == 1 else min(2 / length, _DAMPING_RATE)
@@ -207,9 +212,9 @@ def _search_line(
         )
         rounding = _ROUNDED_SUM * (at.sums.magnitude + abs(at.value))
         is_lower = new.value <= at.value + (rounding if ascent > 0 else 1e7 * rounding)
-        if is_lower and ascent <= 0.9 * descent:
+        if is_lower and ascent <= (0.9 if length == 1 else rising) * descent:
             best = new, length
-            if length == 1 or ascent >= -0.5 * descent:
+            if length == 1 or ascent >= -falling * descent:
                 break
             short = length, ascent
         else:

@@ -15,11 +15,10 @@ from fastreg._data.design import Design
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.reweighted.curvature import Curvature, curvature_of
 from fastreg._solvers.reweighted.losses import correlate
-from fastreg._solvers.reweighted.rows import Rows, shifted
-from fastreg._solvers.reweighted.smooth import typical_size
+from fastreg._solvers.reweighted.rows import Rows, shifted, typical_size
 
 _EPS = float(np.finfo(np.float64).eps)
-_ZERO = 32 * _EPS  # of its terms, under which a residual is rounding
+ZERO = 32 * _EPS  # of its terms, under which a residual is rounding
 _FEASIBLE = 1e-12  # of its terms, by which a dual equation may be missed
 _INSIDE = 1e-6  # of a bound, within which a dual may be at it
 _HELD = 1e150  # a ridge under which a coefficient does not move
@@ -55,7 +54,7 @@ class Programme:
         self.y = np.append(design.targets()[:, 0], np.zeros(len(self.penalised)))
         self.upper = np.append(quantile * weights, l1[self.penalised])
         self.lower = np.append((quantile - 1) * weights, -l1[self.penalised])
-        self.typical = typical_size(self.y[: self.n_rows]) or 1e-100
+        self.typical = typical_size(self.y[: self.n_rows]) or rows.typical
         self.pull = np.zeros(p + 1) if pull is None else pull
         self.is_moved = np.append(np.ones(p, dtype=bool), self.centre)
         self.is_moved[held] = False
@@ -96,7 +95,7 @@ class Programme:
     def rounding(self, point: Floats) -> Floats:
         """Return how far from zero rounding alone could leave each residual."""
         terms = self.typical + dot(np.abs(point), self.rows.sizes)
-        return _ZERO * (np.abs(self.y) + terms) / np.sqrt(self.norms)
+        return ZERO * (np.abs(self.y) + terms) / np.sqrt(self.norms)
 
     def project(self, point: Floats, weights: Floats) -> tuple[Floats, Curvature | None]:
         """Return a nearby point that gives each constraint of positive weight no residual."""

@@ -114,6 +114,11 @@ class Rows:
         """Rows from all over the data, with any that a rare or skewed column depends on."""
         return self._samples[0]
 
+    @cached_property
+    def typical(self) -> float:
+        """A size of y, which is above zero."""
+        return typical_size(self.sample.targets()[:, 0]) or 1e-100
+
     @property
     def has_rare_rows(self) -> bool:
         """Whether a sample could miss rows of high leverage."""
@@ -162,6 +167,12 @@ class Rows:
         parameters[:-1][is_free] = solution.full_coef(self.n_features)[0, is_free]
         parameters[-1] += solution.intercept[0]
         return parameters
+
+
+def typical_size(values: Floats) -> float:
+    """Return a middle size of the values that are not zero."""
+    sizes = np.abs(values[values != 0])
+    return float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]) if len(sizes) else 0.0
 
 
 def _count(design: Design) -> tuple[int, float]:

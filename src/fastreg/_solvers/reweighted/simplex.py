@@ -5,7 +5,7 @@ import numpy as np
 from fastreg._base.types import Floats
 from fastreg._runtime.parallel import interruptible
 from fastreg._solvers.reweighted.programme import Programme
-from fastreg._solvers.reweighted.smooth import typical_size
+from fastreg._solvers.reweighted.rows import typical_size
 
 _TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 

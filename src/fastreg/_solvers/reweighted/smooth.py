@@ -16,7 +16,7 @@ from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.plan import CHOLESKY
 from fastreg._solvers.reweighted.losses import HUBER, IDENTITY_LINK, LOG_LINK, Loss, LossSums
 from fastreg._solvers.reweighted.newton import Iterate, Minimum, Objective, evaluate, minimise
-from fastreg._solvers.reweighted.rows import Rows, shifted
+from fastreg._solvers.reweighted.rows import Rows, shifted, typical_size
 from fastreg._solvers.solve import solve
 from fastreg._solvers.task import Task
 
@@ -95,20 +95,13 @@ def null_loss(loss: Loss, mean: float) -> float:
 def fit_huber(rows: Rows, epsilon: float, l2: Floats, tol: float, max_iter: int) -> LossFit:
     """Minimise Huber's loss over the coefficients and the scale, from least squares."""
     point = least_squares_start(rows, float(l2.max()))
-    typical = typical_size(rows.sample.targets()[:, 0]) or 1e-100
-    scale = max(typical_size(sample_residuals(rows, point)), 1e-12 * typical)
+    scale = max(typical_size(sample_residuals(rows, point)), 1e-12 * rows.typical)
     loss = Loss(HUBER, epsilon, scale, damping=0.3)
-    objective = Objective(loss, l2, typical=typical)
+    objective = Objective(loss, l2, typical=rows.typical)
     if rows.starts_on_sample:
         point, scale, *_ = _on_sample(rows, objective, point, loss)
         loss = loss._replace(scale=scale, damping=_NEAR)
     return _finish(rows, objective, evaluate(rows, objective, point, loss), tol, max_iter)
-
-
-def typical_size(values: Floats) -> float:
-    """Return a middle size of the values that are not zero."""
-    sizes = np.abs(values[values != 0])
-    return float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]) if len(sizes) else 0.0
 
 
 def sample_residuals(rows: Rows, point: Floats) -> Floats:
