@@ -186,3 +186,44 @@ def test_columns_that_single_out_zeros_are_named():
         fr.PoissonRegressor().fit(X, y)
     with pytest.raises(ValueError, match="mean of y is 0"):
         fr.PoissonRegressor().fit(X, y * 0)
+
+
+def test_alpha_is_not_offered_for_an_absorbed_level_of_zeros():
+    data = pd.DataFrame({"y": [0, 0, 1, 2, 3, 1], "x": [1, 2, 3, 5, 4, 7], "g": list("aabbcc")})
+    with pytest.raises(ValueError, match=r"'g=a'.*alpha does not shrink absorbed"):
+        fr.PoissonRegressor(formula="y ~ x | g", alpha=1).fit(data)
+
+
+@pytest.mark.parametrize("power", [1, 1.5, 2])
+def test_diagnose_gives_a_generalised_linear_models_own_influence(power):
+    X, y = draw_rows(power, 3000)
+    model = fr.TweedieRegressor(power=power).fit(X, y)
+    family = sm.families.Poisson() if power == 1 else sm.families.Tweedie(LOG, power)
+    expected = sm.GLM(y, sm.add_constant(X), family).fit(tol=1e-13, scale="X2")
+    report, influence = fr.diagnose(model, X, y), expected.get_influence(observed=False)
+    assert_allclose(report.leverage, influence.hat_matrix_diag, 1e-5)
+    assert_allclose(report.cooks_distance, influence.cooks_distance[0], 1e-4, 1e-10)
+    assert_allclose(report.residuals, y - model.predict(X))
+    assert report.ok
+    assert "Jarque-Bera" not in report.checks
+
+
+def test_diagnose_reads_the_exposure_or_asks_for_its_column():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=3000), "t": rng.uniform(0, 9, 3000).round()})
+    data["y"] = rng.poisson(data.t * np.exp(data.x / 3))
+    model = fr.PoissonRegressor(formula="y ~ x", exposure="t").fit(data)
+    assert fr.diagnose(model, data).ok
+    model = fr.PoissonRegressor(formula="y ~ x").fit(data, exposure=data.t)
+    with pytest.raises(ValueError, match="exposure as a column"):
+        fr.diagnose(model, data)
+
+
+def test_partial_residuals_multiply_under_the_log_link():
+    from matplotlib.figure import Figure
+
+    X, y = draw_rows(2, 101, 2)
+    model, ax = fr.GammaRegressor().fit(X, y), Figure().subplots()
+    fr.plot.effects(model, X, y, columns="x0", ax=ax)
+    expected = y * np.exp((np.median(X[:, 1]) - X[:, 1]) * model.coef_[1])
+    assert_allclose(ax.collections[0].get_offsets()[:, 1], expected)

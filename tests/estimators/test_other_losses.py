@@ -167,6 +167,7 @@ def test_threads_change_nothing(model):
 
 
 @pytest.mark.parametrize(("n", "n_shops"), [(300, 6), (6000, 4), (4200, 600)])
+@pytest.mark.filterwarnings("ignore:Only .* lie beyond quantile")
 def test_dask_frames_give_the_fit_and_the_summary_in_memory(model, n, n_shops):
     frame, y = table(n, n_shops)
     frame = frame.assign(y=y, w=np.arange(n) % 11 * 1.0).sort_values("shop", ignore_index=True)
@@ -254,3 +255,11 @@ def test_moments_and_other_rows_are_refused(model):
         model.summary()
     with pytest.raises(ValueError, match="penalised"):
         model.set_params(alpha=1).fit(X, y).summary(X, y)
+
+
+def test_what_needs_least_squares_or_one_quantile_says_so():
+    X, y = positive(100)
+    with pytest.raises(ValueError, match="needs a fit by least squares"):
+        fr.anova(fr.HuberRegressor().fit(X, y))
+    with pytest.raises(ValueError, match="one target or quantile"):
+        fr.diagnose(fr.QuantileRegressor([0.1, 0.9]).fit(X, y), X, y)

@@ -195,3 +195,53 @@ def test_huber_has_scikit_learns_fit():
 def test_too_few_steps_get_a_warning():
     with pytest.warns(fr.ConvergenceWarning, match="max_iter"):
         fr.HuberRegressor(max_iter=1).fit(*hard("plain", 100))
+
+
+@pytest.mark.parametrize("kind", ["censored", "inflated", "beside a level without ties"])
+@pytest.mark.parametrize("alpha", [0, 0.002])
+def test_most_rows_that_lie_on_a_quantile_stay_out_of_its_programme(kind, alpha, monkeypatch):
+    rng, sizes, solve = np.random.default_rng(0), [], quantile_solver.interior_point
+    X = rng.normal(size=(n := 6000, 2))
+    y = (X[:, 0] + rng.normal(size=n) - 1.5).clip(0)
+    if kind != "censored":
+        y = rng.lognormal(size=n) * (rng.random(n) < 0.3)
+    if kind == "beside a level without ties":
+        X[:, 1] = X[:, 1] > 1.5
+        y += X[:, 1] * rng.lognormal(size=n)
+
+    def counted(programme, point):
+        sizes.append(programme.n_rows)
+        return solve(programme, point)
+
+    monkeypatch.setattr("fastreg._solvers.reweighted.rows._SAMPLED_VALUES", 0)
+    monkeypatch.setattr(quantile_solver, "interior_point", counted)
+    model = fr.QuantileRegressor(alpha=alpha).fit(X, y)
+    assert max(sizes) < n / 4
+    assert_allclose(pinball_objective(model, X, y), least_pinball(X, y, 0.5, alpha), 1e-10)
+
+
+def test_a_plane_through_many_ties_is_left_if_the_other_rows_outweigh_them(monkeypatch):
+    monkeypatch.setattr("fastreg._solvers.reweighted.rows._SAMPLED_VALUES", 0)
+    X = np.random.default_rng(0).normal(size=(6001, 1))
+    for seed in range(8):  # a sample's median is zero for some of these
+        y = np.random.default_rng(seed).permutation(np.r_[np.zeros(2990), 1 + np.arange(3011.0)])
+        model = fr.QuantileRegressor().fit(X, y)
+        assert_allclose(pinball_objective(model, X, y), least_pinball(X, y, 0.5), 1e-10)
+
+
+def test_huber_converges_to_least_absolute_error_as_its_scale_vanishes():
+    for seed in (322, 329, 345):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(1000, 4))
+        y = np.sign(X @ rng.normal(size=4) + rng.standard_t(2, 1000))
+        model = fr.HuberRegressor(epsilon=1).fit(X, y)
+        assert_allclose(np.abs(y - model.predict(X)).mean() / 2, least_pinball(X, y, 0.5), 1e-10)
+
+
+def test_a_quantile_warns_that_few_rows_lie_beyond_it_in_each_level():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=1000), "y": rng.normal(size=1000)})
+    data["g"] = data.index // 10
+    with pytest.warns(UserWarning, match=r"Only 0.99 row\(s\) .* beyond quantile 0.9"):
+        fr.QuantileRegressor(0.9, formula="y ~ x | g").fit(data).summary(data)
+    assert not fr.QuantileRegressor(formula="y ~ x | g").fit(data).summary(data).notes

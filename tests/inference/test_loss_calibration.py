@@ -1,6 +1,7 @@
 """The intervals of Huber, quantile and generalised linear models cover at their level."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -84,3 +85,17 @@ def test_clustered_intervals_hold_under_shared_errors(model):
         return rng.poisson(np.exp(linear)) if is_log else linear + 0.5 * rng.normal(size=600)
 
     _covers(model, draw, [0.125 * is_log, *SLOPES], cov="cluster", groups=groups)
+
+
+@pytest.mark.parametrize("kind", [fr.HuberRegressor, fr.QuantileRegressor, fr.PoissonRegressor])
+def test_clustered_intervals_hold_beside_absorbed_effects(kind):
+    rng, groups, hits = np.random.default_rng(0), np.arange(800) % 80, []
+    for _ in range(ROUNDS):
+        effects = rng.uniform(-1, 1, 80)[groups]
+        x = effects + rng.uniform(-1, 1, 800)
+        linear = 2 + 0.4 * x + effects + 0.3 * rng.standard_t(8, 800)
+        y = rng.poisson(np.exp(linear)) if kind is fr.PoissonRegressor else linear
+        data = pd.DataFrame({"x": x, "y": y, "g": groups})
+        summary = kind(formula="y ~ x | g").fit(data).summary(data, cov="cluster", groups="g")
+        hits.append(summary.lower[0] <= 0.4 <= summary.upper[0])
+    assert abs(np.mean(hits) - 0.95) < 0.035

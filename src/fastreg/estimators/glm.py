@@ -118,6 +118,8 @@ class GeneralisedLinearModel(ReweightedModel):
 def _no_optimum(error: Separation, terms: Terms) -> ValueError:
     """Return the error that names what singles out rows whose y is zero."""
     names = [terms.label(j) for j in error.features[:5].tolist()]
+    absorbed = [span.features for span in spans_of(terms.encoding) if span.is_absorbed]
+    is_absorbed = any(own.start <= j < own.stop for own in absorbed for j in error.features[:1])
     if error.factor is not None and terms.encoding is not None:
         code = next(
             c for c in terms.encoding.codes if terms.encoding.slices[c.name] == error.factor
@@ -127,11 +129,17 @@ def _no_optimum(error: Separation, terms: Terms) -> ValueError:
         more = f", and of {len(error.features) - 1:,} other level(s)" * (len(error.features) > 1)
         cause = f"y is zero in all {error.n_rows:,} row(s) of {names[0]!r}{more}"
     else:
-        cause = f"y is zero in all {error.n_rows:,} row(s) that the features {names} single out"
-    return ValueError(
-        f"{cause}, so no finite coefficient is best. Drop those rows, pool rare levels with "
-        "Encoder(min_count=...), or set alpha above 0."
-    )
+        more = f" and {len(error.features) - 5:,} more" * (len(error.features) > 5)
+        cause = (
+            f"y is zero in all {error.n_rows:,} row(s) that the features {names}{more} single out"
+        )
+    remedy = "Drop those rows, pool rare levels with Encoder(min_count=...), or set alpha above 0."
+    if is_absorbed:
+        remedy = (
+            "Drop those rows, which say nothing about the other coefficients. alpha does not "
+            "shrink absorbed effects."
+        )
+    return ValueError(f"{cause}, so no finite coefficient is best. {remedy}")
 
 
 @documented

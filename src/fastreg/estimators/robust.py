@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg._base.checks import check_integer, check_number
 from fastreg._base.docs import documented
+from fastreg._base.exceptions import warn
 from fastreg._base.parameters import parameters
 from fastreg._base.types import Array, Floats
 from fastreg._predictors.fit import Results
@@ -19,6 +20,8 @@ from fastreg.estimators.reweighted import ReweightedModel
 from fastreg.inference.loss_summary import WorkingFit
 from fastreg.inference.working_rows import Huber, Quantile
 from fastreg.metrics import d2_pinball_score
+
+_FEW_BEYOND = 2  # rows for each parameter, under which a quantile's 95% intervals can cover 85%
 
 
 @documented
@@ -86,7 +89,7 @@ class HuberRegressor(ReweightedModel):
         if not inliers.any() or scale < 1e-9 * np.abs(residuals).mean():
             raise ValueError(
                 "The scale is zero, as so many rows lie on the fitted plane, so there are no "
-                "standard errors. Use more rows, or a larger epsilon."
+                "standard errors. Use a larger epsilon or, if y is often zero, TweedieRegressor."
             )
         one.measure(family := Huber(self.epsilon, scale))
         one.inflation = family.inflation(residuals, weights)
@@ -189,5 +192,14 @@ class QuantileRegressor(ReweightedModel):
             quantile, residuals, weights, one.expected[int(one.are_counts)], n_parameters
         )
         one.measure(family)
+        whitening = one.whitening
+        n_beyond = min(quantile, 1 - quantile) * whitening.n_rows / whitening.n_parameters
+        if n_beyond < _FEW_BEYOND * (2 if one.cov == "classical" else 1):
+            whitening.notes.append(
+                f"Only {n_beyond:.2g} row(s) for each coefficient or level lie beyond quantile "
+                f"{quantile:g}, so the standard errors may be far too small. Use fewer terms or "
+                "levels, or a quantile nearer 0.5."
+            )
+            warn(whitening.notes[-1])
         variance = quantile * (1 - quantile) * one.expected[1] / one.whitening.products.weight
         return variance, {"model": f"Quantile {quantile:g}", "bandwidth": family.bandwidth}

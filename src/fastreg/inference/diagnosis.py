@@ -19,6 +19,7 @@ from fastreg._data.values import TEXT
 from fastreg._moments.problem import Problem
 from fastreg._moments.training import Recipe
 from fastreg._predictors.fit import LinearFit, linear_fit_of
+from fastreg._predictors.predictor import GIVEN
 from fastreg._terms.batch import Batch
 from fastreg._terms.encoder import Encoder, tolerating_unseen
 from fastreg._terms.reading import read_response
@@ -49,6 +50,7 @@ _UNEQUAL = (
     'Use summary(X, y, cov="HC3"), weight the rows, or take the log of y. If the spread grows with '
     "the mean, fit PoissonRegressor to counts and GammaRegressor to amounts."
 )
+_ROBUST = 'The spread is not what the model assumes, so avoid cov="classical" in its summary.'
 _CHECKS = {
     "RESET": ("linearity", 0.01, _CURVED),
     "Curvature": ("linearity", 0.01, _CURVED),
@@ -97,7 +99,8 @@ def diagnose(
     Parameters
     ----------
     model : fitted estimator
-        Any with `predict`. Leverage and influence are those of least squares on its features.
+        Any with `predict`. Leverage and influence are those of least squares on its features,
+        which for a generalised linear model have its working weights and residuals.
     {X}
     y : array-like of shape (n,)
         Not needed if the model's formula has a left side.
@@ -120,6 +123,12 @@ def diagnose(
     lags = None if lags is None else check_integer("lags", lags)
     fit = linear_fit_of(model)
     raw, terms = _read(model, fit, X, y, sample_weight)
+    with tolerating_unseen():  # any such rows have weight zero, or the encoder allows them
+        shown = np.asarray(model.predict(X), dtype=np.float64).reshape(raw.n_rows)
+    fitted = np.where(np.isnan(shown) & (raw.row_weights() == 0), 0, shown)
+    residuals = observed = raw.targets()[:, 0] - fitted
+    if (family := getattr(model, "_family", None)) is not None:
+        raw, fitted, residuals = _working_rows(raw, fitted, *family())
     design, weights = find_indicators(terms.expand(raw).by_rows()), raw.row_weights()
     design = design if design.codes and not design.unseen else design.filled()
     centre, omitted = (
@@ -127,10 +136,6 @@ def diagnose(
     )
     whitening = whitening_of_rows(design, centre, omitted)
     whitening.require_freedom(3)
-    with tolerating_unseen():  # any such rows have weight zero, or the encoder allows them
-        fitted = np.asarray(model.predict(X), dtype=np.float64).reshape(design.n_rows)
-    shown, fitted = fitted, np.where(np.isnan(fitted) & (weights == 0), 0, fitted)
-    residuals = design.targets()[:, 0] - fitted
     leverage, errors = weights * whitening.leverages(design), np.sqrt(weights) * residuals
     studentized, cooks = _influence(whitening, errors, np.where(weights > 0, leverage, np.nan))
     sequence = None if order is None else sort_order(labels_for(X, order, "order"), len(weights))
@@ -187,8 +192,10 @@ def diagnose(
     labels, vif, evidence["VIF"] = _collinearity(whitening, terms)
     arguments = {"order": _shown(order), "groups": _shown(groups)}
     checks = {name: _judge(name, one, significance, arguments) for name, one in evidence.items()}
+    if hasattr(model, "_summarise"):
+        checks = _under_other_loss(checks)
     if not weights.all():
-        residuals[
+        observed[
             np.isnan(shown) | np.isnan(read_target(read_response(terms.response, X, y))).ravel()
         ] = np.nan
     return Diagnosis(
@@ -197,12 +204,36 @@ def diagnose(
         labels,
         vif,
         shown,
-        residuals,
+        observed,
         leverage,
         studentized,
         cooks,
         whitening.notes,
     )
+
+
+def _working_rows(
+    rows: Design, means: Floats, power: float, link: str
+) -> tuple[Design, Floats, Floats]:
+    """Return a generalised linear model's weighted rows, linear predictor and working residuals.
+
+    With d = d mean / d predictor, the weight is d^2 / mean^power and the residual (y - mean) / d.
+    """
+    is_counted = (rows.row_weights() > 0) & ((means > 0) | (link != "log"))
+    means = np.where(is_counted, means, 1)
+    slopes = means if link == "log" else np.ones(len(means))
+    weights = is_counted * rows.row_weights() * slopes**2 / means**power
+    linear = np.log(means) if link == "log" else means
+    return replace(rows, weights=weights), linear, (rows.targets()[:, 0] - means) / slopes
+
+
+def _under_other_loss(checks: dict[str, Check]) -> dict[str, Check]:
+    """Leave out normality, which only least squares assumes, and give remedies that apply."""
+    return {
+        name: replace(check, remedy=check.remedy.replace(_UNEQUAL, _ROBUST))
+        for name, check in checks.items()
+        if check.assumption != "normality"
+    }
 
 
 def _shown(argument: Any) -> str:
@@ -214,6 +245,10 @@ def _read(
 ) -> tuple[Design, Terms]:
     """Return the encoded rows, under a linear model's own terms or else under plain ones."""
     if fit is not None:
+        if fit.predictor.exposure == GIVEN:
+            raise ValueError(
+                'diagnose needs the exposure as a column: PoissonRegressor(exposure="name").'
+            )
         design, terms = read_rows(fit.predictor, X, y, sample_weight, None), fit.predictor.terms
     else:
         # If gaps are wrong, the model's `predict` says so.
@@ -222,8 +257,10 @@ def _read(
         batch = Batch.read(X, y, sample_weight, encoder)
         problem, terms, *_ = Recipe(encoder, None, references="all").learn(batch, None)
         design = problem.design
-    if design.n_targets > 1:
-        raise ValueError("diagnose takes a model of one target. Fit and check each in turn.")
+    if design.n_targets > 1 or (fit is not None and len(fit.predictor.quantiles) > 1):
+        raise ValueError(
+            "diagnose takes a model of one target or quantile. Fit and check each in turn."
+        )
     return design, terms
 
 

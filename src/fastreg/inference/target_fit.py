@@ -38,6 +38,11 @@ _ROUNDINGS = 64  # of a residual, as a multiple of what the fit itself could hav
 
 def least_squares_products(fit: LinearFit) -> Products:
     """Return the cross-products of a fit that supports classical inference."""
+    if fit.training_sums is not None:
+        raise ValueError(
+            "This needs a fit by least squares. Under another loss, test terms with the model's "
+            "summary(X, y).test(...)."
+        )
     if not fit.is_least_squares:
         raise ValueError(
             "A penalised or bounded fit is biased, so classical p-values and intervals would "

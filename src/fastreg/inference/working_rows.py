@@ -136,7 +136,8 @@ class Quantile:
         if high - low <= 1e-9 * np.abs(residuals).mean():
             raise ValueError(
                 "So many residuals are zero that they have no density there, which standard errors "
-                "need. y has few distinct values; use a model for counts."
+                "need. Choose a quantile away from the tied values of y, or fit PoissonRegressor "
+                "to counts and TweedieRegressor to amounts that are often zero."
             )
         return cls(quantile, float(high - low) / 3)
 

@@ -42,8 +42,9 @@ def effects(
     """Draw each column's effect through all its terms, with its band and partial residuals.
 
     The other columns stand at their median or their commonest level. A partial residual is the
-    curve plus the row's residual, so points that stray from the curve show a misfit. Only least
-    squares has a band, which is classical.
+    curve plus the row's residual, so points that stray from the curve show a misfit. Under a log
+    link it is the curve times y over its prediction. Only least squares has a band, which is
+    classical.
 
     Parameters
     ----------
@@ -62,7 +63,9 @@ def effects(
     """
     fit, level = linear_fit_of(model), check_number("level", level, 0, 1, strict=True)
     if fit is None or math.prod(fit.predictor.targets.shape) > 1:
-        raise TypeError("effects takes one of fastreg's linear models, fitted to one target.")
+        raise TypeError(
+            "effects takes one of fastreg's linear models, fitted to one target or quantile."
+        )
     view = _View(fit, X, y, level)
     names = view.chosen([columns] if isinstance(columns, str) else columns)
     if ax is None:
@@ -97,7 +100,10 @@ class _View:
             )
         design = as_rates(read_rows(fit.predictor, X, y, None, None), X, fit.predictor.exposure)
         rows = np.flatnonzero(design.row_weights())
-        self.residuals = (design.targets()[:, 0] - fit.predictor.on_design(design).ravel())[rows]
+        self.y, self.fitted = (
+            design.targets()[rows, 0],
+            fit.predictor.on_design(design).ravel()[rows],
+        )
         self.frame = read_named(X, self.encoding.kinds, None).take(rows)
         self.frame = self.frame._replace(
             columns=list(map(conform, self.frame.columns, self.encoding.inputs))
@@ -178,7 +184,11 @@ class _View:
         if not len(x):
             return
         grid, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
-        partial = self._predict(name, grid, with_band=False)[0, inverse] + self.residuals[held]
+        partial = self._predict(name, grid, with_band=False)[0, inverse]
+        if self.fit.predictor.link == "log":
+            partial *= (self.y / self.fitted)[held]
+        else:
+            partial += (self.y - self.fitted)[held]
         if name in self.factors or (len(grid) <= 2 and column.kind != DATE):
             grid = np.sort(grid[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
             labels = column.levels[grid] if column.kind == TEXT else grid
