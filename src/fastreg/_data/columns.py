@@ -1,4 +1,4 @@
-"""One series of pandas, Polars or Arrow as a plain column: numbers in place, text as codes."""
+"""A list, or a series of pandas, Polars or Arrow, as a column: numbers in place, text as codes."""
 
 import json
 import re
@@ -27,6 +27,7 @@ from fastreg._data.values import (
     is_missing,
     is_zoned,
     kind_of,
+    parse_date,
 )
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
@@ -78,7 +79,9 @@ def read_column(
     series: Any, name: str, wanted: str | None = None, n_jobs: int | None = 1
 ) -> Column:
     """Read one series, as text if that is `wanted` or is what it holds."""
-    if type_has(type(series), "iloc"):
+    if type(series) is list:
+        column = _read_list(series, name, wanted)
+    elif type_has(type(series), "iloc"):
         column = _read_pandas(series, name, wanted, n_jobs)
     elif type_has(type(series), "to_physical"):
         column = _read_polars(series, name, wanted)
@@ -214,6 +217,22 @@ def _distinct_objects(series: Any) -> tuple[Any, Indices | None]:
     rows = np.empty(len(addresses), dtype=np.intp)
     rows[places] = np.arange(len(places))
     return series.iloc[rows], places
+
+
+def _read_list(values: list[Any], name: str, wanted: str | None) -> Column:
+    """Read Python values. JSON has no dates, so where those are `wanted` they may be ISO text."""
+    values = list(map(parse_date, values)) if wanted == DATE else values
+    types = {*map(type, values)} - {type(None)}
+    if types <= {float, int} and wanted != TEXT:
+        return _numbers(name, np.array(values, dtype=np.float64))
+    if types == {str} or wanted == TEXT:
+        places: dict[Any, int] = {None: -1}
+        levels = (None if is_missing(value) else as_level(value) for value in values)
+        codes = np.array([places.setdefault(level, len(places) - 1) for level in levels], np.int32)
+        is_text = all(isinstance(value, str) or is_missing(value) for value in values)
+        return _text(name, codes, list(places)[1:], declared=not is_text)
+    held = np.array([not is_missing(value) for value in values])
+    return _read_objects(np.fromiter(values, object, len(values)), held, name)
 
 
 def _read_objects(every: Array, held: Mask, name: str) -> Column:

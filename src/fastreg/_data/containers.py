@@ -1,7 +1,7 @@
 """Telling kinds of container apart, and pairing their rows, without importing their libraries."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,11 @@ def unwrap(X: Any) -> Any:
 def is_frame(X: Any) -> bool:
     """Whether X has named columns."""
     return type_has(type(unwrap(X)), "columns")
+
+
+def is_records(X: Any) -> bool:
+    """Whether X is a list of dicts, one for each row. An empty list counts as one."""
+    return isinstance(X, list | tuple) and (not X or isinstance(X[0], Mapping))
 
 
 def is_dask(X: Any) -> bool:

@@ -10,8 +10,9 @@ from fastreg._base.types import Array, Indices, Mask
 from fastreg._data.arrays import as_numbers
 from fastreg._data.chunks import filled
 from fastreg._data.columns import Column, as_factor, read_column
-from fastreg._data.containers import check_in_memory, is_frame, unwrap
+from fastreg._data.containers import check_in_memory, is_frame, is_records, unwrap
 from fastreg._data.names import is_stored_index
+from fastreg._data.records import Records, keys_by_name, record_keys, record_values
 from fastreg._data.values import NUMBER, TEXT
 from fastreg._runtime.parallel import run
 
@@ -102,6 +103,10 @@ def _eager(X: Any) -> Any:
 
 def split_columns(X: Any, names: list[str]) -> tuple[Any, list[Any]]:
     """Return a frame without some columns, and those columns."""
+    if is_records(X):
+        check_present(names, record_keys(X) if X else names)
+        rest = [{key: value for key, value in row.items() if key not in names} for row in X]
+        return rest, [record_values(X, name) for name in names]
     if not is_frame(X):
         raise TypeError(f"To name the column {names[0]!r}, X must be a data frame.")
     frame = _eager(X)
@@ -129,17 +134,14 @@ def read_frame(
 
     The `factors` are read as text, whatever they hold.
     """
+    if is_records(X):
+        return _read_records(X, kinds or {}, factors)
     if not by_name and hasattr(X, "iloc") and not X.columns.is_unique:
         X = X.set_axis(range(X.shape[1]), axis=1)
     frame = _eager(X)
-    labels = {str(label): label for label in frame.columns}
-    if len(labels) < len(frame.columns):
-        raise ValueError("X has columns whose names differ only in type; rename them.")
-    kinds = kinds or {}
-    names = list(kinds) or [name for name in labels if not is_stored_index(name)]
-    check_present([*names, *factors], labels)
-    kinds = {**kinds, **dict.fromkeys(factors, TEXT)}
-    named = set(frame.columns) != set(range(len(labels)))  # pandas numbers unnamed columns
+    labels = keys_by_name(frame.columns)
+    kinds, named = _wanted_kinds(labels, kinds or {}, factors), _is_named(labels)
+    names = list(kinds)
     as_stored = names == list(labels) and TEXT not in kinds.values()
     if as_stored and frame.implementation.is_pandas() and _is_one_block(frame.to_native()):
         return Frame.of(as_numbers(frame.to_native().to_numpy(), "X"), names, named)
@@ -152,6 +154,31 @@ def read_frame(
     is_shared = frame.implementation.is_polars() and len(frame) > _THREADED_ROWS
     columns = run(read, names, n_jobs if is_shared else 1)
     return Frame(columns, len(frame), None, named)
+
+
+def _read_records(
+    records: Records, kinds: Mapping[str, str | None], factors: Collection[str]
+) -> Frame:
+    labels = record_keys(records) if records else keys_by_name(list(kinds))
+    columns = [
+        read_column(record_values(records, labels[name]), name, kind)
+        for name, kind in _wanted_kinds(labels, kinds, factors).items()
+    ]
+    return Frame(columns, len(records), None, _is_named(labels))
+
+
+def _wanted_kinds(
+    present: Collection[str], kinds: Mapping[str, str | None], factors: Collection[str]
+) -> dict[str, str | None]:
+    """Return the columns to read, each with any kind that it should have."""
+    names = list(kinds) or [name for name in present if not is_stored_index(name)]
+    check_present([*names, *factors], present)
+    return {name: TEXT if name in factors else kinds.get(name) for name in names}
+
+
+def _is_named(labels: Mapping[str, Any]) -> bool:
+    """Whether the names are the user's. pandas numbers unnamed columns."""
+    return set(labels.values()) != set(range(len(labels)))
 
 
 def _is_one_block(X: Any) -> bool:

@@ -19,7 +19,7 @@ def as_level(value: Any) -> Level:
     if type(value) is str:
         return value
     if isinstance(value, datetime.date | np.datetime64):  # as text that sorts as dates do
-        moment = np.datetime64(_microseconds(value), "us")
+        moment = np.datetime64(as_microseconds(value), "us")
         if isinstance(value, np.datetime64) and value != moment:
             moment = value
         elif nanoseconds := getattr(value, "nanosecond", 0):
@@ -35,6 +35,22 @@ def as_level(value: Any) -> Level:
     return value if type(value) in (str, int, float, bool) else str(value)
 
 
+def parse_date(value: Any) -> Any:
+    """Return ISO 8601 text as a date or a timestamp, and anything else as it is."""
+    if not isinstance(value, str):
+        return value
+    form = datetime.datetime if len(value) > len("2020-12-31") else datetime.date
+    try:
+        return form.fromisoformat(value)
+    except ValueError:
+        return value
+
+
+def is_date_level(level: Level) -> bool:
+    """Whether a level is the text that `as_level` makes of a date or a timestamp."""
+    return (date := parse_date(level)) is not level and as_level(date) == level
+
+
 def is_missing(value: Any) -> bool:
     """Whether one value is None, NaN, NaT or pandas' NA, which answers NA to any comparison."""
     differs = value is None or value != value
@@ -45,7 +61,8 @@ def _is_period(value: Any) -> bool:
     return hasattr(value, "start_time")
 
 
-def _microseconds(value: Any) -> int:
+def as_microseconds(value: Any) -> int:
+    """Return one date as microseconds since 1970 in UTC, or one duration as microseconds."""
     if _is_period(value):
         value = value.start_time
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -59,7 +76,7 @@ def _microseconds(value: Any) -> int:
 
 def as_days(value: Any) -> float:
     """Return one date as days since 1970 in UTC, or one duration as days."""
-    return _microseconds(value) / MICROSECONDS_A_DAY
+    return as_microseconds(value) / MICROSECONDS_A_DAY
 
 
 def kind_of(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +13,13 @@ from fastreg._data.design import Design, Unseen
 from fastreg._data.values import is_missing
 from fastreg._moments.problem import Problem, Products
 from fastreg._terms.encoding import value_in
+from fastreg._terms.pruning import prune
 from fastreg._terms.reading import read_exposures, read_row
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import Forest
 
 GIVEN = ""  # in place of a column's name, for an exposure that came as an array
-_LARGEST_LOG = 709.78
+LARGEST_LOG = 709.78
 
 _INVERSES: dict[str, Callable[[Any], Any]] = {
     "log": np.exp,
@@ -54,16 +55,22 @@ class Predictor:
             predictions[design.incomplete] = np.nan
         return self.on_original_scale(predictions) if original_scale else predictions
 
-    def on_original_scale(self, values: Any) -> Any:
-        """Undo the function on the left side of a formula, if there is one."""
+    def response_function(self) -> str | None:
+        """Return any function on the left side of a formula, which must have an inverse."""
         if (response := self.terms.response) is None or response.column is not None:
-            return values
+            return None
         if response.operation not in _INVERSES:
             raise ValueError(
                 f"original_scale undoes only {', '.join(_INVERSES)}, not {response.text()}."
             )
+        return response.operation
+
+    def on_original_scale(self, values: Any) -> Any:
+        """Undo the function on the left side of a formula, if there is one."""
+        if (function := self.response_function()) is None:
+            return values
         with np.errstate(over="ignore"):
-            undone = _INVERSES[response.operation](values)
+            undone = _INVERSES[function](values)
         return undone if np.ndim(undone) else float(undone)
 
     def _is_dropped(self, row: Mapping[str, Any]) -> bool:
@@ -98,6 +105,7 @@ class LinearPredictor(Predictor):
     link: str = "identity"  # or "log"
     exposure: str | None = None  # the column that multiplies the mean, or `GIVEN`
     quantiles: tuple[float, ...] = ()  # if there are several, predictions are put in their order
+    _pruned: "tuple[bytes, LinearPredictor] | None" = field(default=None, init=False, repr=False)
 
     def linear(self, design: Design) -> Floats:
         """Return the linear predictor of encoded rows."""
@@ -108,7 +116,7 @@ class LinearPredictor(Predictor):
         """See `Predictor`. It is for an exposure of one."""
         values = self.linear(design)
         if self.link == "log":
-            if values.size and values.max() > _LARGEST_LOG:
+            if values.size and values.max() > LARGEST_LOG:
                 raise ValueError("The predictions overflow float64. Check X for huge values.")
             return np.exp(values, out=values)
         if self.quantiles:  # rearrangement (Chernozhukov, Fernandez-Val and Galichon 2010)
@@ -137,7 +145,22 @@ class LinearPredictor(Predictor):
         return self.on_original_scale(means) if original_scale else means
 
     def predict_one(self, row: Mapping[str, Any]) -> Any:
-        """See `Predictor`."""
+        """See `Predictor`. A column whose coefficients are all zero cannot make it fail."""
+        try:
+            return self._predict_row(row)
+        except (ValueError, TypeError):
+            if (pruned := self._without_unused_columns()).terms.n_columns == self.terms.n_columns:
+                raise
+        return pruned._predict_row(row)
+
+    def _without_unused_columns(self) -> "LinearPredictor":
+        stamp = self.coef.tobytes()  # as `coef_` can be changed in place
+        if self._pruned is None or self._pruned[0] != stamp:
+            terms, kept = prune(self.terms, np.asarray(np.atleast_2d(self.coef).any(axis=0)))
+            self._pruned = stamp, replace(self, terms=terms, coef=self.coef.take(kept, axis=-1))
+        return self._pruned[1]
+
+    def _predict_row(self, row: Mapping[str, Any]) -> Any:
         (n_columns, encoding, basis), prediction = self.terms, None
         if basis is None and not (self.targets.shape or self._is_dropped(row)):
             total, coef = float(self.intercept), self.coef.item
@@ -145,7 +168,7 @@ class LinearPredictor(Predictor):
                 total += coef(j) * value
             if self.link == "identity":
                 prediction = total if math.isfinite(total) else None
-            elif -math.inf < total < _LARGEST_LOG:
+            elif -math.inf < total < LARGEST_LOG:
                 prediction = math.exp(total)
         if prediction is None:
             prediction = Predictor.predict_one(self, row)

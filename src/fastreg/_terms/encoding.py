@@ -15,19 +15,23 @@ from fastreg._data.codes import Codes, count_codes
 from fastreg._data.columns import Column
 from fastreg._data.design import Design, Unseen
 from fastreg._data.frames import Frame, without_gaps
+from fastreg._data.levels import level_array
 from fastreg._data.names import distinct
 from fastreg._data.sparse import Compressed
 from fastreg._data.text import warn_of_spellings, worst_cells
 from fastreg._data.values import (
+    DATE,
     NUMBER,
     TEXT,
     Level,
     as_days,
     as_level,
     common_zoning,
+    is_date_level,
     is_missing,
     is_zoned,
     kind_of,
+    parse_date,
 )
 from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import AVERAGE, NOWHERE, UNSEEN, ColumnEncoding, Key
@@ -88,6 +92,10 @@ class Encoding:
         return list(self.kinds) == list(other.kinds) and all(
             map(ColumnEncoding.gives_same_features, self.codes, other.codes)
         )
+
+    def restricted(self, columns: Collection[str]) -> "Encoding":
+        """Return the encoding of the features that need only some columns."""
+        return replace(self, codes=tuple(code for code in self.codes if code.name in columns))
 
     @cached_property
     def n_features(self) -> int:
@@ -217,6 +225,9 @@ class Encoding:
     ) -> Array:
         """Return the feature, among the column's own, of each of its codes from -1 on."""
         at = code.index.find(column.levels)
+        if at.min(initial=0) < 0 and _has_date_levels(code):
+            dates = [as_level(parse_date(level)) for level in column.levels.tolist()]
+            at = np.where(at < 0, code.index.find(level_array(dates)), at)
         lookup = np.append(
             UNSEEN if code.fill is None else code.gap_feature, code.level_features[at]
         )
@@ -261,13 +272,12 @@ class Encoding:
             elif levels is None:
                 value, indicator = as_number(value, code), NOWHERE
             elif (indicator := levels.get(value, UNSEEN)) == UNSEEN:
-                indicator = levels.get(
-                    as_level(value), code.new_feature if self.tolerant else UNSEEN
-                )
+                level = as_level(parse_date(value) if _has_date_levels(code) else value)
+                indicator = levels.get(level, code.new_feature if self.tolerant else UNSEEN)
                 if indicator == UNSEEN:
                     raise unseen_levels(code.name, 1, [value])
-                if as_level(value) not in levels:
-                    _check_unseen(code, [as_level(value)], False)
+                if level not in levels:
+                    _check_unseen(code, [level], False)
             if levels is None:
                 entries.append((first, value))
             if indicator >= 0:
@@ -302,6 +312,7 @@ def as_number(value: Any, code: ColumnEncoding) -> float:
     """Return one value of a column that is not text as its feature."""
     if code.kind == NUMBER and type(value) in (float, int):
         return float(value)
+    value = parse_date(value) if code.kind == DATE else value
     if kind_of(value) != code.kind:
         raise TypeError(f"Column {code.name!r} held {code.kind} values in training, not {value!r}.")
     if code.zoned is not None:
@@ -323,6 +334,11 @@ def conform(column: Column, code: ColumnEncoding) -> Column:
         )
     gaps = np.full(len(column.values), -1 if code.kind == TEXT else np.nan)
     return Column(code.name, code.kind, gaps)
+
+
+def _has_date_levels(code: ColumnEncoding) -> bool:
+    """Whether a factor is of dates, whose ISO text has several spellings."""
+    return any(map(is_date_level, code.levels[:1].tolist()))
 
 
 def _check_unseen(code: ColumnEncoding, levels: list[Level], is_declared: bool) -> None:

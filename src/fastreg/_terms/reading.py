@@ -3,16 +3,18 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
 
 from fastreg._base.types import Array, Features, Floats, Mask, Target, Weights
 from fastreg._data.arrays import read_matrix
-from fastreg._data.containers import check_aligned, check_in_memory, is_frame
+from fastreg._data.containers import check_aligned, check_in_memory, is_frame, is_records
 from fastreg._data.design import Design, Unseen
 from fastreg._data.frames import Frame, check_present, default_names, read_frame, with_factors
 from fastreg._data.names import TargetNames, column_names, match_targets, target_names
+from fastreg._data.records import record_keys
 from fastreg._data.sparse import read_sparse
 from fastreg._data.targets import (
     column_as_numbers,
@@ -38,7 +40,7 @@ def read_source(
     """Return X as a design if it needs no encoding, and else as columns."""
     if type(X) is not np.ndarray:
         check_in_memory(X)
-        if is_frame(X):
+        if is_frame(X) or (is_records(X) and X):
             return read_frame(X, None, n_jobs, factors)
         if hasattr(X, "tocsr") and factors:
             raise TypeError("absorb needs a data frame or a dense array, not a sparse matrix.")
@@ -52,6 +54,9 @@ def read_source(
 
 def read_features(X: Features, encoding: Encoding | None, n_jobs: int | None) -> Design:
     """Return X as a model with that encoding expects it. Arrays are matched by position."""
+    if is_records(X) and (kinds := _keyed_kinds(X, encoding)):
+        frame = read_frame(X, kinds)
+        return encoding.apply(frame, n_jobs) if encoding else _numeric_design(frame, n_jobs)
     if encoding is None:
         source = read_source(X, by_columns=False)
         if isinstance(source, Frame):
@@ -72,10 +77,21 @@ def read_features(X: Features, encoding: Encoding | None, n_jobs: int | None) ->
     return source
 
 
+def _keyed_kinds(X: Features, encoding: Encoding | None) -> Mapping[str, str]:
+    """Return the columns to find by name in a list of dicts; none, to match them by position."""
+    if encoding is not None and encoding.named:
+        return encoding.kinds
+    keys = record_keys(X)
+    if encoding is None:
+        return dict.fromkeys(takewhile(keys.__contains__, (f"x{j}" for j in count())), NUMBER)
+    is_by_position = len(keys) == len(encoding.kinds) and not keys.keys() & encoding.kinds.keys()
+    return {} if is_by_position else encoding.kinds
+
+
 def read_named(X: Features, kinds: Mapping[str, str | None], n_jobs: int | None) -> Frame:
     """Read some columns of a frame, or of an array whose names are x0, x1 and so on."""
     check_in_memory(X)
-    if is_frame(X):
+    if is_frame(X) or is_records(X):
         return read_frame(X, kinds, n_jobs)
     if hasattr(X, "tocsr"):
         raise TypeError("A formula needs a data frame, not a sparse matrix.")
@@ -88,6 +104,8 @@ def read_named(X: Features, kinds: Mapping[str, str | None], n_jobs: int | None)
 
 def names_of(X: Features) -> tuple[str, ...]:
     """Return the names of a frame's or an array's columns."""
+    if is_records(X):
+        return tuple(record_keys(X))
     if is_frame(X):
         return tuple(map(str, column_names(X)))
     return tuple(default_names(X.shape[-1] if hasattr(X, "shape") else read_matrix(X).shape[1]))
@@ -159,11 +177,12 @@ def read_row(
         raise TypeError(
             f"The row must be a dict of values by column name, not {type(row).__name__}."
         )
-    return (encoding or _array_encoding(width, keep_missing)).encode_row(row, unseen)
+    return (encoding or array_encoding(width, keep_missing)).encode_row(row, unseen)
 
 
 @lru_cache(maxsize=16)
-def _array_encoding(width: int, keep_missing: bool) -> Encoding:
+def array_encoding(width: int, keep_missing: bool = False) -> Encoding:
+    """Return the encoding of an array's columns, for a model that needed none."""
     fill = np.nan if keep_missing else None
     codes = tuple(ColumnEncoding(name, NUMBER, fill=fill) for name in default_names(width))
     return Encoding(codes, named=False, tolerant=False)

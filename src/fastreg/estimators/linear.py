@@ -325,3 +325,34 @@ class LinearModel(Estimator):
         return CoefTable(
             labels, coef[:, 0] if coef.shape[1] == 1 else coef, rows if any(rows) else None
         )
+
+    @documented
+    def to_sql(
+        self,
+        dialect: str = "duckdb",
+        *,
+        target: str | float | None = None,
+        original_scale: bool = False,
+    ) -> str:
+        """Return one SQL expression that computes `predict` from the input columns.
+
+        It is NULL for a row that `predict` refuses or drops, such as one with an unseen level. It
+        leaves out any column whose coefficients are all zero. It needs the ``sql`` extra.
+
+        Parameters
+        ----------
+        dialect : {"duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake"}
+        target : str, int or float, optional
+            Which of several predictions: a target's name or position, or a quantile.
+        {original_scale}
+
+        Returns
+        -------
+        str
+            An array's columns are ``x0``, ``x1`` and so on.
+        """
+        from fastreg._files import sql
+
+        predictor = self._predictor()
+        assert isinstance(predictor, LinearPredictor)
+        return sql.render(sql.prediction(predictor, dialect, target, original_scale), dialect)

@@ -1,7 +1,7 @@
 """A formula's features for any rows: codes, and columns that the kernels compute."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, reduce
 from itertools import groupby, product
@@ -18,7 +18,7 @@ from fastreg._data.design import Design, Unseen
 from fastreg._data.frames import Frame
 from fastreg._data.levels import combine_codes, level_array
 from fastreg._data.sparse import Compressed
-from fastreg._data.values import NUMBER, TEXT, as_level, is_missing, is_zoned
+from fastreg._data.values import DATE, NUMBER, TEXT, as_level, is_missing, is_zoned, parse_date
 from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import AVERAGE, NOWHERE, UNSEEN, ColumnEncoding
 from fastreg._terms.encoding import (
@@ -117,6 +117,16 @@ class FormulaEncoding(Encoding):
     def gives_same_features(self, other: Encoding) -> bool:
         """See `Encoding`."""
         return self is other
+
+    def restricted(self, columns: Collection[str]) -> Encoding:
+        """See `Encoding`."""
+        inputs = tuple(code for code in self.columns if code.name in columns)
+        if not inputs:
+            return Encoding((), self.named, self.tolerant)
+        kept = {j for j, name in enumerate(self.kinds) if name in columns}
+        each = zip(self.codes, self.sources, strict=True)
+        terms = tuple(term for term, sources in each if kept.issuperset(sources))
+        return replace(self, codes=terms, columns=inputs)
 
     def has_margins(self, term: Term) -> bool:
         """Whether the formula has a term's margins, which then account for a new cell."""
@@ -300,7 +310,10 @@ class FormulaEncoding(Encoding):
         self, row: Mapping[str, Any], unseen: list[Unseen] | None = None
     ) -> list[tuple[int, float]]:
         """See `Encoding`. A row with a gap, an unseen level or a bad value is read as a frame."""
-        values = {code.name: value_in(row, code.name) for code in self.columns}
+        values = {}
+        for code in self.columns:
+            value = value_in(row, code.name)
+            values[code.name] = parse_date(value) if code.kind == DATE else value
         if not any(map(is_missing, values.values())):
             try:
                 return list(self._usual_row(values))
