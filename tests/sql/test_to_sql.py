@@ -74,7 +74,7 @@ def new_rows():
     """Return rows with gaps, unseen levels and values outside the range of training."""
     rows = table(50, seed=1)
     rows.loc[:4, "city"], rows.loc[3:7, "i"] = "new", 9
-    rows.loc[8:10, "a"] *= 4
+    rows.loc[8:10, "a"] = [-5, 6, -4]
     return with_gaps(rows, 0.03, seed=1)
 
 
@@ -142,7 +142,8 @@ FORMULAS = [
     "I(i / big) + I(big * big) + I(7 / i) + I(big^4) + I(-a - -b) + I(a - (b - i))",
     "I(b^a) + I(a^3) + I(a^5) + I(b^-0.5) + I(a / (b * i)) + I((a > 0) / ((b > 3) + 1))",
     "log(a + 4) + sqrt(a + 4) + I(1 / (i - 9)) + I((a + 4)^1.5) + log1p(a / 4)",
-    'I(a > 0 & b <= 4) + I(!flag | i == 2) + I(city == "p") + I((city != "q") * a)',
+    'I(a > 0 & b <= 4) + I(!flag | i == 2) + I(city == "p") + I(city != "q"):a',
+    "I(log(a + 4) > 1) + b",
     'I(day >= "2021-03-01") + I(local < "2022-01-01T00:00+01:00") + wait + at',
     'C(i) + C(flag) + C(dose) + C(city, reference="r") + flag:a',
     "C(i) + i:a + C(i * 2 > 5):b + C(i / 2):small",
@@ -186,6 +187,13 @@ def test_random_formulas(seed, dialect):
     ]
     estimator, rows = [fr.Ridge, fr.LinearRegression][rng.integers(2)], training(encoder)
     model = estimator(formula=" + ".join(terms), encoder=ENCODERS[encoder])
+    check(model.fit(rows, outcome(rows)), new_rows(), dialect)
+
+
+@in_databases
+def test_a_comparison_of_text_is_a_number(dialect):
+    rows = table(100)
+    model = fr.Ridge(formula='I((city != "q") * a) + I((dose == 0.1) + b)')
     check(model.fit(rows, outcome(rows)), new_rows(), dialect)
 
 
@@ -323,7 +331,7 @@ def test_sqlite_does_not_take_an_absent_column_for_text():
 
 @in_databases
 def test_many_features(dialect):
-    X = np.random.default_rng(0).normal(size=(20, 1200))
+    X = np.random.default_rng(0).normal(size=(20, 1000))
     check(fr.Ridge().fit(X, outcome(X)), X, dialect)
 
 

@@ -19,6 +19,7 @@ class Key(NamedTuple):
     value: Sql
     levels: list[Any]  # what it equals at each level
     is_missing: Sql
+    is_computed: bool = False  # whether it can be NULL outside a function's domain, too
 
 
 def column_key(dialect: Dialect, name: str, levels: list[Level]) -> Key:
@@ -65,7 +66,7 @@ def lookup(
 
 
 def by_range(dialect: Dialect, key: Sql, edges: list[Any], values: list[Sql]) -> Sql:
-    """Return the value for the range that a key is in. Each edge starts a range, after the first."""
+    """Return the value for the range that a key is in. Each edge starts the next range."""
     if len(values) > _BRANCHES:
         starts = range(0, len(values), _BRANCHES)
         runs = [

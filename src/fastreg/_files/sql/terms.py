@@ -9,7 +9,7 @@ from sqlglot import exp
 from fastreg._base.checks import check_memory
 from fastreg._base.types import Array, Floats
 from fastreg._data.values import TEXT
-from fastreg._files.sql.arithmetic import binary, case, indicator, total
+from fastreg._files.sql.arithmetic import binary, case, indicator, is_null, total
 from fastreg._files.sql.dialects import Dialect, Sql
 from fastreg._files.sql.lookups import Key, column_key, lookup
 from fastreg._files.sql.variables import Variables
@@ -89,8 +89,9 @@ class Parts:
             at: self._effect(rest, effects[at]) for at in {*places[listed].tolist(), new, gap}
         }
         pairs = ((key.levels[i], values[places[i]]) for i in listed)
-        found = lookup(self.dialect, key.value, pairs, values[new])
-        return case((key.is_missing, values[gap]), default=found) if differs[gap] else found
+        guards = [(key.is_missing, values[gap]), (is_null(key.value), exp.Null())]
+        needed = guards if key.is_computed and differs[UNSEEN] else guards[: int(differs[gap])]
+        return case(*needed, default=lookup(self.dialect, key.value, pairs, values[new]))
 
 
 def _effects(encoding: FormulaEncoding, term: Term, coef: Floats) -> Array:

@@ -30,11 +30,12 @@ def days(dialect: Dialect, name: str, zoned: bool | None) -> Sql:
 
 
 def calendar_part(dialect: Dialect, part: str, name: str, zone: str | None) -> Sql:
-    """Return a column's year, month, weekday or hour. As in `predict`, to the nearest millisecond."""
+    """Return a part of a column's times, rounded to milliseconds as `predict` rounds them."""
     seconds = dialect.call("FLOOR(x + 0.0005)", x=_scaled(dialect, name, zone is not None, 1e6))
     tzinfo = time_zone(zone or "UTC")
-    # PostgreSQL takes a name without a place, such as CET, for a fixed offset.
-    if dialect.in_zone is not None and "/" in (place := getattr(tzinfo, "key", "")):
+    place = getattr(tzinfo, "key", None)
+    # PostgreSQL takes a name without a region, such as CET, for a fixed offset.
+    if place and dialect.in_zone and ("/" in place or dialect.name != "postgres"):
         utc = dialect.call(dialect.clock, x=seconds)
         clock = dialect.call(dialect.in_zone, x=utc, zone=dialect.string(place))
     else:
@@ -50,7 +51,8 @@ def _with_offset(dialect: Dialect, seconds: Sql, tzinfo: datetime.tzinfo) -> Sql
         )
     starts = [_TABULATED[0], *_clock_changes(tzinfo)]
     offsets = [exp.Null(), *(exp.convert(_offset(tzinfo, start)) for start in starts), exp.Null()]
-    return binary(exp.Add, seconds, by_range(dialect, seconds, [*starts, _TABULATED[-1]], offsets))
+    offset = by_range(dialect, exp.column("t"), [*starts, _TABULATED[-1]], offsets)
+    return dialect.call("(SELECT t + y FROM (SELECT x AS t) AS utc)", x=seconds, y=offset)
 
 
 def _offset(tzinfo: datetime.tzinfo, seconds: int) -> int:

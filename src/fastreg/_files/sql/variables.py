@@ -58,7 +58,7 @@ class Variables:
             part = times.calendar_part(self.dialect, variable.function, name, zone)
             return Key(part, levels, is_missing)
         value = self.evaluate(variable.argument, fills=False)
-        return Key(value, list(map(float, levels)), is_missing)
+        return Key(value, list(map(float, levels)), is_missing, is_computed=name is None)
 
     def columns(self, variable: Variable, basis: Basis1D | None) -> tuple[list[Sql], Floats]:
         """Return some expressions, and the matrix that turns coefficients into theirs."""
@@ -113,13 +113,14 @@ class Variables:
                     f"{expression.text()} is nested too deeply for one SQL expression."
                 )
             registers.append(value)
-        return registers[program.outputs[0]]
+        return registers[int(program.outputs[0])]
 
     def _load(self, source: str | Matches, fills: bool) -> Sql:
         if isinstance(source, str):
             return self.number(source, fills=fills)
         key = column_key(self.dialect, source.column, [source.level])
         same = indicator(binary(exp.EQ, key.value, literal(self.dialect, key.levels[0])))
+        same = function("COALESCE", same, self.dialect.constant(0))  # text that is no date
         return arithmetic.case((key.is_missing, exp.Null()), default=same)
 
 
