@@ -142,7 +142,7 @@ FORMULAS = [
     "I(i / big) + I(big * big) + I(7 / i) + I(big^4) + I(-a - -b) + I(a - (b - i))",
     "I(b^a) + I(a^3) + I(a^5) + I(b^-0.5) + I(a / (b * i)) + I((a > 0) / ((b > 3) + 1))",
     "log(a + 4) + sqrt(a + 4) + I(1 / (i - 9)) + I((a + 4)^1.5) + log1p(a / 4)",
-    'I(a > 0 & b <= 4) + I(!flag | i == 2) + I(city == "p") + I(city != "q"):a',
+    'I(a > 0 & b <= 4) + I(flag | i == 2) + I(city == "p") + I(city != "q"):a',
     "I(log(a + 4) > 1) + b",
     'I(day >= "2021-03-01") + I(local < "2022-01-01T00:00+01:00") + wait + at',
     'C(i) + C(flag) + C(dose) + C(city, reference="r") + flag:a',
@@ -191,9 +191,9 @@ def test_random_formulas(seed, dialect):
 
 
 @in_databases
-def test_a_comparison_of_text_is_a_number(dialect):
+def test_comparisons_and_negations_are_numbers(dialect):
     rows = table(100)
-    model = fr.Ridge(formula='I((city != "q") * a) + I((dose == 0.1) + b)')
+    model = fr.Ridge(formula='I((city != "q") * a) + I((dose == 0.1) + b) + I((!flag) * b)')
     check(model.fit(rows, outcome(rows)), new_rows(), dialect)
 
 
