@@ -19,6 +19,7 @@ from fastreg.estimators.paths import enet_path, lasso_path
 from fastreg.estimators.polynomial import PolynomialRegression, PolynomialRegressionCV
 from fastreg.estimators.ridge_cv import RidgeCV
 from fastreg.estimators.robust import HuberRegressor, QuantileRegressor
+from fastreg.estimators.rolling import rolling
 from fastreg.estimators.trees import DecisionTreeRegressor, RandomForestRegressor
 from fastreg.inference import anova, diagnose
 
@@ -53,6 +54,7 @@ __all__ = [
     "load",
     "metrics",
     "model_selection",
+    "rolling",
 ]
 
 

@@ -222,6 +222,30 @@ def regress_groups(
     pooled_rank: int,
     out: Floats,
 ) -> None: ...
+def sum_window(
+    table: Table, windows: Any, half_life: float, precise: bool, start: int, stop: int
+) -> Floats: ...
+def fit_windows(
+    table: Table,
+    windows: Any,
+    model: Any,
+    start: int,
+    stop: int,
+    earlier: list[tuple[Floats, int]],
+    out: Floats,
+    unsure: Array,
+) -> Floats: ...
+def refit_windows(
+    table: Table,
+    windows: Any,
+    model: Any,
+    start: int,
+    stop: int,
+    earlier: list[tuple[Floats, int]],
+    earlier_squared: list[tuple[Floats, int]],
+    out: Floats,
+    unsure: Array,
+) -> None: ...
 def is_pair(truth: object, predicted: object) -> bool: ...
 def error_sums(
     truth: Array, predicted: Array, weights: Floats | None, origin_row: int, start: int, stop: int

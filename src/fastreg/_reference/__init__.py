@@ -43,5 +43,6 @@ from fastreg._reference.products import (
     sparse_column_moments,
 )
 from fastreg._reference.quadratics import DenseColumns, Evaluated, Gram, SparseColumns, SparseGram
+from fastreg._reference.rolling import fit_windows, refit_windows, sum_window
 from fastreg._reference.table import Table
 from fastreg._reference.trees import TreeBuilder, average_trees, walk_trees

@@ -13,6 +13,7 @@ from fastreg.plot.selection import (
     validation_curve,
 )
 from fastreg.plot.terms import effects
+from fastreg.plot.windows import rolling
 
 __all__ = [
     "bias_variance",
@@ -28,6 +29,7 @@ __all__ = [
     "leverage",
     "qq",
     "residuals",
+    "rolling",
     "scale_location",
     "validation_curve",
 ]
