@@ -11,10 +11,12 @@ from fastreg._base.docs import documented
 from fastreg._base.report import Report
 from fastreg._base.types import Array, Features, Floats, Indices, Target, Weights
 from fastreg._data.chunks import as_part
+from fastreg._data.containers import is_frame
 from fastreg._data.design import Design
 from fastreg._data.frames import Frame, default_names, split_columns
 from fastreg._data.groups import labels_for, read_groups, split_groups
 from fastreg._data.levels import combine_codes
+from fastreg._data.names import column_names
 from fastreg._data.times import check_sorted, is_duration, read_duration, read_times, tick_of
 from fastreg._data.values import TEXT
 from fastreg._runtime.backend import kernels
@@ -55,8 +57,8 @@ class RollingFit(Report):
     stderr: Floats | None
     intercept_stderr: Floats | None
     time: Array | None
-    _keys: dict[str, tuple[Array, Indices]]  # each `by` column's labels and codes
     group_codes: Indices | None
+    _keys: dict[str, tuple[Array, Indices]]  # each `by` column's labels and codes
     _description: str
     _index: Any = None  # of a pandas X
 
@@ -200,8 +202,7 @@ def rolling(
     alpha, centre = check_number("alpha", alpha), check_flag("fit_intercept", fit_intercept)
     if check_flag("stderr", stderr) and alpha:
         raise ValueError("Ridge coefficients are biased, so they have no stderr. Use alpha=0.")
-    n_rows = X.shape[0] if hasattr(X, "shape") else None
-    kinds = [] if by is None else split_groups(by, n_rows) if not _is_names(X, by) else list(by)
+    kinds = _split_by(X, by)
     design, terms = _read_rows(X, y, sample_weight, [time, *kinds], check_jobs(n_jobs))
     keys, codes = _read_keys(X, kinds, design.n_rows)
     times = None if time is None else read_times(labels_for(X, time, "time"), design.n_rows)
@@ -222,15 +223,18 @@ def rolling(
     errors = (out[:, p + 2 : -1], out[:, -1]) if stderr else (None, None)
     description = _describe(window, half_life, None if codes is None else len(edges) - 1)
     index = X.index if hasattr(X, "iloc") else None
-    fits = out[:, :p], out[:, p], out[:, p + 1]
-    return RollingFit(terms, *fits, *errors, times, keys, codes, description, index)
+    fits = out[:, :p], out[:, p], out[:, p + 1], errors[0], errors[1]
+    return RollingFit(terms, *fits, times, codes, keys, description, index)
 
 
-def _is_names(X: Features, by: Any) -> bool:
-    """Whether a list names columns, which matters if it is as long as X."""
-    columns = getattr(X, "column_names", getattr(X, "columns", None))
+def _split_by(X: Features, by: Any) -> list[Any]:
+    """Return each kind of group in `by`: a column's name, or labels."""
+    if by is None:
+        return []
     is_text = isinstance(by, list | tuple) and all(isinstance(one, str) for one in by)
-    return is_text and columns is not None and {*by} <= {*columns}
+    if is_text and is_frame(X) and {*by} <= {*column_names(X)}:
+        return list(by)
+    return split_groups(by, X.shape[0] if hasattr(X, "shape") else len(X))
 
 
 def _read_rows(
