@@ -131,6 +131,11 @@ def test_windows_with_fewer_rows_than_columns_interpolate_with_least_norm():
     assert_exact(*make(20, 7), window=4, min_rows=1)
 
 
+def test_short_windows_of_timestamps_have_the_least_norm():
+    X, y, _ = series("timestamps")
+    assert_exact(X, y, window=3, min_rows=2)
+
+
 def test_float32_columns_are_dependent_within_their_own_rounding(rng):
     start, length = rng.uniform(1990, 2020, 60), rng.uniform(0, 9, 60)
     X, y = np.c_[start, length, start + length].astype(np.float32), length + rng.normal(size=60)

@@ -63,10 +63,10 @@ cdef class PreciseSolver:
         self.factor.regress_column(n, self.fit)
         self.n_null = 0
         if self.factor.rank + self.factor.n_constant < n:
-            self.find_null_vectors(self.factor)
+            self.find_null_vectors(self.factor, moments[COUNT])
         elif self.is_ridge and moments[COUNT] > n and self.has_faint_ridge():
             self.unpenalised.decompose()
-            self.find_null_vectors(self.unpenalised)
+            self.find_null_vectors(self.unpenalised, moments[COUNT])
         if self.n_null:
             self.seek_least_norm()
         return 0
@@ -78,11 +78,12 @@ cdef class PreciseSolver:
                 return True
         return False
 
-    cdef void find_null_vectors(self, Factor factor) noexcept nogil:
+    cdef void find_null_vectors(self, Factor factor, double n_rows) noexcept nogil:
         """For each dependent column that varies, find the combination that vanishes."""
         cdef Index i, j, k, n = self.n
         cdef Planes vector
         cdef double noise, mean
+        cdef bint is_exact = factor.rank + self.centre >= n_rows  # too few rows, and not rounding
         for k in range(factor.rank, n):
             j, vector = factor.pivots[k], offset_by(self.null_vectors, self.n_null * (n + 2))
             if factor.scale[j] == 0:
@@ -91,7 +92,8 @@ cdef class PreciseSolver:
             factor.regress_column(j, vector)
             mean = self.mean.high[j]
             noise = sqrt(self.norm(j) * self.norm(j) + self.mean.high[n + 1] * mean * mean)
-            noise = min(NULL_NOISE * factor.resolution[j] * noise, 1e-3 * self.norm(j))
+            noise *= DD_ROUNDING if is_exact else NULL_NOISE * factor.resolution[j]
+            noise = min(noise, 1e-3 * self.norm(j))
             for i in range(n):  # noise on a column in small units would be huge in its coefficient
                 if fabs(vector.high[i]) * self.norm(i) <= noise:
                     set_entry(vector, i, to_dd(0))

@@ -125,16 +125,21 @@ cdef class RowBlock:
     cdef void read(self, Index first, Index stop) noexcept nogil:
         cdef Index i, j, stride = self.stride
         cdef double* row = self.rows + HEADER
-        cdef vec x, gaps
+        cdef vec x, gaps, largest
         self.first, self.stop = first, stop
         self.table.load_features(first, stop - first, NULL, planes(row, NULL), stride)
         self.table.load_targets(first, stop - first, NULL, row + self.table.n_features, stride)
+        for j from 0 <= j < stride - HEADER by LANES:
+            largest = load(self.largest + j)
+            for i in range(stop - first):
+                x = load(row + i * stride + j)
+                largest = larger(larger(x, -x), largest)  # which passes over NaN
+            store(self.largest + j, largest)
         for i in range(first, stop):
             row, gaps = self.rows + (i - first) * stride, splat(0)
             for j from 0 <= j < stride - HEADER by LANES:
                 x = load(row + HEADER + j)
-                gaps = gaps + (x - x)
-                store(self.largest + j, larger(larger(x, -x), load(self.largest + j)))
+                gaps = gaps + (x - x)  # NaN, unless x is finite
             row[WEIGHT] = 0 if nonzero_lanes(gaps) else self.table.weight(i)
             row[COUNT] = row[DECAYED_COUNT] = row[WEIGHT] > 0
 

@@ -20,30 +20,34 @@ def sum_window(
     return np.zeros(0)
 
 
-def _null_vectors(factor: Factor, squares: Floats, noise: Floats) -> Floats:
+def _null_vectors(factor: Factor, squares: Floats, noise: Floats, is_exact: bool) -> Floats:
     """Return one row for each dependent column: the combination that is constant."""
     norms = np.sqrt(squares)
     vectors = np.eye(factor.n)[factor.order[factor.rank :]]
     for vector, j in zip(vectors, factor.order[factor.rank :], strict=True):
         if norms[j] > noise[j]:
             coef = factor.regress(j, j + 1)[0, 0, : factor.n]
-            vector -= coef * (np.abs(coef) * norms > min(8 * noise[j], 1e-3 * norms[j]))
+            least = min(noise[j] * (1e-11 if is_exact else 8), 1e-3 * norms[j])
+            vector -= coef * (np.abs(coef) * norms > least)
     return vectors
 
 
-def _fit(X: Floats, y: Floats, weights: Floats, decay: Floats, model: Any) -> Floats:
-    """Return the coefficients of least norm and the intercept, and below them their errors."""
+def _fit(X: Floats, y: Floats, weights: Floats, decay: Floats, new: Floats, model: Any) -> Floats:
+    """Return the coefficients of least norm, the intercept, the forecast at `new`, and errors."""
     (n, p), s = X.shape, weights * decay
     sums = Accumulator(Table(n, p, ((0, X),), targets=y, weights=s), 0, n, True)
     sums.add()
     mean, scatter = sums.moments() if model.centre else uncentre(*sums.moments())
     factor = Factor(mean, scatter, p, model.ridge, model.resolution)
     means, squares = mean[0, :p], scatter[0].diagonal()[:p]
-    null = _null_vectors(factor, squares, model.resolution * np.sqrt(squares + s.sum() * means**2))
+    noise = model.resolution * np.sqrt(squares + s.sum() * means**2)
+    null = _null_vectors(factor, squares, noise, is_exact=factor.rank + model.centre >= n)
     fit = factor.regress(p, p + 1)[0, 0]
     shift = null.T @ np.linalg.lstsq(null.T, fit[:p], rcond=0)[0]
+    coef, centre = fit[:p] - shift, DoubleDouble(*mean)[:p]
+    forecast = mean[0, p] + (DoubleDouble(new) - centre).high @ coef
     # The estimates are A y. Their variances are s^2 A^2 / weights, and E(RSS) = s^2 d'(1 - h).
-    centred = (DoubleDouble(X) - DoubleDouble(*mean)[:p]).high
+    centred = (DoubleDouble(X) - centre).high
     slopes = factor.solve(centred) * s[:, None]
     influence = np.c_[slopes, model.centre * s / s.sum() - slopes @ means]
     freedom = decay @ (1 - model.centre * s / s.sum() - (slopes * centred).sum(axis=1))
@@ -51,7 +55,7 @@ def _fit(X: Floats, y: Floats, weights: Floats, decay: Floats, model: Any) -> Fl
     errors = np.sqrt(variance * (influence.T**2 @ (1 / weights)))
     size = np.abs(null) @ (1e-10 * np.sqrt(squares / s.sum()) + 8 * model.resolution * abs(means))
     errors[np.append(null.any(axis=0), (np.abs(null @ means) > size).any())] = np.nan
-    return np.array([fit[:-1] - np.append(shift, -shift @ means), errors])
+    return np.concatenate([coef, [fit[p] + shift @ means, forecast], errors])
 
 
 @np.errstate(all="ignore")
@@ -76,15 +80,16 @@ def fit_windows(
         decay = 0.5 ** (ages / windows.half_life)
         is_in = is_used[rows] & (decay * table.weights[rows] > _NEGLIGIBLE)
         is_in &= ages < windows.length if windows.length else True
-        rows, fit = rows[is_in], np.full((2, p + 1), np.nan)
+        rows, fit = rows[is_in], np.full(2 * p + 3, np.nan)
         if len(rows) >= model.min_rows:
-            fit = _fit(values[rows, :p], values[rows, p], table.weights[rows], decay[is_in], model)
+            X, y, new = values[rows, :p], values[rows, p], values[min(i + 1, end - 1), :p]
+            fit = _fit(X, y, table.weights[rows], decay[is_in], new, model)
         row = out[table.rows[i]]
-        row[: p + 1], row[p + 2 :] = fit[0], fit[1, : len(row) - p - 2]
+        row[: p + 1], row[p + 2 :] = fit[: p + 1], fit[p + 2 : len(row)]
         if i == first:
             row[p + 1] = np.nan
         if i + 1 < end:
-            out[table.rows[i + 1], p + 1] = values[i + 1, :p] @ fit[0, :p] + fit[0, p]
+            out[table.rows[i + 1], p + 1] = fit[p + 1]
     return np.asarray(np.fmax.reduce(np.abs(values[start:stop]), initial=0))
 
 

@@ -229,8 +229,8 @@ def rolling(
 
 def _split_by(X: Features, by: Any) -> list[Any]:
     """Return each kind of group in `by`: a column's name, or labels."""
-    if by is None:
-        return []
+    if by is None or isinstance(by, str):
+        return [] if by is None else [by]
     is_text = isinstance(by, list | tuple) and all(isinstance(one, str) for one in by)
     if is_text and is_frame(X) and {*by} <= {*column_names(X)}:
         return list(by)
