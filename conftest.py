@@ -8,7 +8,9 @@ ROOT = Path(__file__).parent
 def pytest_addoption(parser):
     """Add the flags, which only a conftest.py at the root can do."""
     parser.addoption("--benchmark", action="store_true", help="race fastreg against its peers")
+    parser.addoption("--long", action="store_true", help="with --benchmark: the slow races too")
     parser.addoption("--sweep", action="store_true", help="with --benchmark: the sweep instead")
+    parser.addoption("--results", help="with --benchmark: a JSON file for the times")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -22,6 +24,15 @@ def pytest_configure(config):
     if config.getoption("--benchmark"):
         config.pluginmanager.import_plugin("bench.report")
         if config.args_source != config.ArgsSource.ARGS:
-            sweep = config.getoption("--sweep")
-            files = sorted(ROOT.glob("bench/test_*.py"))
-            config.args = [str(file) for file in files if (file.stem == "test_sweep") == sweep]
+            config.args = [str(ROOT / ("bench/sweep" if config.getoption("--sweep") else "bench"))]
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the races that take a peer many seconds, and the sweep, unless asked."""
+    if config.getoption("--benchmark") and not config.getoption("--sweep"):
+        items[:] = [
+            item
+            for item in items
+            if "sweep" not in item.path.parts[-2:-1]
+            and (config.getoption("--long") or not item.get_closest_marker("long"))
+        ]

@@ -1,6 +1,6 @@
 project(
   'fastreg',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'MIT',
   meson_version: '>=1.3',
   default_options: ['buildtype=release'],

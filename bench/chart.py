@@ -1,4 +1,4 @@
-"""Draws the sweep: `python -m bench.chart sweep.json`, from `--benchmark-json sweep.json`."""
+"""Draws the sweep: `python -m bench.chart sweep.json`, after `--sweep --results sweep.json`."""
 
 import json
 import sys
@@ -6,17 +6,19 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-ratios = {}
-for case in json.loads(Path(sys.argv[1]).read_text())["benchmarks"]:
-    name, _, _ = case["extra_info"]["name"].partition(",")
-    ratios.setdefault(name, []).append(case["extra_info"]["ratio"])
+from bench.report import Result, means
 
-figure, ax = pyplot.subplots(figsize=(8, 6), layout="constrained")
-for name, values in ratios.items():
-    colors = ["C3" if value < 1 else "C0" for value in values]
-    ax.scatter(values, [name] * len(values), s=18, c=colors, alpha=0.6, linewidths=0)
+results = [Result(**case) for case in json.loads(Path(sys.argv[1]).read_text())]
+results = [result for result in results if result.name[0].isupper() and result.ratio() > 0]
+figure, ax = pyplot.subplots(figsize=(8, 5.2), layout="constrained")
+for name, (mean, *_) in sorted(means(results).items(), key=lambda item: item[1]):
+    ratios = [result.ratio() for result in results if result.name.partition(",")[0] == name]
+    colors = ["C3" if ratio < 1 else "C0" for ratio in ratios]
+    ax.scatter(ratios, [name] * len(ratios), s=16, c=colors, alpha=0.45, linewidths=0)
+    ax.scatter([mean], [name], marker="|", s=220, c="black")
 ax.axvline(1, color="0.4", linewidth=1)
-ax.set(xscale="log", xlabel="speed-up over the fastest peer with a right answer")
+ax.set(
+    xscale="log", xlabel="speed-up over the fastest right peer: each case, and the geometric mean"
+)
 ax.xaxis.set_major_formatter("{x:g}x")
-ax.invert_yaxis()
-figure.savefig(Path(__file__).parents[1] / "docs/pictures/sweep.png", dpi=80)
+figure.savefig(Path(__file__).parents[1] / "docs/pictures/sweep.png", dpi=90)

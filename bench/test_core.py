@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import fastreg as fr
-from bench import data, peers
+from bench import data, exact, peers
 
 
 @pytest.mark.parametrize(
     ("n", "p", "targets"),
     [
         (1_000_000, 20, {"fastest": 2, "NumPy lstsq": 15}),
-        (200_000, 200, {"fastest": 2}),
+        pytest.param(200_000, 200, {"fastest": 2}, marks=pytest.mark.long),
         (100, 5, {"scikit-learn": 15}),
     ],
 )
@@ -30,7 +30,7 @@ def test_least_squares(race, name, n, p, targets):
     if not alpha:
         ones = np.column_stack([X, np.ones(n)])
         rivals["NumPy lstsq"] = lambda: np.linalg.lstsq(ones, y)[0][:-1]
-    check = data.close_to(peers.normal_equations(X, y, alpha))
+    check = data.close_to(exact.ridge(X, y, alpha))
     race(
         f"{name}, {n:,} x {p}", lambda: getattr(fr, name)().fit(X, y).coef_, rivals, check, targets
     )
@@ -41,7 +41,7 @@ def test_many_targets(race, name):
     X, Y = data.dense(250, 3)[0], np.random.default_rng(0).standard_normal((250, 8000))
     rivals = {"scikit-learn": lambda: peers.sklearn(name)().fit(X, Y).coef_}
     race(
-        f"{name}, 250 x 3 with 8,000 targets",
+        f"{name}, 250 x 3, 8,000 targets",
         lambda: getattr(fr, name)().fit(X, Y).coef_,
         rivals,
         data.close_to(rivals["scikit-learn"]()),
@@ -54,20 +54,21 @@ def test_one_lasso(race):
     race(
         "Lasso, 1,000,000 x 20",
         lambda: fr.Lasso(0.1).fit(X, y).coef_,
-        peers.lasso_fits(X, y, 0.1),
-        lambda coef: data.relative_gap(X, y, coef, 0.1) < 2e-4,
+        {"scikit-learn": peers.lasso_fits(X, y, 0.1)["scikit-learn"]},
+        lambda coef: data.relative_gap(X, y, coef, 0.1) < exact.PEER_GAP,
         {"scikit-learn": 5},
+        lambda coef: data.relative_gap(X, y, coef, 0.1) < 1e-10,
     )
 
 
 def test_batch_descent(race):
-    X, y = data.dense(1_000_000, 20)
+    X, y = data.dense(100_000, 20)
     model = fr.GradientDescentRegressor(0.002, max_iter=1000, tol=0)
     race(
-        "batch descent, 1,000 steps, 1,000,000 x 20",
+        "1,000 descent steps, 100,000 x 20",
         lambda: model.fit(X, y).coef_,
         {"NumPy loop": lambda: peers.descent_loop(X, y, 0.002, 1000)},
-        data.close_to(model.fit(X, y).coef_, 10),
+        data.close_to(peers.descent_loop(X, y, 0.002, 1000), 10),
         {"NumPy loop": 100},
     )
 
@@ -100,7 +101,7 @@ def test_metric(race, name, n, target):
 def test_predict(race, n, targets):
     X, y = data.dense(max(n, 100), 20)
     ours, theirs = fr.Ridge().fit(X, y), peers.sklearn("Ridge")().fit(X, y)
-    X, coef, intercept = X[:n], ours.coef_, ours.intercept_
+    X, coef, intercept = X[:n], theirs.coef_, theirs.intercept_
     rivals = {"NumPy": lambda: X @ coef + intercept, "scikit-learn": lambda: theirs.predict(X)}
     check = data.close_to(X @ coef + intercept)
     race(f"predict, {n:,} x 20", lambda: ours.predict(X), rivals, check, targets)

@@ -7,6 +7,7 @@ import fastreg as fr
 from bench import data, peers
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["wide", "sparse"])
 def test_descent_over_rows(race, form):
     X, y = data.dense(1000, 20_000) if form == "wide" else data.one_hot()
@@ -15,7 +16,7 @@ def test_descent_over_rows(race, form):
         f"200 descent steps, {form} {X.shape[0]:,} x {X.shape[1]:,}",
         lambda: model.fit(X, y).coef_,
         {"NumPy loop": lambda: peers.descent_loop(X, y, 0.01, 200)},
-        data.close_to(model.fit(X, y).coef_, 10),
+        data.close_to(peers.descent_loop(X, y, 0.01, 200), 10),
         {"NumPy loop": 1.5},
     )
 
@@ -34,6 +35,7 @@ def test_stochastic_epoch(race):
     )
 
 
+@pytest.mark.long
 def test_polynomial(race):
     X, y = data.dense(1_000_000, 5)
     expand = peers.find("sklearn.preprocessing.PolynomialFeatures")(3, include_bias=False)

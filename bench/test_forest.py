@@ -25,6 +25,7 @@ def forest(module, n_trees=20):
     return peers.find(f"{module}.RandomForestRegressor")(n_trees, random_state=0, n_jobs=-1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["continuous", "mostly 0/1"])
 def test_growing(race, kind):
     X, y, X_test, y_test = problem(kind)
@@ -36,23 +37,24 @@ def test_growing(race, kind):
         return True
 
     race(
-        f"forest of 20 trees, 100,000 x 20, {kind}",
+        f"20 trees, 100,000 x 20, {kind}",
         lambda: forest("fastreg").fit(X, y),
         {
             "scikit-learn": lambda: forest("sklearn.ensemble").fit(X, y),
             "intelex": lambda: forest("sklearnex.ensemble").fit(X, y),
         },
         check,
-        {"fastest": 3},
+        {"fastest": 5},
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("n", "n_jobs", "target"), [(100_000, -1, 2), (1, 1, 50)])
 def test_predicting(race, n, n_jobs, target):
     X, y, X_test, _ = problem("continuous", 20_000)
     ours, theirs = (forest(module, 30).fit(X, y) for module in ("fastreg", "sklearn.ensemble"))
     rows = np.tile(X_test, (5, 1))[:n]
-    expected = ours.predict(rows)
+    expected = theirs.predict(rows)
     theirs.set_params(n_jobs=n_jobs)
     race(
         f"forest prediction, {n:,} x 20",

@@ -15,7 +15,9 @@ def statsmodels_fit(X, y, **options):
     )
 
 
-@pytest.mark.parametrize(("cov", "target"), [("classical", 30), ("HC3", 15)])
+@pytest.mark.parametrize(
+    ("cov", "target"), [("classical", 30), pytest.param("HC3", 15, marks=pytest.mark.long)]
+)
 def test_summary(race, cov, target):
     X, y = data.dense(1_000_000, 20)
 
@@ -28,14 +30,15 @@ def test_summary(race, cov, target):
         )
     }
     race(
-        f"fit and summary, {cov}, 1,000,000 x 20",
+        f"fit and {cov} summary, 1,000,000 x 20",
         ours,
         rivals,
-        data.close_to(ours()),
+        data.close_to(rivals["statsmodels"]()),
         {"statsmodels": target},
     )
 
 
+@pytest.mark.long
 def test_diagnose(race):
     X, y = data.dense(50_000, 20)  # statsmodels takes minutes on a million rows
     model = fr.LinearRegression().fit(X, y)
@@ -63,11 +66,12 @@ def test_diagnose(race):
         "diagnose, 50,000 x 20",
         ours,
         {"statsmodels": theirs},
-        data.close_to(ours(), 6),
+        data.close_to(theirs(), 6),
         {"statsmodels": 10},
     )
 
 
+@pytest.mark.long
 def test_cross_validate(race):
     X, y = data.dense(1_000_000, 20)
 
@@ -82,6 +86,6 @@ def test_cross_validate(race):
         "cross_validate, 1,000,000 x 20",
         ours,
         {"scikit-learn": theirs},
-        data.close_to(ours()),
+        data.close_to(theirs()),
         {"scikit-learn": 20},
     )

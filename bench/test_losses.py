@@ -7,14 +7,12 @@ import fastreg as fr
 from bench import data, peers
 from tests.losses import huber_violation, pinball_objective, quantile_violation, tweedie_violation
 
-SHAPES = [(10_000, 10), (1_000_000, 20)]
+CASES = [(10_000, 10, "plain")] + [
+    (1_000_000, 20, kind) for kind in ("plain", "skewed", "unequal", "sorted", "rare")
+]
 every_case = pytest.mark.parametrize(
     ("n", "p", "kind"),
-    [(*shape, "plain") for shape in SHAPES]
-    + [
-        pytest.param(*SHAPES[1], kind, marks=pytest.mark.long)
-        for kind in ("skewed", "unequal", "sorted", "rare")
-    ],
+    [*CASES[:2], *(pytest.param(*case, marks=pytest.mark.long) for case in CASES[2:])],
 )
 
 
@@ -29,15 +27,16 @@ def test_huber(race, n, p, kind):
         label("Huber", n, p, kind),
         lambda: fr.HuberRegressor().fit(X, y),
         {"scikit-learn": lambda: peers.sklearn("HuberRegressor")(alpha=0, max_iter=1000).fit(X, y)},
-        lambda model: (
-            huber_violation(model, X, y) < (1e-10 if isinstance(model, fr.HuberRegressor) else 1e-2)
-        ),
+        lambda model: huber_violation(model, X, y) < 1e-2,
         {"scikit-learn": 40 if n > 10_000 else 5},
+        lambda model: huber_violation(model, X, y) < 1e-10,
     )
 
 
-@pytest.mark.long
-@every_case
+@pytest.mark.parametrize(
+    ("n", "p", "kind"),
+    [CASES[0], *(pytest.param(*case, marks=pytest.mark.long) for case in CASES[1:])],
+)
 def test_quantile(race, n, p, kind):
     X, y, _ = data.heavy_tailed(n, p, kind)
     optimum = fr.QuantileRegressor().fit(X, y)
@@ -82,9 +81,7 @@ def test_poisson(race, n, p, kind):
             ).fit(X, y),
             "glum": glum,
         },
-        lambda model: (
-            tweedie_violation(model, X, y)
-            < (1e-10 if hasattr(model, "_fit") and model._fit else 0.1)
-        ),
+        lambda model: tweedie_violation(model, X, y) < 0.1,
         {"fastest": 5 if n > 10_000 else 2},
+        lambda model: tweedie_violation(model, X, y) < 1e-10,
     )

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import fastreg as fr
 from bench import data, peers, report
@@ -30,7 +31,7 @@ def frame_and_pipeline(n):
 
 def test_frame(race):
     frame, y, pipeline = frame_and_pipeline(500_000)
-    check = data.close_to(fr.Ridge().fit(frame, y).predict(frame[:100]), 4)
+    check = data.close_to(pipeline.fit(frame, y).predict(frame[:100]), 4)
     race(
         "Ridge, frame of 500,000 rows with text",
         lambda: fr.Ridge().fit(frame, y),
@@ -73,6 +74,30 @@ def test_groups(race):
     )
 
 
+@pytest.mark.parametrize("estimator", [fr.LinearRegression(), fr.Lasso(0.1)], ids=repr)
+def test_conformal(race, estimator):
+    """The peer is the bound: five fits."""
+    X, y = data.dense(1_000_000, 20)
+    fitted = peers.sklearn(type(estimator).__name__)(
+        **{"alpha": 0.1} if hasattr(estimator, "alpha") else {}
+    ).fit(X, y)
+    margin, first = np.quantile(y - fitted.predict(X), 0.95), fitted.predict(X[:1])
+
+    def bound():
+        for _ in range(5):
+            estimator.fit(X, y)
+        return margin
+
+    race(
+        f"conformal {type(estimator).__name__}, 1,000,000 x 20",
+        lambda: fr.ConformalRegressor(estimator).fit(X, y).predict_interval(X[:1], 0.9)[1] - first,
+        {"five fits": bound},
+        data.close_to(margin, 2.5),
+        {"five fits": 1},
+    )
+
+
+@pytest.mark.long
 def test_stream():
     output = subprocess.check_output([sys.executable, "-m", "bench.stream"], text=True)
     assert "200,000,000 rows" in output

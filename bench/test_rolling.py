@@ -49,7 +49,13 @@ def matches(X, y, weights_at):
     return check
 
 
-@pytest.mark.parametrize("groups", ["whole", "in 400 groups", "in 400 interleaved groups"])
+@pytest.mark.parametrize(
+    "groups",
+    [
+        "whole",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("400 groups", "400 interleaved")),
+    ],
+)
 def test_window(race, groups):
     X, y = problem()
     labels = np.arange(N) % N_GROUPS if "interleaved" in groups else np.arange(N) * N_GROUPS // N
@@ -60,7 +66,7 @@ def test_window(race, groups):
         return own[-WINDOW:], np.ones(len(own[-WINDOW:]))
 
     race(
-        f"rolling window of {WINDOW}, 1,000,000 x 4, {groups}",
+        f"rolling, 1,000,000 x 4, {groups}",
         lambda: fr.rolling(X, y, WINDOW, by=by).coef,
         {"polars-ols": polars_ols(X, y, by, "rolling_ols", window_size=WINDOW, min_periods=6)},
         matches(X, y, weights_at),
@@ -72,7 +78,7 @@ def test_half_life(race):
     X, y = problem()
     ages = np.arange(100 * HALF_LIFE)
     race(
-        f"rolling half-life of {HALF_LIFE}, 1,000,000 x 4",
+        "rolling, 1,000,000 x 4, by half-life",
         lambda: fr.rolling(X, y, half_life=HALF_LIFE).coef,
         {"polars-ols": polars_ols(X, y, None, "rls", half_life=HALF_LIFE)},
         matches(X, y, lambda i: (i - ages, 0.5 ** (ages / HALF_LIFE))),

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import fastreg as fr
 from bench import data, peers
-from bench.test_paths import PEER_GAP
+from bench.exact import PEER_GAP
 from tests.panels import many_levels, workers
 from tests.tables import public
 
@@ -31,6 +31,7 @@ def flights_as_dummies():
     return np.ascontiguousarray(X), flights().arr_delay.to_numpy()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["categorical", "Polars text", "pandas text", "Parquet batches"])
 def test_text_columns(race, form, tmp_path):
     """The peer is the bound: five times the numbers alone, and any cast and reading."""
@@ -57,7 +58,7 @@ def test_text_columns(race, form, tmp_path):
 
     exact = peers.lstsq(*flights_as_dummies())[:5]
     race(
-        f"least squares, 4.9M flights, {form}",
+        f"4.9M flights, {form}",
         fit,
         {"the bound": lambda: bound(lambda: alone.fit(numbers, y), exact)},
         lambda coef: data.close_to(exact)(coef[:5]),
@@ -68,7 +69,7 @@ def test_text_columns(race, form, tmp_path):
 def test_dense_dummies(race):
     X, y = flights_as_dummies()
     race(
-        "least squares, flights as 327,346 x 125 dummies",
+        "flights as dummies, 327,346 x 125",
         lambda: fr.LinearRegression().fit(X, y).coef_,
         {
             "NumPy normal equations": lambda: peers.normal_equations(X, y),
@@ -81,6 +82,7 @@ def test_dense_dummies(race):
     )
 
 
+@pytest.mark.long
 def test_one_hot_lasso(race):
     table = public("dslabs", "movielens")
     X = sparse.csc_matrix(
@@ -91,7 +93,7 @@ def test_one_hot_lasso(race):
     y = table.rating.to_numpy()
     alpha = data.alpha_max(X, y) / 100
     race(
-        "lasso, one-hot movielens, 100,004 x 9,737",
+        "Lasso, one-hot movielens",
         lambda: fr.Lasso(alpha).fit(X, y).coef_,
         {name: fit for name, fit in peers.lasso_fits(X, y, alpha).items() if name != "celer"},
         lambda coef: data.relative_gap(X, y, coef, alpha) < PEER_GAP,
@@ -112,7 +114,14 @@ def within_slopes(X, y, factors):
     return np.linalg.lstsq(left[:, :-1], left[:, -1])[0]
 
 
-@pytest.mark.parametrize("sizes", [(100_000,), (100_000, 1000), None], ids=str)
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        None,
+        *(pytest.param(sizes, marks=pytest.mark.long) for sizes in [(100_000,), (100_000, 1000)]),
+    ],
+    ids=str,
+)
 def test_fixed_effects(race, sizes):
     if sizes is None:
         factors, y = ["tailnum", "dest", "month"], flights().arr_delay.to_numpy()
@@ -124,13 +133,9 @@ def test_fixed_effects(race, sizes):
         f"y ~ {' + '.join(X.drop(columns=factors))} | {' + '.join(factors)}",
         X.assign(y=y),
     )
-    name = (
-        "flights by aircraft, destination and month"
-        if sizes is None
-        else f"1M x 5 with {sizes} levels"
-    )
+    name = "flights" if sizes is None else f"{sum(sizes):,} levels"
     race(
-        f"fit and clustered summary, {name}",
+        f"fixed effects, clustered, {name}",
         lambda: (
             fr.LinearRegression(absorb=factors)
             .fit(X, y)
@@ -147,6 +152,7 @@ def test_fixed_effects(race, sizes):
     )
 
 
+@pytest.mark.long
 def test_weakly_connected_effects(race):
     X, y = workers(100_000, 5000, 1, 0.1, years=10)
     X, factors = X.drop(columns="year"), ["worker", "firm"]
@@ -157,7 +163,7 @@ def test_weakly_connected_effects(race):
         return np.linalg.lstsq(left[:, :1], left[:, 1])[0]
 
     race(
-        "fit and clustered summary, 100,000 workers in a chain of 5,000 firms",
+        "fixed effects, clustered, weak links",
         lambda: (
             fr.LinearRegression(absorb=factors)
             .fit(X, y)
@@ -170,6 +176,7 @@ def test_weakly_connected_effects(race):
     )
 
 
+@pytest.mark.long
 def test_formula(race):
     table, spline = flights(), "cr({}, knots={}, constraints='center')"
     rest = "* origin + carrier * air_time + C(month) + log(distance)"
@@ -185,7 +192,7 @@ def test_formula(race):
     formula = f"arr_delay ~ spline(dep_delay, df=5) + spline(hour, df=4) {rest}"
     is_right = data.close_to(statsmodels().fittedvalues.to_numpy()[:1000], 6)
     race(
-        "a formula with splines and interactions, flights, 63 parameters",
+        "splines and interactions, flights",
         lambda: fr.LinearRegression(formula=formula).fit(table),
         {"statsmodels": statsmodels},
         lambda model: is_right(np.asarray(model.predict(table[:1000]))),

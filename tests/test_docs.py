@@ -14,9 +14,7 @@ from docs import build
 
 matplotlib.use("Agg")
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if page.stem != "api"
-]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -35,13 +33,27 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_api_reference_is_current():
-    assert (ROOT / "docs/api.md").read_text() == build.api_reference(), "run python -m docs.build"
+def test_the_api_reference_lists_every_public_name():
+    listed = set(re.findall(r"^   (\S+)$", (ROOT / "docs/api.rst").read_text(), re.MULTILINE))
+    public = {
+        f"{module}.{name}"
+        for module in ("metrics", "model_selection", "inference", "plot")
+        for name in getattr(fr, module).__all__
+        if name not in fr.__all__ or module == "plot"
+    }
+    assert public | {name for name in fr.__all__ if callable(getattr(fr, name))} <= listed
 
 
 @pytest.mark.parametrize(
     "documented",
-    [fr.LinearRegression, fr.Moments, fr.HuberRegressor, fr.QuantileRegressor, fr.PoissonRegressor],
+    [
+        fr.LinearRegression,
+        fr.Moments,
+        fr.HuberRegressor,
+        fr.QuantileRegressor,
+        fr.PoissonRegressor,
+        fr.ConformalRegressor,
+    ],
 )
 def test_docstring_examples(documented):
     (example,) = (
@@ -51,7 +63,7 @@ def test_docstring_examples(documented):
 
 
 @pytest.mark.parametrize(
-    ("name", "shown"), [("quickstart", "R2 0.9996"), ("parquet_to_serving", "136 minutes")]
+    ("name", "shown"), [("quickstart", "R2 0.9996"), ("daily_job", "day 14: 146 minutes")]
 )
 def test_examples(name, shown, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))

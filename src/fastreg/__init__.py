@@ -5,8 +5,6 @@ from typing import Any
 
 from fastreg import metrics, model_selection
 from fastreg._base.exceptions import shared as _shared
-from fastreg._files.document import load
-from fastreg._moments.moments import Moments
 from fastreg._runtime.backend import backend
 from fastreg._terms.encoder import Encoder
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
@@ -15,17 +13,21 @@ from fastreg.estimators.glm import GammaRegressor, PoissonRegressor, TweedieRegr
 from fastreg.estimators.gradient_descent import GradientDescentRegressor
 from fastreg.estimators.grouped import GroupedRegressor
 from fastreg.estimators.least_squares import LinearRegression, Ridge
+from fastreg.estimators.loading import load
+from fastreg.estimators.moments import Moments
 from fastreg.estimators.paths import enet_path, lasso_path
 from fastreg.estimators.polynomial import PolynomialRegression, PolynomialRegressionCV
 from fastreg.estimators.ridge_cv import RidgeCV
 from fastreg.estimators.robust import HuberRegressor, QuantileRegressor
-from fastreg.estimators.rolling import rolling
+from fastreg.estimators.rolling import RollingFit, rolling
 from fastreg.estimators.trees import DecisionTreeRegressor, RandomForestRegressor
 from fastreg.inference import anova, diagnose
+from fastreg.model_selection.conformal import ConformalRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
+    "ConformalRegressor",
     "DecisionTreeRegressor",
     "ElasticNet",
     "ElasticNetCV",
@@ -45,6 +47,7 @@ __all__ = [
     "RandomForestRegressor",
     "Ridge",
     "RidgeCV",
+    "RollingFit",
     "TweedieRegressor",
     "anova",
     "backend",

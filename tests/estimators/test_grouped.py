@@ -1,5 +1,6 @@
 import pickle
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -113,3 +114,122 @@ def test_an_intercept_set_by_hand_moves_predictions_and_intervals():
     before = np.vstack([grouped.predict(X, groups), *plain.predict_interval(X)])
     grouped.intercept_, plain.intercept_ = grouped.intercept_ + 9, plain.intercept_ + 9
     assert_allclose(np.vstack([grouped.predict(X, groups), *plain.predict_interval(X)]), before + 9)
+
+
+def histories(rng, n_groups=5, n_rows=8, spread=0.5):
+    """Return a frame of short histories, its y, and y without noise."""
+    X, shop = rng.normal(size=(n_groups * n_rows, 3)), np.arange(n_groups).repeat(n_rows)
+    fits = np.array([1, 2, -1, 5]) + spread * rng.normal(size=(n_groups, 4))
+    signal = (X * fits[shop, :3]).sum(axis=1) + fits[shop, 3]
+    frame = pd.DataFrame(X, columns=list("abc")).assign(shop=shop)
+    return frame, signal + rng.normal(size=len(shop)), fits
+
+
+@pytest.mark.parametrize(("n_groups", "n_rows"), [(5, 8), (200, 6)])
+def test_shrinking_beats_separate_and_pooled_fits(n_groups, n_rows, rng):
+    errors, hits = [], []
+    for _ in range(600 // n_groups):
+        frame, y, truth = histories(rng, n_groups, n_rows)
+        shrunk, separate = (
+            fr.GroupedRegressor(by="shop", shrink=flag).fit(frame, y) for flag in (True, False)
+        )
+        fits = shrunk.coef_, separate.coef_, shrunk.pooled_.coef_
+        errors.append([np.mean((coef - truth[:, :3]) ** 2) for coef in fits])
+        table = shrunk.summary(frame, y)
+        hits.append(np.abs(table.coef - np.roll(truth, 1, axis=1)) <= 1.96 * table.stderr)
+    shrunk, separate, pooled = np.mean(errors, axis=0)
+    assert shrunk < 0.75 * min(separate, pooled)
+    assert 0.9 < np.mean(hits) < 0.98
+
+
+def test_shrunken_fits_are_the_mixed_models_predictions(rng):
+    frame, y, _ = histories(rng, 400, 10)
+    frame["b"], weights = 1e6 * frame.b + 1e9, rng.uniform(0.5, 2, len(y))
+    model = fr.GroupedRegressor(by="shop", shrink=True).fit(frame, y, weights)
+    assert_allclose(model.group_deviations_[0], [0.5, 0.5e-6, 0.5, 0.5], 0.2)
+    X, rows = frame[list("abc")].to_numpy(), frame.shop == 7
+    Z, pooled = (
+        np.c_[X - np.average(X, 0, weights), np.ones(len(X))][rows],
+        model.pooled_.predict(X)[rows],
+    )
+    between = Z * model.group_deviations_[0] ** 2 @ Z.T
+    total = between + np.diag(model.residual_deviation_[0] ** 2 / weights[rows])
+    assert_allclose(
+        model.predict(frame[rows]),
+        pooled + between @ np.linalg.solve(total, y[rows] - pooled),
+        1e-9,
+    )
+
+
+def test_groups_that_are_alike_are_pooled_and_exact_ones_are_not(rng):
+    frame, y, _ = histories(rng, 300, 6, spread=0)
+    model = fr.GroupedRegressor(by="shop", shrink=True).fit(frame, y)
+    assert np.abs(model.coef_ - model.pooled_.coef_).mean() < 0.05
+    assert_allclose(model.fit(frame, frame.shop * frame.a).coef_[:, 0], np.arange(300), atol=1e-6)
+
+
+@pytest.mark.parametrize("shrink", [False, True])
+def test_several_columns_group_by_their_combinations(shrink, rng, tmp_path):
+    frame, y, _ = histories(rng, 6, 12)
+    table = frame.assign(y=y, item=np.array(["tea", "jam"])[frame.shop % 2], shop=frame.shop // 2)
+    inner = fr.LinearRegression(formula="y ~ a + b + c")
+    fr.GroupedRegressor(inner, ["item", "shop"], shrink=shrink).fit(table).save(
+        tmp_path / "model.json"
+    )
+    model, one = (
+        fr.load(tmp_path / "model.json"),
+        fr.GroupedRegressor(by="shop", shrink=shrink).fit(frame, y),
+    )
+    assert model.groups_[:4].tolist() == [["jam", 0], ["jam", 1], ["jam", 2], ["tea", 0]]
+    assert_allclose(model.predict(table), one.predict(frame))
+    assert model.predict_one(table.iloc[20].to_dict()) == pytest.approx(one.predict(frame)[20])
+    assert model.predict(table.assign(shop=9), return_pooled=True)[1].all()
+    assert list(model.summary(table).to_frame()) == [
+        "item",
+        "shop",
+        "term",
+        "coef",
+        "stderr",
+        "rows",
+    ]
+
+
+@pytest.mark.parametrize("centre", [True, False])
+def test_each_groups_errors_are_those_of_its_own_fit(centre, rng):
+    frame, y, _ = histories(rng, 4, 20)
+    frame, y, weights = frame[:63].assign(a=frame.a + 1e6 * centre), y[:63], np.arange(63) % 5
+    frame.loc[20:39, "c"] = 0.0
+    model = fr.GroupedRegressor(fr.LinearRegression(fit_intercept=centre), "shop").fit(
+        frame, y, weights
+    )
+    table = model.summary(frame, y, weights)
+    for shop in range(3):
+        rows = frame.shop == shop
+        own = fr.LinearRegression(fit_intercept=centre).fit(
+            frame[rows][list("abc")], y[rows], weights[rows]
+        )
+        assert_allclose(table.stderr[shop], own.summary().stderr, 1e-8)
+    assert np.isnan(table.stderr[3]).all()
+    assert_allclose(model.coef_table().coef, table.coef)
+    with pytest.raises(ValueError, match="not the data"):
+        model.summary(frame, y[::-1], weights)
+
+
+@pytest.mark.parametrize("new", [fr.LassoCV, fr.RidgeCV, fr.ElasticNetCV])
+def test_a_cv_estimator_chooses_an_alpha_for_each_group(new, rng):
+    frame, y, _ = histories(rng, 3, 40, spread=0.2)
+    model = fr.GroupedRegressor(new(), "shop").fit(frame, y)
+    own = new().fit(frame[40:80][list("abc")], y[40:80])
+    assert_allclose([model.alpha_[1], *model.coef_[1]], [own.alpha_, *own.coef_], 1e-8)
+
+
+@pytest.mark.parametrize("by", ["shop", ["shop", "it's"]])
+def test_sql_gives_each_groups_predictions(by, rng):
+    frame, y, _ = histories(rng, 6, 12)
+    frame["it's"] = np.array(["a';", "b"])[np.arange(72) % 2]
+    model, rows = (
+        fr.GroupedRegressor(by=by, shrink=True).fit(frame.to_dict("records"), y),
+        frame.assign(shop=frame.shop + 1),
+    )
+    served = duckdb.from_df(rows).select(model.to_sql()).fetchall()
+    assert_allclose(np.ravel(served), model.predict(rows), 1e-10)

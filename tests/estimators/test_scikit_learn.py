@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CLASSES = [
     value
     for value in map(vars(fr).get, fr.__all__)
-    if hasattr(value, "predict") and value is not fr.GroupedRegressor
+    if hasattr(value, "predict") and value not in (fr.GroupedRegressor, fr.ConformalRegressor)
 ]
 every_class = pytest.mark.parametrize("new", CLASSES)
 

@@ -184,4 +184,11 @@ def check_refused_or_predicts(path):
         assert re.search("lacks the column|never saw|missing value|in training", str(error))  # noqa: PT017
     else:
         assert predictions.shape == Y.shape
-        assert np.isfinite(predictions).all()
+        drops = '"drops_incomplete": true' in path.read_text()
+        assert np.isfinite(predictions[FRAME.notna().all(axis=1) | (not drops)]).all()
+
+
+def test_a_formula_with_a_negation_loads(tmp_path):
+    table = FRAME.assign(y=Y)[["rooms", "y"]]
+    (model := fr.Ridge(formula="y ~ I(!(rooms > 2))").fit(table)).save(tmp_path / "m")
+    assert fr.load(tmp_path / "m").predict(table).tolist() == model.predict(table).tolist()

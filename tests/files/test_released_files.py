@@ -35,8 +35,11 @@ WITH_LEVERAGE_ONE = {
 
 
 def test_every_released_class_is_frozen():
-    classes = {name for name in fr.__all__ if hasattr(getattr(fr, name), "save")}
-    classes -= {f"{name}Regressor" for name in ("Huber", "Quantile", "Poisson", "Gamma", "Tweedie")}
+    classes = {name for name in fr.__all__ if hasattr(getattr(fr, name), "predict")}
+    classes -= {
+        f"{name}Regressor"
+        for name in ("Huber", "Quantile", "Poisson", "Gamma", "Tweedie", "Conformal")
+    }
     assert {name.split("-")[0] for name in EXPECTED[2]} == classes
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastreg as fr
+from tests.oracles import exact_ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of the grid")
 every_seed = pytest.mark.parametrize("seed", range(4))
@@ -128,3 +129,13 @@ def test_large_sparse_ridge_equals_dense(rng):
     model.fit(sparse.csr_array(X), y)
     assert_allclose(np.append(model.coef_, model.intercept_), expected, atol=1e-9)
     assert abs(model.coef_[:3].sum()) < 1e-9
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_few_rows_of_dependent_timestamps_take_the_least_norm(alpha, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(5, 7)), rng.normal(size=5)
+    X[:, :2] = 1.7e12 + np.cumsum(rng.integers(1, 5000, (5, 2)), axis=0)
+    X[:, 2] = X[:, 0] + X[:, 1]
+    assert_allclose(fr.Ridge(alpha).fit(X, y).coef_, exact_ridge(X, y, alpha)[0], 1e-7)

@@ -123,7 +123,7 @@ criterion : {"squared_error"}
 random_state : int or numpy.random.Generator, optional
     Also settles ties between features.""",
     "tree_fitted": """
-feature_importances_ : ndarray of shape (n_features_in_,)
+feature_importances_ : ndarray of shape (n_columns,)
     Each column's share of the squared error that splits removed.
 n_features_in_, n_outputs_ : int
 feature_names_in_ : ndarray of str""",
@@ -159,7 +159,7 @@ n_jobs : int, optional
 coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     A text column of a frame has one feature per level; see `coef_table`.
 intercept_ : float or ndarray of shape (n_targets,)
-feature_importances_ : ndarray of shape (n_features_in_,)
+feature_importances_ : ndarray of shape (n_columns,)
     For each column of X, the standard deviation of its part in the training predictions.
 n_features_in_ : int
 feature_names_in_ : ndarray of str

@@ -163,7 +163,7 @@ def _unreadable(name: str, dtype: Any) -> TypeError:
 def _read_pandas(series: Any, name: str, wanted: str | None, n_jobs: int | None = 1) -> Column:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-        return _numbers(name, series.to_numpy())
+        return Column(name, NUMBER, as_numbers(series.values, name))
     import pandas
 
     if isinstance(series.array, pandas.arrays.ArrowExtensionArray):
@@ -175,10 +175,12 @@ def _read_pandas(series: Any, name: str, wanted: str | None, n_jobs: int | None 
         levels = categories.to_numpy() if categories.dtype == np.int64 else categories.tolist()
         return _text(name, series.array.codes, levels, declared=True, is_ordered=True)
     holds_objects = dtype == np.dtype(object) or isinstance(dtype, pandas.StringDtype)
-    objects, places = _distinct_objects(series) if holds_objects else (series, None)
+    objects, places = (
+        _distinct_objects(np.asarray(series.array)) if holds_objects else (series, None)
+    )
     is_text = pandas.api.types.infer_dtype(objects) == "string"
     if is_text or (wanted == TEXT and dtype.kind not in "fiub"):
-        codes, levels = objects.factorize()
+        codes, levels = pandas.factorize(objects)
         codes = codes.astype(np.min_scalar_type(-len(levels) - 1))
         return _text(
             name,
@@ -202,21 +204,20 @@ def _read_pandas(series: Any, name: str, wanted: str | None, n_jobs: int | None 
     return _read_objects(series.to_numpy(), series.notna().to_numpy(), name)
 
 
-def _distinct_objects(series: Any) -> tuple[Any, Indices | None]:
-    """Return a series' objects, each once if rows share them, and then each row's place there.
+def _distinct_objects(values: Array) -> tuple[Array, Indices | None]:
+    """Return some objects, each once if rows share them, and then each row's place there.
 
     Readers make one string for each value, and its address is far quicker to hash than its text.
     """
     import pandas
 
-    values = np.asarray(series.array)
-    sample = values[:: len(values) // _SAMPLE_ROWS + 1].tolist()
-    if len(values) < 4 * _SAMPLE_ROWS or len({*map(id, sample)}) > 0.99 * len(sample):
-        return series, None
+    sample = values[:: len(values) // min(_SAMPLE_ROWS, len(values) // 16 + 1) + 1].tolist()
+    if len(values) < _SAMPLE_ROWS // 4 or len({*map(id, sample)}) > 0.99 * len(sample):
+        return values, None
     places, addresses = pandas.factorize(np.frombuffer(values.tobytes(), np.intp))
     rows = np.empty(len(addresses), dtype=np.intp)
     rows[places] = np.arange(len(places))
-    return series.iloc[rows], places
+    return values[rows], places
 
 
 def _read_list(values: list[Any], name: str, wanted: str | None) -> Column:

@@ -10,13 +10,23 @@ from fastreg._base.types import Array, Indices, Mask
 from fastreg._data.arrays import as_numbers
 from fastreg._data.chunks import filled
 from fastreg._data.columns import Column, as_factor, read_column
-from fastreg._data.containers import check_in_memory, is_frame, is_records, unwrap
+from fastreg._data.containers import (
+    check_in_memory,
+    is_dask,
+    is_frame,
+    is_records,
+    type_has,
+    unwrap,
+)
 from fastreg._data.names import is_stored_index
 from fastreg._data.records import Records, keys_by_name, record_keys, record_values
 from fastreg._data.values import NUMBER, TEXT
 from fastreg._runtime.parallel import run
 
 _THREADED_ROWS = 2**16
+# A column of so many rows takes about as long to copy as pandas takes to hand it out.
+_COPIED_ROWS, _COPIED_VALUES = 2**14, 2**20
+_WIDE_TYPES = {np.dtype(np.float64), np.dtype(np.int64)}
 
 
 class Frame(NamedTuple):
@@ -138,20 +148,27 @@ def read_frame(
         return _read_records(X, kinds or {}, factors)
     if not by_name and hasattr(X, "iloc") and not X.columns.is_unique:
         X = X.set_axis(range(X.shape[1]), axis=1)
-    frame = _eager(X)
-    labels = keys_by_name(frame.columns)
+    is_pandas = type_has(type(X), "iat") and not is_dask(X)  # which narwhals is slow to take apart
+    frame = X if is_pandas and X.columns.is_unique else _eager(X)
+    labels = keys_by_name(X.columns.tolist() if frame is X else frame.columns)
     kinds, named = _wanted_kinds(labels, kinds or {}, factors), _is_named(labels)
     names = list(kinds)
-    as_stored = names == list(labels) and TEXT not in kinds.values()
-    if as_stored and frame.implementation.is_pandas() and _is_one_block(frame.to_native()):
-        return Frame.of(as_numbers(frame.to_native().to_numpy(), "X"), names, named)
-    series = {name: frame.get_column(labels[name]).to_native() for name in names}
+    if frame is not X and frame.implementation.is_pandas():
+        return read_frame(frame.to_native(), kinds, n_jobs)
+    if frame is not X:
+        series = {name: frame.get_column(labels[name]).to_native() for name in names}
+    elif names != list(labels):
+        series = {name: X[labels[name]] for name in names}
+    elif TEXT not in kinds.values() and (matrix := _as_matrix(X)) is not None:
+        return Frame.of(as_numbers(matrix, "X"), names, named)
+    else:
+        series = {name: column for name, (_, column) in zip(names, X.items(), strict=True)}
 
     def read(name: str) -> Column:
         return read_column(series[name], name, kinds.get(name), n_jobs)
 
     # Threads share out the columns of Polars, whose cast takes a whole one, and pieces of Arrow's.
-    is_shared = frame.implementation.is_polars() and len(frame) > _THREADED_ROWS
+    is_shared = frame is not X and len(frame) > _THREADED_ROWS and frame.implementation.is_polars()
     columns = run(read, names, n_jobs if is_shared else 1)
     return Frame(columns, len(frame), None, named)
 
@@ -172,19 +189,23 @@ def _wanted_kinds(
 ) -> dict[str, str | None]:
     """Return the columns to read, each with any kind that it should have."""
     names = list(kinds) or [name for name in present if not is_stored_index(name)]
+    if not (kinds or factors):
+        return dict.fromkeys(names)
     check_present([*names, *factors], present)
     return {name: TEXT if name in factors else kinds.get(name) for name in names}
 
 
 def _is_named(labels: Mapping[str, Any]) -> bool:
     """Whether the names are the user's. pandas numbers unnamed columns."""
-    return set(labels.values()) != set(range(len(labels)))
+    return 0 not in labels.values() or set(labels.values()) != set(range(len(labels)))
 
 
-def _is_one_block(X: Any) -> bool:
-    """Whether a pandas frame is a view of one numeric matrix."""
-    if not all(isinstance(dtype, np.dtype) for dtype in X.dtypes):
-        return False
+def _as_matrix(X: Any) -> Array | None:
+    """Return a pandas frame of numbers as a matrix: a view, or a copy that is quicker than none."""
+    dtypes = set(X.dtypes.tolist())
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+        return None
+    if len(X) <= _COPIED_ROWS and len(X) * len(X.columns) <= _COPIED_VALUES:
+        return X.to_numpy() if len(dtypes) == 1 or dtypes == _WIDE_TYPES else None
     head = X.iloc[:1]
-    first = head.to_numpy()
-    return first.dtype.kind in "fiub" and np.may_share_memory(first, head.to_numpy())
+    return X.to_numpy() if np.may_share_memory(head.to_numpy(), head.to_numpy()) else None

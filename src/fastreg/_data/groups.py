@@ -10,7 +10,7 @@ from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.columns import Column, read_column
 from fastreg._data.containers import as_series, check_aligned, is_frame
 from fastreg._data.frames import split_columns
-from fastreg._data.levels import factorise_integers, used_levels
+from fastreg._data.levels import combine_codes, factorise_integers, used_levels
 from fastreg._data.names import column_names
 from fastreg._data.text import check_sortable, warn_of_spellings
 from fastreg._data.values import NUMBER, TEXT, as_level, is_missing
@@ -129,6 +129,37 @@ def find_groups(known: Array, labels: Any, n_rows: int) -> Indices:
     if len(unseen) and names.dtype == object and not getattr(values, "declared", False):
         warn_of_spellings("groups", unseen, known)
     return np.where(known[at] == names, at, -1)[codes]
+
+
+def read_crossed_groups(columns: list[Any], n_rows: int) -> tuple[Array, Indices]:
+    """As `read_groups`. Several columns give a sorted row of labels for each combination."""
+    names, codes = zip(
+        *(read_groups(one, n_rows, check_spelling=True) for one in columns), strict=True
+    )
+    if len(columns) == 1:
+        return names[0], codes[0]
+    sizes = [len(own) for own in names]
+    cells, combined = combine_codes(codes[::-1], sizes[::-1])
+    entries = zip(names, np.unravel_index(cells, sizes), strict=True)
+    return np.column_stack([own.astype(object)[at] for own, at in entries]), combined.astype(
+        np.intp
+    )
+
+
+def find_crossed_groups(known: Array, columns: list[Any], n_rows: int) -> Indices:
+    """As `find_groups`, for the labels that `read_crossed_groups` gave."""
+    if known.ndim == 1:
+        return find_groups(known, columns[0], n_rows)
+    names, codes = zip(*(np.unique(own, return_inverse=True) for own in known.T), strict=True)
+    sizes = [len(own) for own in names]
+    found = np.array([find_groups(*pair, n_rows) for pair in zip(names, columns, strict=True)])
+    cells: Any
+    cells, wanted = (
+        np.ravel_multi_index(codes, sizes),
+        np.ravel_multi_index(tuple(found), sizes, mode="clip"),
+    )
+    at = np.searchsorted(cells, wanted).clip(max=len(cells) - 1)
+    return np.where((cells[at] == wanted) & (found >= 0).all(axis=0), at, -1)
 
 
 def sort_order(keys: Any, n_rows: int) -> Indices:

@@ -16,7 +16,11 @@ _STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 def is_stored_index(name: Any) -> bool:
     """Whether a column holds row labels that its owner never named, rather than data."""
-    return isinstance(name, str) and _STORED_INDEX.fullmatch(name) is not None
+    return (
+        isinstance(name, str)
+        and name.startswith("__")
+        and _STORED_INDEX.fullmatch(name) is not None
+    )
 
 
 def _all_names(frame: Any) -> list[Any]:

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from fastreg._base.exceptions import warn
 from fastreg._data.values import Level
@@ -44,8 +45,13 @@ _MANY_NUMBERS = 4  # as many distinct numbers are measurements, however often th
 _SHOWN = 3  # cells in a message
 
 
+@cache
+def _matcher(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern, re.IGNORECASE).fullmatch
+
+
 def _matching(pattern: str, levels: Iterable[Level]) -> list[Level]:
-    matches = re.compile(pattern, re.IGNORECASE).fullmatch  # compiled on first use, then cached
+    matches = _matcher(pattern)
     return [level for level in levels if matches(str(level))]
 
 
@@ -73,7 +79,8 @@ def worst_cells(counts: Counter[Level]) -> str:
 
 def check_categories(name: str, counts: Counter[Level], *, numbers: bool) -> None:
     """Refuse text that is really dates or, if those are looked for, numbers."""
-    candidates = _matching(r"(?s)\D*\d.*", counts)
+    if not (candidates := _matching(r"(?s)\D*\d.*", counts)):
+        return
     if _is_most(dates := _matching(_DATE, candidates), counts):
         raise ValueError(
             f"Column {name!r} of X holds dates as text, such as {dates[0]!r}. Parse it as dates "

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fastreg._files.migrations import from_version_2
-from fastreg._files.schema import read_model, write_model
 from fastreg._files.values import require
 from fastreg._files.writing import write_atomically
 
@@ -23,29 +23,14 @@ def checksum(model: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def save_model(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model."""
-    entry = write_model(model)
+def write_document(entry: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """Write a model or moments, given as JSON."""
     document = {"format": FORMAT, "version": VERSION, "sha256": checksum(entry), "model": entry}
     write_atomically(path, (json.dumps(document) + "\n").encode())
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` wrote.
-
-    Parameters
-    ----------
-    path : str or path
-
-    Returns
-    -------
-    estimator
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, inconsistent, or from a newer release.
-    """
+def read_document(path: str | os.PathLike[str], read: Callable[[dict[str, Any]], Any]) -> Any:
+    """Return what `read` makes of a file's entry, in the current format."""
     try:
         document = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
@@ -61,7 +46,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         require(type(version) is int and version >= 1, "the version")
         require(document["sha256"] == checksum(entry := document["model"]), "the checksum")
-        return read_model(entry if version == VERSION else from_version_2(entry))
+        return read(entry if version == VERSION else from_version_2(entry))
     except _DAMAGE as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}. Save the model again.") from None

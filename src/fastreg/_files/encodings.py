@@ -122,9 +122,10 @@ def _write_expression(expression: Expression) -> list[Any]:
 
 _LEAVES = {COLUMN: (str,), STRING: (str,), CONSTANT: (float, bool)}
 _ARITIES: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys((*FUNCTIONS, "!"), (1,)),
+    **dict.fromkeys(FUNCTIONS, (1,)),
     **dict.fromkeys(ARITHMETIC + COMPARISONS + LOGIC, (2,)),
     "-": (1, 2),
+    "!": (1,),
 }
 
 

@@ -91,6 +91,7 @@ def _linear(fitted: dict[str, Any]) -> dict[str, Any]:
         "training_sums": None,
         "has_intercept": fitted["_centred"],
         "is_least_squares": fitted.get("_is_least_squares", False),
+        "feature_means": None,
         "feature_deviations": None,
         "descent_start": fitted.get("_start"),
         "cross_products": products,

@@ -44,7 +44,7 @@ def read_products(entry: dict[str, Any], terms: Terms, k: int) -> Products:
     p, own = terms.n_features, spans_of(terms.encoding)
     if "factors" not in entry:
         require(not any(span.is_absorbed for span in own), "cross_products")
-        return _read_matrix(entry, p, k)
+        return read_matrix(entry, p, k)
     spans, is_level, end = [], np.zeros(p, dtype=bool), 0
     for one in entry["factors"]:
         first, size = read_field(one, "first_feature", int), one["sums"]["shape"][1] - 1
@@ -55,7 +55,7 @@ def read_products(entry: dict[str, Any], terms: Terms, k: int) -> Products:
     require(
         not own or [span.features for span in own] == [span.features for span in spans], "factors"
     )
-    numeric = _read_matrix(entry, q := p - int(is_level.sum()), k).widened()
+    numeric = read_matrix(entry, q := p - int(is_level.sum()), k).widened()
     factors = tuple(
         LevelSums(span, read_array(one, "sums", (2, span.size + 1, 1 + q + k)))
         for one, span in zip(entry["factors"], own or spans, strict=True)
@@ -81,12 +81,13 @@ def _read_pairs(entry: dict[str, Any], n_rows: int, n_columns: int) -> Pairs:
     return Pairs(indptr, indices, weights, n_columns)
 
 
-def _read_matrix(entry: dict[str, Any], p: int, k: int) -> CrossProducts:
+def read_matrix(entry: dict[str, Any], p: int, k: int) -> CrossProducts:
+    """Return the cross-products of `p` features and `k` targets, as one matrix."""
     n_planes = 2 if entry["products"]["shape"][0] == 2 else 1
     resolution = read_array(entry, "resolution", (p,) if entry["resolution"]["shape"] else ())
     products = CrossProducts(
         read_array(entry, "means", (2, p + k + 1)),
-        read_array(entry, "products", (n_planes, p + k, p + 1)),
+        read_array(entry, "products", (n_planes, p + k, p + (k > 0))),
         p,
         read_field(entry, "n_rows", int),
         resolution if resolution.ndim else float(resolution),

@@ -1,6 +1,7 @@
 """Format 3: a fitted model as JSON, and back with every field checked. See docs/model-files.md."""
 
 import math
+from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -33,27 +34,26 @@ _BY_ROW = (
 _MOST_INFERRED = 2500  # features whose cross-products are measured just to be saved
 
 
-def write_model(model: Any) -> dict[str, Any]:
-    """Return a fitted estimator as JSON."""
-    fit: Fit = model.__fastreg_fit__()
-    entry, results = write_parameters(model), {name: getattr(model, name) for name in fit.results}
+def write_model(model: Any, *, resumable: bool = False) -> dict[str, Any]:
+    """Return a fitted estimator as JSON; if `resumable`, with all that `partial_fit` needs."""
+    entry, fit = write_parameters(model), model.__fastreg_fit__()
+    results = {name: getattr(model, name) for name in fit.results}
     predictor = model.__fastreg_predictor__()
     if "pooled_" in results:
         entry["pooled"] = write_model(results.pop("pooled_"))
+    elif "estimator_" in results:
+        entry["calibrated"] = write_model(results.pop("estimator_"))
     else:
         entry |= _write_terms(predictor.terms, getattr(fit, "redundant", None))
-        entry["targets"] = {
-            "shape": list(predictor.targets.shape),
-            "names": predictor.targets.names and list(predictor.targets.names),
-        }
+        entry["targets"] = write_targets(predictor.targets)
         results = {
             k: v for k, v in results.items() if k not in ("n_features_in_", "feature_names_in_")
         }
     if isinstance(fit, LinearFit):
-        entry["linear"] = _write_linear(fit, predictor)
+        entry["linear"] = _write_linear(fit, predictor, resumable)
         if predictor.terms.basis is None:
             del results["coef_"], results["intercept_"]
-    elif isinstance(predictor, ForestPredictor):
+    elif isinstance(predictor, ForestPredictor) and "calibrated" not in entry:
         entry["forests"] = [
             {name: write_value(forest.nodes[name]) for name in NODE.names or ()}
             | {"roots": write_value(forest.roots)}
@@ -67,15 +67,33 @@ def read_model(entry: dict[str, Any]) -> Any:
     """Return the fitted estimator, having checked all that predicting relies on."""
     model, results = read_value({key: entry[key] for key in ("type", "parameters")}), Results()
     for name, value in entry["results"].items():
-        require(f"{name}_" in Results.__annotations__ and name != "pooled", name)
+        require(f"{name}_" in Results.__annotations__ and name not in ("pooled", "estimator"), name)
         cast(Any, results)[f"{name}_"] = (
             np.float64(value) if type(value) is float else read_value(value)
         )
     check_jobs(getattr(model, "n_jobs", None))
     if "by" in model.get_params(deep=False):
         return model.__fastreg_adopt__(_read_groups(entry, model.by, results))
+    if hasattr(model, "calibrate"):
+        return model.__fastreg_adopt__(_read_calibrated(entry, results))
     results.pop("n_features_in_", None)
-    terms, shape = _read_terms(entry), tuple(read_field(entry["targets"], "shape", list))
+    terms, targets = _read_terms(entry), read_targets(entry)
+    require((terms.basis is None) != hasattr(model, "interaction_only"), "polynomial")
+    if hasattr(model, "coef_table"):
+        return model.__fastreg_adopt__(_read_linear(entry, terms, targets, results))
+    forests = [_read_forest(forest, terms.n_encoded) for forest in entry["forests"]]
+    require(len(forests) == math.prod(targets.shape), "the number of forests")
+    return model.__fastreg_adopt__(Fit(ForestPredictor(terms, targets, forests), results))
+
+
+def write_targets(targets: Targets) -> dict[str, Any]:
+    """Return the shape and names of y as JSON."""
+    return {"shape": list(targets.shape), "names": targets.names and list(targets.names)}
+
+
+def read_targets(entry: dict[str, Any]) -> Targets:
+    """Return those that are under the key "targets"."""
+    shape = tuple(read_field(entry["targets"], "shape", list))
     names = read_field(entry["targets"], "names", list, None)
     require(len(shape) <= 1 and all(type(k) is int and k > 0 for k in shape), "the targets' shape")
     require(
@@ -83,13 +101,7 @@ def read_model(entry: dict[str, Any]) -> Any:
         or ({*map(type, names)} == {str} and (len(names),) == (len({*names}),) == shape),
         "names",
     )
-    targets = Targets(shape, names and tuple(names))
-    require((terms.basis is None) != hasattr(model, "interaction_only"), "polynomial")
-    if hasattr(model, "coef_table"):
-        return model.__fastreg_adopt__(_read_linear(entry, terms, targets, results))
-    forests = [_read_forest(forest, terms.n_encoded) for forest in entry["forests"]]
-    require(len(forests) == math.prod(shape), "the number of forests")
-    return model.__fastreg_adopt__(Fit(ForestPredictor(terms, targets, forests), results))
+    return Targets(shape, names and tuple(names))
 
 
 def _write_terms(terms: Terms, redundant: Indices | None) -> dict[str, Any]:
@@ -132,7 +144,7 @@ def _read_terms(entry: dict[str, Any]) -> Terms:
     )
 
 
-def _write_linear(fit: LinearFit, predictor: LinearPredictor) -> dict[str, Any]:
+def _write_linear(fit: LinearFit, predictor: LinearPredictor, resumable: bool) -> dict[str, Any]:
     entry = {
         "coefficients": write_value(predictor.coef),
         "intercepts": write_value(np.asarray(predictor.intercept)),
@@ -142,12 +154,16 @@ def _write_linear(fit: LinearFit, predictor: LinearPredictor) -> dict[str, Any]:
         "training_sums": write_value(fit.training_sums),
         "has_intercept": fit.centre,
         "is_least_squares": fit.is_least_squares,
+        "feature_means": write_value(fit.feature_means),
         "feature_deviations": write_value(fit.deviations),
         "descent_start": write_value(fit.start),
         "cross_products": None,
     }
     kept, is_small = fit.retained, predictor.terms.n_features <= _MOST_INFERRED
-    if fit.is_least_squares and kept and (kept.has_products or (is_small and not kept.is_wide)):
+    is_inferred = (
+        fit.is_least_squares and kept and (kept.has_products or (is_small and not kept.is_wide))
+    )
+    if kept and (is_inferred or resumable):
         entry["cross_products"] = write_products(kept.products())
     return entry
 
@@ -189,6 +205,8 @@ def _read_linear(
         fit.redundant = np.array(redundant) if redundant else None
     if linear["feature_deviations"] is not None:
         fit.scales = read_array(linear, "feature_deviations", (p,))
+    if linear["feature_means"] is not None:
+        fit.means = read_array(linear, "feature_means", (p,))
     if linear["descent_start"] is not None:
         fit.start = read_value(linear["descent_start"])
     if linear["cross_products"] is not None:
@@ -211,15 +229,35 @@ def _read_groups(entry: dict[str, Any], by: Any, results: Results) -> Fit:
     require("linear" in entry["pooled"] and entry["pooled"]["polynomial"] is None, "pooled")
     results["pooled_"] = pooled = read_model(entry["pooled"])
     predictor, labels = pooled.__fastreg_fit__().predictor, results["groups_"]
-    require(labels.ndim == 1 and len(labels) and (labels[1:] > labels[:-1]).all(), "groups")
-    require(labels.dtype != object or {*map(type, labels)} <= {str, int, float, bool}, "groups")
+    by = [by] if isinstance(by, str) else by or []
+    rows = labels.reshape(len(labels), -1).tolist()
+    require(
+        labels.shape[1:] == (len(by),) * (len(by) > 1)
+        and rows
+        and all(a < b for a, b in pairwise(rows)),
+        "groups",
+    )
+    require({*map(type, labels.ravel().tolist())} <= {str, int, float, bool}, "groups")
     shape = len(labels), *predictor.targets.shape
     read_array(entry["results"], "coef", (*shape, predictor.terms.n_features))
     read_array(entry["results"], "intercept", shape)
     read_array(entry["results"], "is_pooled", shape[:1], bool)
     read_array(entry["results"], "n_rows", shape[:1], np.int64)
-    require(
-        results["n_features_in_"] == predictor.terms.n_columns + (by is not None), "n_features_in"
+    require(results["n_features_in_"] == predictor.terms.n_columns + len(by), "n_features_in")
+    require({*by} <= {*results.get("feature_names_in_", by)}, "by")
+    return Fit(predictor, results)
+
+
+def _read_calibrated(entry: dict[str, Any], results: Results) -> Fit:
+    results["estimator_"] = inner = read_model(entry["calibrated"])
+    predictor, n = (
+        inner.__fastreg_fit__().predictor,
+        read_field(entry["results"], "n_residuals", int),
     )
-    require(by is None or by in results.get("feature_names_in_", [by]), "by")
+    ranks = read_array(entry["results"], "ranks", None, np.int64)
+    require(
+        ranks.ndim == 1 and ranks[0] == 1 and ranks[-1] <= n and (np.diff(ranks) > 0).all(), "ranks"
+    )
+    n_targets = 1 if getattr(predictor, "quantiles", ()) else math.prod(predictor.targets.shape)
+    read_array(entry["results"], "margins", (2, len(ranks), n_targets))
     return Fit(predictor, results)

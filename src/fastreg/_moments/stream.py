@@ -36,7 +36,9 @@ from fastreg._terms.statistics import (
 from fastreg._terms.terms import Targets, Terms
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
+    """What a stream holds once it has rows."""
+
     products: Products
     terms: Terms  # which pool no levels
     statistics: Statistics | None
@@ -46,7 +48,7 @@ class _State(NamedTuple):
 class Stream:
     """The rows seen so far. It never changes: adding rows gives a new one."""
 
-    def __init__(self, recipe: Recipe, state: _State | None = None, n_dropped: int = 0) -> None:
+    def __init__(self, recipe: Recipe, state: State | None = None, n_dropped: int = 0) -> None:
         self.encoder, self.state, self.n_dropped = check_encoder(recipe.encoder), state, n_dropped
         self.recipe = recipe._replace(encoder=self.encoder, n_jobs=check_jobs(recipe.n_jobs))
         if recipe.formula is not None and recipe.polynomial is not None:
@@ -62,9 +64,13 @@ class Stream:
         products = products if isinstance(products, BlockProducts) else products.widened()
         return cls(
             recipe,
-            _State(products, terms, statistics, targets),
+            State(products, terms, statistics, targets),
             encoding.n_dropped if encoding else 0,
         )
+
+    def terms_of(self, statistics: Statistics, named: bool) -> Terms:
+        """Return the terms under which rows with those statistics are held, without a formula."""
+        return Terms(len(statistics), self._every_level(statistics, named, None, "stream"))
 
     @property
     def _like(self) -> FormulaEncoding | None:
@@ -98,7 +104,7 @@ class Stream:
         return self.filled.products.n_values if has_blocks else 0
 
     @property
-    def filled(self) -> _State:
+    def filled(self) -> State:
         """The state, which there must be."""
         if self.state is None:
             raise ValueError("There are no rows of positive weight to fit. Add some first.")
@@ -135,7 +141,7 @@ class Stream:
         is_large = terms.basis is None and wants_blocks(spans_of(encoding))
         products = problem.blocks() if is_large else problem.trusted_products()
         targets = Targets(batch.y.shape[1:], batch.target_names)
-        return Stream(self.recipe, _State(products, terms, statistics, targets), batch.n_dropped)
+        return Stream(self.recipe, State(products, terms, statistics, targets), batch.n_dropped)
 
     def of_parts(self, batch: Batch, parts: Iterable[slice | Indices]) -> list["Stream"]:
         """Return a stream for each of some parts of a batch."""
@@ -231,7 +237,7 @@ class Stream:
             statistics, encoder, references, named, None, self.recipe.absorbed, formula, self._like
         )
 
-    def _merged(self, a: _State, b: _State) -> _State:
+    def _merged(self, a: State, b: State) -> State:
         if (before := a.products.n_targets) != (now := b.products.n_targets):
             raise ValueError(f"y had {before} column(s) before, not {now}.")
         statistics, encoding = None, None
@@ -251,9 +257,9 @@ class Stream:
         terms = self._terms(encoding, a, b)
         products = recode_any([a[:2], b[:2]], terms)
         targets = Targets(a.targets.shape, a.targets.names or b.targets.names)
-        return _State(products, terms, statistics, targets)
+        return State(products, terms, statistics, targets)
 
-    def _terms(self, encoding: Encoding | None, *states: _State) -> Terms:
+    def _terms(self, encoding: Encoding | None, *states: State) -> Terms:
         """Return the terms, under an encoding, of the rows of some states together."""
         terms = Terms(states[0].terms.n_columns, encoding)
         if self.recipe.polynomial is None:

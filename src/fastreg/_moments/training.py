@@ -18,7 +18,7 @@ from fastreg._terms.column_encoding import VALUE
 from fastreg._terms.encoder import ROUTE, Encoder, check_encoder
 from fastreg._terms.encoding import Encoding, References
 from fastreg._terms.powers import Basis, Powers
-from fastreg._terms.statistics import ALL_ROWS, TextCheck
+from fastreg._terms.statistics import ALL_ROWS, TextCheck, has_headers
 from fastreg._terms.terms import Polynomial, Targets, Terms
 
 _OFF_ROUND = 1.0123  # keeps a deviation of exactly 1 away from where rounding picks the scale
@@ -60,10 +60,20 @@ class Recipe(NamedTuple):
             Batch.read(X, y, sample_weight, encoder, n_jobs, self.absorbed, self.formula)
         )
 
+    def _takes_as_stored(self, frame: Frame) -> bool:
+        """Whether a frame is one matrix of numbers, from which there is nothing to learn."""
+        is_plain = not (self.encoder or self.formula or self.absorbed or self.routes_missing)
+        return (
+            is_plain and frame.matrix is not None and has_headers([c.name for c in frame.columns])
+        )
+
     def learn(self, batch: Batch, check: TextCheck | None = ALL_ROWS) -> Training:
         """Learn terms from some rows, and return the rows under them."""
         encoding = None
-        if isinstance(batch.source, Frame):
+        if isinstance(batch.source, Frame) and self._takes_as_stored(batch.source):
+            names = (column.name for column in batch.source.columns)
+            encoding = Encoding.of_numbers(names, batch.source.named)
+        elif isinstance(batch.source, Frame):
             encoder = check_encoder(self.encoder)
             if self.routes_missing and encoder.missing == "error":
                 encoder.missing = ROUTE

@@ -47,6 +47,12 @@ class Results(TypedDict, total=False):
     n_rows_: Indices
     is_pooled_: Mask
     pooled_: Any
+    group_deviations_: Floats
+    residual_deviation_: Any
+    estimator_: Any
+    ranks_: Indices
+    margins_: Floats
+    n_residuals_: int
     n_features_in_: int
     feature_names_in_: Array
 
@@ -80,6 +86,7 @@ class LinearFit(Fit):
     retained: Retained | None = None
     stream: Stream | None = None  # if it was fitted to one
     scales: Floats | None = None  # the features' standard deviations, if nothing is retained
+    means: Floats | None = None  # and their means
     redundant: Indices | None = None  # polynomial terms that were held at zero
     start: Floats | None = None  # where a descent with a stored history began
     descents: list[DescentState] | None = None  # what stochastic descent goes on from
@@ -93,6 +100,13 @@ class LinearFit(Fit):
         if self.scales is None and self.retained is not None:
             return self.retained.marginals.deviations
         return self.scales
+
+    @property
+    def feature_means(self) -> Floats | None:
+        """The same of their means."""
+        if self.means is None and self.retained is not None:
+            return self.retained.marginals.means[: self.predictor.terms.n_features]
+        return self.means
 
     def importances(self) -> Floats | None:
         """Return the standard deviation of each input column's part in the predictions."""

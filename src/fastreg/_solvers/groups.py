@@ -1,5 +1,6 @@
 """Fitting many groups: each to its own rows, and as near the pooled fit as those allow."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,16 +21,24 @@ _FEW_COLUMNS = 100  # whose cross-products are quick to factor, however few the 
 
 
 def fit_groups(
-    whole: Problem, task: Task, pooled: Solution, codes: Indices, skipped: Mask
+    whole: Problem,
+    task: Task,
+    pooled: Solution,
+    codes: Indices,
+    skipped: Mask,
+    fit_one: Callable[[int, Indices, Problem], Solution] | None = None,
 ) -> Floats:
-    """Return coefficients and then the intercept, by group and target."""
+    """Return coefficients and then the intercept, by group and target.
+
+    `fit_one`, given a group with its rows and their problem, stands in for the task.
+    """
     design, p, centre = whole.design, whole.n_features, whole.centre
     order, starts = kernels.sort_by_group(codes, len(skipped))
     rows, coef = design.by_rows().take(order), np.ascontiguousarray(pooled.full_coef(p))
     fits, rank = np.full((len(skipped), whole.n_targets, p + 1), np.nan), pooled.rank or p
     if (any(task.alphas) or pooled.rank is None) and p <= min(MOST_COLUMNS, design.n_rows):
         rank = factorise(whole.trusted_products().about(centre=centre)).rank
-    is_plain = task.shape is UNIFORM and not (task.per_weight or task.per_target)
+    is_plain = task.shape is UNIFORM and not (task.per_weight or task.per_target or fit_one)
     if is_plain and fits_groups_in_kernel(design, len(skipped)):
         table, resolution, alpha = rows.table(), design.resolution, task.alphas[0]
 
@@ -38,9 +47,13 @@ def fit_groups(
             kernels.regress_groups(table, edges, alpha, resolution, centre, coef, rank, out)
 
         run(regress, spans(len(skipped), _TASK_ROWS * len(skipped) / len(order)), design.n_jobs)
-    for g in np.flatnonzero(np.isnan(fits[:, 0, p]) & ~skipped):
+    for g in np.flatnonzero(np.isnan(fits[:, 0, p]) & ~skipped).tolist():
         group = Problem(rows.take(slice(starts[g], starts[g + 1])), centre)
-        solution = solve(group, task, warn=True)
+        solution = (
+            fit_one(g, order[starts[g] : starts[g + 1]], group)
+            if fit_one
+            else solve(group, task, warn=True)
+        )
         fits[g, :, :p], fits[g, :, p] = solution.full_coef(p), solution.intercept
         if any(task.alphas) or solution.rank is None or solution.rank < rank:
             _fill_open(fits[g], group, coef, rank, task)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.levels import NO_LEVELS, LevelIndex
-from fastreg._data.values import TEXT, Level
+from fastreg._data.values import NUMBER, TEXT, Level
 from fastreg._terms.encoder import ROUTE, Encoder
 from fastreg._terms.statistics import ColumnStatistics, declared_order
 
@@ -59,6 +59,13 @@ class ColumnEncoding:
             zoned=stats.zoned,
             weights=stats.weights,
         )
+
+    @classmethod
+    def of_numbers(cls, name: str) -> "ColumnEncoding":
+        """Return ``cls(name, NUMBER)``, at far less cost, which wide frames feel."""
+        code = object.__new__(cls)
+        object.__setattr__(code, "__dict__", {**_NUMBERS, "name": name})
+        return code
 
     def __getstate__(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}
@@ -191,3 +198,6 @@ class ColumnEncoding:
         """Return the share of the training weight that each feature of a text column had."""
         weights = np.append(self.counts, self.n_missing) if self.weights is None else self.weights
         return self._by_entry(weights)[self.drops_first :] / weights.sum()  # type: ignore[no-any-return]
+
+
+_NUMBERS = vars(ColumnEncoding("", NUMBER))

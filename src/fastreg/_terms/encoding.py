@@ -1,6 +1,6 @@
 """How a frame's columns become features."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
@@ -73,6 +73,13 @@ class Encoding:
                 code, drops = replace(code, drops_first=drops), references in ("all", "later")
             codes.append(code)
         return cls(tuple(codes), named, encoder.unseen == "ignore", encoder.missing == "drop")
+
+    @classmethod
+    def of_numbers(cls, names: Iterable[str], named: bool) -> "Encoding":
+        """Return the encoding of columns that are all numbers without gaps."""
+        encoding = cls(tuple(map(ColumnEncoding.of_numbers, names)), named, False)
+        vars(encoding).update(n_features=len(encoding.codes), is_numbers=True, absorbed=[])
+        return encoding
 
     def __getstate__(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}
@@ -166,6 +173,11 @@ class Encoding:
             code.kind != TEXT and not code.fills for code in self.codes
         )
 
+    @cached_property
+    def is_numbers(self) -> bool:
+        """Whether, moreover, none of those is a time."""
+        return self.is_plain and all(code.kind == NUMBER for code in self.codes)
+
     @property
     def depends_on_rows(self) -> bool:
         """Whether other training rows would give a row other feature values."""
@@ -195,6 +207,8 @@ class Encoding:
 
     def encode(self, frame: Frame, n_jobs: int | None, tolerant: bool) -> Design:
         """The same, once any incomplete rows have been dealt with."""
+        if frame.matrix is not None and self.is_numbers:
+            return replace(Design.of(frame.matrix, n_jobs), names=self.label)
         parts, codes, unseen = [], [], []
         for column, code, own in zip(frame.columns, self.codes, self.slices.values(), strict=True):
             column = conform(column, code)

@@ -1,6 +1,7 @@
 """What an encoding is learnt from: counts and means that merge across batches."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -209,6 +210,11 @@ def check_text(statistics: Statistics, min_count: int, check: TextCheck) -> None
         if stats.kind == TEXT and not stats.declared:
             check_categories(name, stats.commonest(), numbers=stats.n_held >= check.least_rows)
     check_ids(statistics, min_count, check)
+
+
+def has_headers(names: Collection[str]) -> bool:
+    """Whether `check_columns` accepts these names of columns without gaps."""
+    return _UNNAMED.isdisjoint(names)
 
 
 def check_columns(statistics: Statistics, min_count: int, check: TextCheck) -> None:

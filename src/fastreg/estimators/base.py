@@ -9,13 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg._base.checks import check_flag
 from fastreg._base.docs import documented
 from fastreg._base.exceptions import shared
 from fastreg._base.parameters import Parameters
 from fastreg._base.types import Array, Features, Floats, Target, Weights
 from fastreg._data.containers import is_dask
-from fastreg._files.document import save_model
-from fastreg._predictors.fit import Fit
+from fastreg._files.document import write_document
+from fastreg._files.schema import write_model
+from fastreg._moments.stream import Stream
+from fastreg._moments.training import Recipe
+from fastreg._predictors.fit import Fit, LinearFit
 from fastreg._predictors.predictor import Predictor
 from fastreg._terms.reading import lacks_outcome, read_known_outcome
 from fastreg.estimators import dask_collections
@@ -139,7 +143,7 @@ class Estimator(Parameters):
         )
         return self._metric(targets, predictions, weights)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, resumable: bool = False) -> None:
         """Write the fitted model to a JSON file that `fastreg.load` reads.
 
         The file holds no training rows, and replaces a regular file only once it is complete.
@@ -147,9 +151,26 @@ class Estimator(Parameters):
         Parameters
         ----------
         path : str or path
+        resumable : bool, default=False
+            Also keep the cross-products, so that `partial_fit` goes on after `load`. Least squares
+            keeps them anyway.
         """
-        self.__fastreg_fit__()
-        save_model(self, path)
+        fit = self.__fastreg_fit__()
+        if check_flag("resumable", resumable):
+            if not (hasattr(self, "partial_fit") and isinstance(fit, LinearFit)):
+                raise ValueError(f"{type(self).__name__} has no partial_fit to resume.")
+            if fit.retained is not None:  # which fails now if it would fail then
+                Stream.resume(
+                    Recipe(None, 1),
+                    fit.retained.products(),
+                    fit.predictor.terms,
+                    fit.predictor.targets,
+                )
+            elif not hasattr(self, "learning_rate"):
+                raise ValueError(
+                    "This model was loaded without the cross-products for partial_fit."
+                )
+        write_document(write_model(self, resumable=resumable), path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fit is not None

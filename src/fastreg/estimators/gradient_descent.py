@@ -104,12 +104,12 @@ class GradientDescentRegressor(LinearModel):
     ----------
     {fitted}
     n_iter_ : int
-    cost_history_ : ndarray of shape (n_iter_,)
+    cost_history_ : ndarray of shape (n_iter,)
         The cost, with the penalty, after each step or epoch.
-    coef_history_ : ndarray of shape (n_iter_, n_features)
-    intercept_history_ : ndarray of shape (n_iter_,)
+    coef_history_ : ndarray of shape (n_iter, n_features)
+    intercept_history_ : ndarray of shape (n_iter,)
         Both only with `store_history`.
-    validation_history_ : ndarray of shape (n_iter_,)
+    validation_history_ : ndarray of shape (n_iter,)
         Only with `early_stopping`.
     """
 

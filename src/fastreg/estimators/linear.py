@@ -16,12 +16,11 @@ from fastreg._data.arrays import check_finite
 from fastreg._data.containers import is_dask, is_frame
 from fastreg._data.names import label_intercept
 from fastreg._data.targets import read_target
-from fastreg._data.values import NUMBER
-from fastreg._moments.moments import Moments
 from fastreg._moments.problem import Problem
 from fastreg._moments.retained import Retained
 from fastreg._moments.stream import Stream
 from fastreg._moments.training import Recipe, Training
+from fastreg._predictors.contributions import contributions, like_frame
 from fastreg._predictors.fit import LinearFit, Results
 from fastreg._predictors.predictor import LinearPredictor, Predictor
 from fastreg._solvers.solve import solve
@@ -34,6 +33,8 @@ from fastreg._terms.reading import names_of
 from fastreg._terms.terms import Polynomial, Targets, Terms
 from fastreg.estimators import dask_collections
 from fastreg.estimators.base import Estimator
+from fastreg.estimators.moments import Moments
+from fastreg.inference.target_fit import check_target
 
 
 @parameters
@@ -182,7 +183,10 @@ class LinearModel(Estimator):
             fit.retained, fit.is_least_squares = Retained(problem), self._is_unconstrained()
             fit.stream = source if type(source) is Stream else None
         else:
-            fit.scales = problem.marginals.deviations
+            fit.scales, fit.means = (
+                problem.marginals.deviations,
+                problem.marginals.means[: problem.n_features],
+            )
         return fit
 
     def _predictor(self) -> Predictor:
@@ -199,10 +203,8 @@ class LinearModel(Estimator):
             return super()._predictor()
         coef = np.ascontiguousarray(coef, np.float64)
         intercept = np.array(intercept, np.float64).ravel()
-        codes = tuple(ColumnEncoding(name, NUMBER) for name in state.get("feature_names_in_", ()))
-        terms = Terms(
-            coef.shape[-1], Encoding(codes, named=True, tolerant=False) if codes else None
-        )
+        names = state.get("feature_names_in_", ())
+        terms = Terms(coef.shape[-1], Encoding.of_numbers(names, True) if len(names) else None)
         terms, targets = (
             (fit.predictor.terms, fit.predictor.targets)
             if fit
@@ -297,6 +299,29 @@ class LinearModel(Estimator):
         if incomplete is not None:
             matrix[incomplete] = np.nan
         return matrix
+
+    @documented
+    def contributions(self, X: Features, *, target: int | None = None) -> Any:
+        """Return each term's share of each prediction, measured from the training mean.
+
+        Parameters
+        ----------
+        {X}
+        target : int, optional
+            Which column of y, or which of a list of quantiles, by position.
+
+        Returns
+        -------
+        data frame like X, or else ndarray of shape (n, n_terms + 1)
+            A column for each input column or term of a formula, and last the ``baseline``: the
+            prediction at the training mean. A row adds up to its prediction, before any link.
+        """
+        predictor, means = self._predictor(), self._linear_fit().feature_means
+        if means is None:
+            raise ValueError("contributions needs a fit by this version of fastreg.")
+        assert isinstance(predictor, LinearPredictor)
+        k = check_target(target, math.prod(predictor.targets.shape))
+        return like_frame(X, *contributions(predictor, means, k, X, self.n_jobs))
 
     def coef_table(self) -> CoefTable:
         """Return the intercept and coefficients by name, in the data's units.

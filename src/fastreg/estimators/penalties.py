@@ -36,7 +36,14 @@ class PenalisedModel(LinearModel):
             "For those, use LinearRegression."
         )
 
-    predict_interval = summary
+    @property
+    def predict_interval(self) -> NoReturn:
+        """Not available: see `ConformalRegressor`."""
+        raise AttributeError(
+            "A penalised fit is biased, so classical intervals would mislead. For intervals that "
+            "hold, use fastreg.ConformalRegressor(model).fit(X, y).predict_interval(new)."
+        )
+
     fit_batches = streams.fit_batches
 
     def _is_bounded(self) -> bool:

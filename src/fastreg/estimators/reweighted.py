@@ -14,7 +14,6 @@ from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.containers import is_dask
 from fastreg._data.design import Design
 from fastreg._moments.block_recoding import spans_of
-from fastreg._moments.moments import Moments
 from fastreg._moments.problem import Problem
 from fastreg._predictors.fit import LinearFit, Results, join_results
 from fastreg._predictors.predictor import GIVEN, Predictor
@@ -27,6 +26,7 @@ from fastreg._terms.terms import Targets, Terms
 from fastreg.estimators import dask_collections
 from fastreg.estimators.inferring import check_summary, reading
 from fastreg.estimators.linear import LinearModel
+from fastreg.estimators.moments import Moments
 from fastreg.inference.loss_summary import LossSummary, WorkingFit
 from fastreg.inference.passes import read_rows
 from fastreg.inference.target_fit import check_target

@@ -1,16 +1,18 @@
 """The methods that take rows in batches. An estimator lists those that it has."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeVar
 
 from fastreg._base.docs import documented
+from fastreg._base.progress import progress
 from fastreg._base.types import Features, Target, Weights
 from fastreg._data.containers import is_frame
 from fastreg._data.frames import split_columns
 from fastreg._data.names import select_columns
+from fastreg._data.sources import as_batches
 from fastreg._moments.stream import Stream
 from fastreg._moments.training import Recipe
 from fastreg._runtime.parallel import lock_of
@@ -28,20 +30,25 @@ _JOINED_BYTES, _MOST_JOINED = 2**26, 256  # of Arrow batches that are read as on
 
 def fit_batches(
     self: Model,
-    batches: Iterable[Any],
+    batches: Any,
     target: str | list[str] | None = None,
     sample_weight: str | None = None,
+    *,
+    verbose: bool = False,
 ) -> Model:
     """Fit to a stream in one pass, in memory that does not grow with its length.
 
     Parameters
     ----------
-    batches : iterable
-        Of ``(X, y)`` or ``(X, y, sample_weight)`` tuples, or of frames.
+    batches : iterable or lazy table
+        Of ``(X, y)`` or ``(X, y, sample_weight)`` tuples, or of frames. Or a Polars `LazyFrame`, a
+        DuckDB relation, an Arrow dataset, or anything with Arrow's stream protocol.
     target : str or list of str, optional
         For frames, the column or columns to predict, unless a formula has a left side.
     sample_weight : str, optional
         For frames, the column of weights.
+    verbose : bool, default=False
+        Count the rows on a progress bar. So does the model's own `verbose`, if it has one.
 
     Returns
     -------
@@ -54,6 +61,17 @@ def fit_batches(
         with _naming(f"In batch {k} (counting from 0)"):
             return empty.updated(*_unpack(batch, target, sample_weight, has_response))
 
+    def wanted(names: tuple[str, ...]) -> Collection[str]:
+        if self.formula is None:
+            return names
+        used = parse(self.formula, names).absorbing(self._absorbed()).all_columns()
+        return [
+            *used,
+            sample_weight or "",
+            *([target] if isinstance(target, str) else target or ()),
+        ]
+
+    batches = _counted(as_batches(batches, wanted), verbose or getattr(self, "verbose", False))
     for first, some in _runs(batches):
         try:
             parts.append(summarise(some[0] if len(some) == 1 else _as_table(some), first))
@@ -70,6 +88,15 @@ def fit_batches(
             with _naming(f"{place} (counting from 0)"):
                 parts[-2:] = [parts[-2] + parts[-1]]
     return self._adopt(self._solve_stream(reduce(operator.add, parts)))
+
+
+def _counted(batches: Iterable[Any], verbose: bool) -> Iterator[Any]:
+    with progress(verbose, None, " rows") as advance:
+        for batch in batches:
+            yield batch
+            if verbose:
+                rows = batch[0] if isinstance(batch, tuple | list) else batch
+                advance(rows.shape[0] if hasattr(rows, "shape") else len(rows))
 
 
 def _runs(batches: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:
@@ -165,7 +192,7 @@ def _stream_so_far(model: LinearModel, recipe: Recipe) -> Stream:
     if fit.retained is None:
         raise ValueError(
             "This model was loaded from a file that keeps no cross-products, so rows cannot be "
-            "added. Start a new model with partial_fit."
+            "added. Write it with save(path, resumable=True)."
         )
     return Stream.resume(recipe, fit.retained.products(), terms, fit.predictor.targets)
 

@@ -74,14 +74,24 @@ class ValidatedModel(LinearModel):
         return self._adopt(self._validate(training, X, y, groups))
 
     def _validate(self, training: Training, X: Features, y: Any, groups: Any) -> LinearFit:
-        """Search the folds of rows in memory. A polynomial's interleave, as its stream's do."""
+        """Search the folds of rows in memory. A polynomial's interleave, as its stream's do.
+
+        Without X they are one group's of many, and get no warning.
+        """
         rows, recipe = training.problem.design, self._recipe()
         order = {"shuffle": self.shuffle, "interleave": recipe.polynomial is not None}
         splits = read_splits(
-            self.cv, X, y, groups, rows.n_rows, random_state=self.random_state, **order
+            self.cv,
+            y if X is None else X,
+            y,
+            groups,
+            rows.n_rows,
+            random_state=self.random_state,
+            **order,
         )
         fit = self._search(folds_of_rows(training, splits, recipe, self._task(training)))
-        warn_of_drift(splits, training.source.y, rows.weights)
+        if X is not None:
+            warn_of_drift(splits, training.source.y, rows.weights)
         return fit
 
     def _new_stream(self, n_jobs: int | None) -> Any:

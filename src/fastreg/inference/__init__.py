@@ -3,6 +3,7 @@
 from fastreg.inference.anova import Anova, anova
 from fastreg.inference.checks import Check, Diagnosis
 from fastreg.inference.diagnosis import diagnose
+from fastreg.inference.group_table import GroupTable
 from fastreg.inference.hypotheses import Estimate, FTest
 from fastreg.inference.loss_summary import LossSummary
 from fastreg.inference.summary import Summary
@@ -14,6 +15,7 @@ __all__ = [
     "Diagnosis",
     "Estimate",
     "FTest",
+    "GroupTable",
     "LossSummary",
     "Summary",
     "TermTable",

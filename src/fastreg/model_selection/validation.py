@@ -136,7 +136,8 @@ def compare(
     {shuffle}
     {seed}
     {scoring}
-        Here the default is R2 for every estimator, so that their scores compare.
+        Here the default is R2 for every estimator, so that their scores compare; or their own
+        score, if all predict lists of quantiles.
 
     Returns
     -------
@@ -146,7 +147,8 @@ def compare(
         pairs = list(estimators.items())
     else:
         pairs = [(repr(estimator), estimator) for estimator in estimators]
-    scorers = read_one_scoring(scoring)
+    are_lists = all(np.ndim(getattr(estimator, "quantile", 0)) for _, estimator in pairs)
+    scorers = read_one_scoring(scoring, pairs[0][1] if pairs and are_lists else None)
     y = target_for([estimator for _, estimator in pairs], X, y)
     trials = Trials(X, y, sample_weight, cv, groups, None, shuffle, random_state)
     n_folds = len(trials.splits)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastreg._base.docs import documented
 from fastreg._base.types import Features, Floats, Target
-from fastreg._moments.moments import Moments
 from fastreg._predictors.fit import linear_fit_of
+from fastreg.estimators.moments import Moments
 from fastreg.plot.canvas import Axes, labelled, legend, pyplot
 from fastreg.plot.fits import read_line
 

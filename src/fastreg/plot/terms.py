@@ -12,10 +12,9 @@ from fastreg._base.types import Array, Features, Floats, Target
 from fastreg._data.columns import Column
 from fastreg._data.frames import Frame
 from fastreg._data.levels import LevelIndex, sorting
-from fastreg._data.values import DATE, NUMBER, TEXT, as_level
+from fastreg._data.values import DATE, TEXT, as_level
 from fastreg._predictors.fit import LinearFit, linear_fit_of
 from fastreg._predictors.predictor import GIVEN
-from fastreg._terms.column_encoding import ColumnEncoding
 from fastreg._terms.encoding import Encoding, conform
 from fastreg._terms.formula.encoding import FormulaEncoding
 from fastreg._terms.formula.syntax import CALENDAR, known_term
@@ -92,8 +91,7 @@ class _View:
 
     def __init__(self, fit: LinearFit, X: Features, y: Target | None, level: float) -> None:
         self.fit, self.level, self.terms = fit, level, fit.predictor.terms
-        plain = tuple(ColumnEncoding(name, NUMBER) for name in self.terms.columns)
-        self.encoding = self.terms.encoding or Encoding(plain, named=False, tolerant=False)
+        self.encoding = self.terms.encoding or Encoding.of_numbers(self.terms.columns, False)
         if fit.predictor.exposure == GIVEN:
             raise ValueError(
                 'effects needs the exposure as a column: PoissonRegressor(exposure="name").'

@@ -1,16 +1,24 @@
 """The public, mergeable summary of rows, from which linear models can be fitted exactly."""
 
 import copy
+import os
 from dataclasses import replace
-from typing import Self
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 
+from fastreg._base.checks import check_number
 from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.design import Design
 from fastreg._data.names import target_order
+from fastreg._files.document import read_document, write_document
+from fastreg._files.products import read_matrix, write_products
+from fastreg._files.streams import read_stream, write_stream
+from fastreg._files.values import read_value, write_value
 from fastreg._moments.measuring import measure
 from fastreg._moments.products import CrossProducts, merge
+from fastreg._moments.scaling import scaled_products, scaled_stream
 from fastreg._moments.stream import Stream
 from fastreg._moments.training import Recipe
 from fastreg._runtime.parallel import lock_of
@@ -23,7 +31,8 @@ class Moments:
     """The weight, means and cross-products of the rows seen so far.
 
     Their size depends on the columns alone. Those of separate rows add up with ``+``, in any
-    order, and ``model.fit(moments)`` gives the fit to all the rows.
+    order, and ``model.fit(moments)`` gives the fit to all the rows. ``0.9 * moments`` multiplies
+    the weight of every row so far, which lets old rows fade.
 
     Parameters
     ----------
@@ -40,6 +49,8 @@ class Moments:
     >>> fastreg.LinearRegression().fit(first + second).coef_
     array([50.])
     """
+
+    __array_ufunc__ = None  # so that a NumPy number times these is left to them
 
     def __init__(self, encoder: Encoder | None = None, n_jobs: int | None = None) -> None:
         self.stream = Stream(Recipe(encoder, n_jobs))
@@ -100,6 +111,48 @@ class Moments:
     def __radd__(self, other: int) -> "Moments":  # so that `sum` works
         return copy.copy(self) if other == 0 else NotImplemented
 
+    def __mul__(self, factor: float) -> "Moments":
+        if not isinstance(factor, Real):
+            return NotImplemented
+        factor, scaled = float(check_number("The factor of the weights", factor)), copy.copy(self)
+        scaled.stream = scaled_stream(self.stream, factor)
+        scaled._between = (
+            scaled_products(self._between, factor) if self._between and factor else None
+        )
+        return scaled
+
+    __rmul__ = __mul__
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write them to a JSON file, which replaces a regular file only once it is complete.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        with lock_of(self):
+            stream, between = self.stream, self._between
+        parameters = {
+            "encoder": write_value(stream.encoder),
+            "n_jobs": write_value(stream.recipe.n_jobs),
+        }
+        entry = {"type": "Moments", "parameters": parameters} | write_stream(stream)
+        write_document(entry | {"target_products": between and write_products(between)}, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Moments":
+        """Read what `save` wrote, as `fastreg.load` does too.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        Moments
+        """
+        return read_document(path, read_moments)  # type: ignore[no-any-return]
+
     def __repr__(self) -> str:
         width = self.stream.filled.products.n_features if self.n_rows else 0
         return f"<Moments of {self.n_rows:,} rows and {width:,} features>"
@@ -131,3 +184,14 @@ class Moments:
                 [scatter[:, :p], np.vstack([scatter[p:, :p].T, self._between.scatter[0]])]
             )
         return scatter / self.weight  # type: ignore[no-any-return]
+
+
+def read_moments(entry: dict[str, Any]) -> Moments:
+    """Return the moments that a file's entry holds."""
+    if entry["type"] != "Moments":
+        raise TypeError(f"it holds a {entry['type']}, and not Moments")
+    moments = Moments(**{key: read_value(value) for key, value in entry["parameters"].items()})
+    moments.stream = read_stream(entry, moments.stream)
+    if moments.n_rows and 1 < (k := moments.stream.filled.products.n_targets) <= _MOST_COVARIED:
+        moments._between = read_matrix(entry["target_products"], k, 0)
+    return moments

@@ -1,10 +1,11 @@
-"""Every estimator and metric over shapes, forms and conditioning: `pytest --benchmark --sweep`.
+"""Every estimator and metric over shapes, forms and conditioning.
 
 Each case changes one thing from a tall, clean, C-ordered array. Peers that miss the answer by
 more than the case allows do not count.
 """
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ import pytest
 from scipy import sparse
 
 import fastreg as fr
-from bench import data, peers
+from bench import data, exact, peers
+from bench.sweep.races import OTHER_LOSSES, RACES, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TALL = 130_000, 37
@@ -59,70 +61,24 @@ def rivals(modules, name, X, y, weights, **options):
     return {peer: fit(module) for peer, module in modules.items()}
 
 
-def predicts_like(model, X, digits):
-    """Return a check on a model, or on bare coefficients, by predictions less their mean."""
-    rows = X[:500] if hasattr(X, "shape") else X
-
-    def shape_of(fit):
-        predictions = (
-            fit.predict(rows)
-            if hasattr(fit, "predict")
-            else np.asarray(rows @ fit if sparse.issparse(rows) else np.asarray(rows) @ fit)
-        )
-        return predictions - predictions.mean()
-
-    check = data.close_to(shape_of(model), digits)
-    return lambda fit: check(shape_of(fit))
-
-
 SKLEARN = {"scikit-learn": "sklearn.linear_model"}
-INTELEX = SKLEARN | {"intelex": "sklearnex.linear_model"}
 every_case = pytest.mark.parametrize("case", CASES)
 
 
 @every_case
-@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
-def test_direct(race, name, case):
-    X, _, y, weights = problem(case)
-    alpha, others = float(name == "Ridge"), rivals(INTELEX, name, X, y, weights)
-    if case != "sparse":
-        others["NumPy normal equations"] = lambda: peers.normal_equations(
-            np.asarray(X), y, alpha, weights
-        )
-    if not alpha and case not in ("sparse", "weighted"):
-        others["NumPy lstsq"] = lambda: peers.lstsq(np.asarray(X), y)
-
-    def ours():
-        return getattr(fr, name)().fit(X, y, weights)
-
-    race(f"{name}, {case}", ours, others, predicts_like(ours(), X, 4))
-
-
-@every_case
-@pytest.mark.parametrize("name", ["Lasso", "ElasticNet", "LassoCV", "ElasticNetCV", "RidgeCV"])
-def test_penalised(race, name, case):
-    X, plain, y, weights = problem(case)
-    options = {"eps": 0.03} if case in ("square", "wide") and name != "RidgeCV" else {}
-    if "CV" not in name:
-        options = {"alpha": 0.02 * data.alpha_max(plain, y)}
-    others = rivals(SKLEARN, name, X, y, weights, **options)
-    if "CV" not in name and weights is None:
-        others["scikit-learn, precomputed"] = rivals(
-            SKLEARN, name, X, y, None, precompute=case not in ("sparse", "wide"), **options
-        )["scikit-learn"]
-        others["celer"] = lambda: peers.find(f"celer.{name}")(
-            **options, **{"l1_ratio": 0.5} if name != "Lasso" else {}
-        ).fit(X, y)
-
-    def ours():
-        return getattr(fr, name)(**options).fit(X, y, weights)
-
-    race(f"{name}, {case}", ours, others, predicts_like(ours(), X, 1.5))
+@pytest.mark.parametrize("name", RACES)
+def test_linear(race, name, case):
+    if name in OTHER_LOSSES and case in ("square", "wide", "ten times the rows"):
+        pytest.skip("the fit is exact, or the peers take minutes")
+    X, plain, y, weights = problem(
+        case, 12 if name in ("HuberRegressor", "QuantileRegressor") else 1
+    )
+    RACES[name](race, Case(case, X, y, weights, lambda _: plain), name)
 
 
 @every_case
 def test_descent(race, case):
-    X, _, y, weights = problem(case)
+    X, plain, y, weights = problem(case)
 
     def ours():
         return fr.GradientDescentRegressor().fit(X, y, weights)
@@ -131,13 +87,14 @@ def test_descent(race, case):
     others["scikit-learn lsqr"] = rivals(
         SKLEARN, "Ridge", X, y, weights, alpha=0, solver="lsqr", tol=1e-8
     )["scikit-learn"]
-    race(f"GradientDescentRegressor, {case}", ours, others, predicts_like(ours(), X, 1.5))
+    check = exact.predicts_like(exact.ridge(plain, y, 0, weights), plain, 1.5)
+    race(f"GradientDescentRegressor, {case}", ours, others, check)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case not in ("square", "wide")])
 @pytest.mark.parametrize("name", ["PolynomialRegression", "PolynomialRegressionCV"])
 def test_polynomial(race, name, case):
-    X, _, y, weights = problem(case, shrink=10)
+    X, plain, y, weights = problem(case, shrink=10)
     validated = name.endswith("CV")
     pipeline = peers.find("sklearn.pipeline.Pipeline")(
         [
@@ -158,7 +115,21 @@ def test_polynomial(race, name, case):
             X, y, **{} if weights is None else {"fit__sample_weight": weights}
         )
     }
-    race(f"{name}, {case}", ours, others, predicts_like(ours(), X, 1.5))
+    expand = peers.find("sklearn.preprocessing.PolynomialFeatures")
+
+    @cache
+    def fitted(degree):
+        terms = expand(degree).fit_transform(plain - plain.mean(axis=0))
+        return terms[:500] @ exact.ridge(terms, y, 0, weights)
+
+    def check(model):
+        degree = getattr(
+            model, "degree_", getattr(model, "best_params_", {}).get("terms__degree", 2)
+        )
+        ours, theirs = model.predict(X[:500]), fitted(degree)
+        return data.close_to(theirs - theirs.mean(), 1.5)(ours - ours.mean())
+
+    race(f"{name}, {case}", ours, others, check)
 
 
 @every_case
@@ -200,7 +171,7 @@ def test_groups(race, case):
     def ours():
         return fr.GroupedRegressor().fit(X, y, weights, groups).coef_
 
-    race(f"GroupedRegressor, {case}", ours, {"NumPy loop": loop}, data.close_to(ours(), 6))
+    race(f"GroupedRegressor, {case}", ours, {"NumPy loop": loop}, data.close_to(loop(), 6))
 
 
 BY_HAND = {
@@ -248,7 +219,7 @@ def test_metrics(race, name, case):
         f"{name}, {case}",
         lambda: metric(a, b, **options),
         {"NumPy": lambda: BY_HAND[name](np.asarray(a), np.asarray(b), weights)},
-        data.close_to(metric(a, b, **options), 5),
+        data.close_to(BY_HAND[name](np.asarray(a, float), np.asarray(b, float), weights), 5),
     )
 
 
@@ -268,4 +239,4 @@ def test_evaluate(race, case):
         variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
         return [1 - mse / variance, mse, np.average(errors, weights=weights), errors.max()]
 
-    race(f"evaluate, {case}", ours, {"NumPy": by_hand}, data.close_to(ours(), 5))
+    race(f"evaluate, {case}", ours, {"NumPy": by_hand}, data.close_to(by_hand(), 5))

@@ -1,0 +1,1 @@
+"""Every estimator and metric on many inputs: `pytest --benchmark --sweep`."""

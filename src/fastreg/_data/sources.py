@@ -1,0 +1,41 @@
+"""Lazy tables as streams of batches."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from fastreg._data.containers import is_dask, is_frame
+
+_BATCH_ROWS = 2**18
+
+
+def as_batches(source: Any, wanted: Callable[[tuple[str, ...]], Collection[str]]) -> Iterable[Any]:
+    """Return the batches of a lazy table, or an iterable as it is.
+
+    `wanted` picks from a table's columns those that are to be read.
+    """
+    library = type(source).__module__.partition(".")[0].lstrip("_")
+    if is_dask(source):
+        raise TypeError("Pass a Dask collection to fit, which reads its blocks in parallel.")
+    if library == "pyarrow" and hasattr(source, "scanner"):  # a dataset
+        return source.to_batches(columns=_chosen(source.schema.names, wanted))  # type: ignore[no-any-return]
+    if library == "duckdb" or hasattr(source, "collect_batches"):
+        import narwhals
+
+        table = narwhals.from_native(source)
+        source = table.select(_chosen(table.collect_schema().names(), wanted)).to_native()
+        if library == "polars":
+            return source.collect_batches(chunk_size=_BATCH_ROWS)  # type: ignore[no-any-return]
+    elif library == "pyarrow" and hasattr(source, "to_batches"):  # a table or a scanner
+        return source.to_batches()  # type: ignore[no-any-return]
+    elif is_frame(source):
+        return [source]
+    if hasattr(source, "__arrow_c_stream__"):
+        import pyarrow
+
+        return pyarrow.RecordBatchReader.from_stream(source)  # type: ignore[no-any-return]
+    return source  # type: ignore[no-any-return]
+
+
+def _chosen(names: list[str], wanted: Callable[[tuple[str, ...]], Collection[str]]) -> list[str]:
+    kept = wanted(tuple(names))
+    return [name for name in names if name in kept]
