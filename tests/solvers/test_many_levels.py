@@ -219,3 +219,18 @@ def test_indicators_that_the_user_built_give_the_same_fit(form, n_levels, oddity
     residuals = y - rows @ (inverse @ y)
     assert_allclose(summary.coef, inverse @ y, 0, 1e-9)
     assert_allclose(summary.stderr[9], np.linalg.norm(inverse[9] * residuals), 1e-9)
+
+
+@pytest.mark.parametrize("n_factors", [4, 5])
+@pytest.mark.parametrize("alpha", [1e-4, 1.0])
+def test_ridge_on_many_factors_solves_the_normal_equations(n_factors, alpha, rng):
+    codes = {f"f{k}": rng.integers(0, 300 // (k + 1), 5000) for k in range(n_factors)}
+    frame, y = pd.DataFrame(codes).astype("category"), rng.normal(size=5000)
+    model = fr.Ridge(alpha).fit(frame[:4000], y[:4000])
+    for rows in 4000, 5000:
+        X = pd.get_dummies(frame[:rows]).to_numpy(float)
+        X -= X.mean(axis=0)
+        stacked = np.vstack([X, np.sqrt(alpha) * np.eye(X.shape[1])])
+        expected = np.linalg.lstsq(stacked, np.pad(y[:rows] - y[:rows].mean(), (0, X.shape[1])))[0]
+        assert_allclose(model.coef_, expected, 0, 1e-8)
+        model.partial_fit(frame[4000:], y[4000:])

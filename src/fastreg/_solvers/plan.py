@@ -31,6 +31,7 @@ _RANKED = 2500  # least squares also reports the rank, and so is factored up to 
 _LEAST_SET, _SAMPLE_ROWS = 80, 1024  # the smallest working set; the rows that foretell its size
 _COLUMNS_PER_PASS = 32  # cross-products of so many columns cost one pass of gradient descent
 _GROUP_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
+_MANY_FACTORS = 5
 _MANY_COLUMNS, _NEARLY_SQUARE = 128, 1.5  # from which leave-one-out may use the rows' products
 
 MOST_DENSE = 512  # features whose curvature is quick to factor, however sparse or few the rows
@@ -61,6 +62,8 @@ def plan(problem: Problem, task: Task) -> tuple[str, ...]:
     first = _ridge_route(problem, task) if smooth else _elastic_net_route(problem, task)
     if forced and forced in (_SURER_RIDGE if smooth else _SURER_NET) and forced != ELIMINATION:
         first = forced if problem.rows or forced in _ON_PRODUCTS else first
+    if first == ELIMINATION and _has_many_factors(problem, task):
+        return CONJUGATE_GRADIENT, ELIMINATION, PRECISE_ELIMINATION
     if first == CONJUGATE_GRADIENT and (direct := _direct_route(problem.design)):
         return first, direct, *_SURER_RIDGE[direct]
     return first, *(_SURER_RIDGE if smooth else _SURER_NET)[first]
@@ -114,6 +117,8 @@ def _direct_route(rows: Design) -> str | None:
 def affordable_passes(problem: Problem) -> int | None:
     """Return how many passes cost as much as factoring would, or None if that is impossible."""
     rows = problem.design
+    if len(problem.spans) >= _MANY_FACTORS and has_many_levels(problem) and not _forced:
+        return _ITERATIONS * len(problem.spans)
     passes = int(_ITERATIONS + 2 * _direct_cost(rows, 1) / _pass_cost(rows))
     return passes if _direct_route(rows) else None
 
@@ -138,6 +143,20 @@ def _is_elimination_cheaper(problem: Problem, task: Task) -> bool:
     passes = n_factors * (n_factors + 1) / 2 * (_SCATTER * problem.design.n_rows + _PASS_OVERHEAD)
     return (
         passes < 3 * _HOLD * p * p + _PRECISE * min(len(task.alphas), _SPECTRAL_ALPHAS) * p**3 / 6
+    )
+
+
+def _has_many_factors(problem: Problem, task: Task) -> bool:
+    """Whether one ridge fit is quicker by passes than by counting each pair of factors."""
+    n_others = problem.n_features - sum(span.size for span in problem.spans)
+    is_one_ridge = (
+        len(task.alphas) * problem.n_targets == 1 and task.alphas[0] > 0 and task.is_final
+    )
+    return bool(
+        is_one_ridge
+        and not problem.known_blocks
+        and len(problem.spans) >= _MANY_FACTORS
+        and n_others <= 2
     )
 
 
@@ -209,7 +228,7 @@ def curvature_route(problem: Problem) -> str:
         return CHOLESKY if problem.known_blocks is None else ELIMINATION
     if problem.n_features <= LARGE_FACTOR and not (_forced or problem.absorbs):
         return CHOLESKY
-    first = plan(problem, Task((1.0,)))[0]
+    first = plan(problem, Task((1.0,), is_final=False))[0]
     if first in (ELIMINATION, PRECISE_ELIMINATION):
         return ELIMINATION
     is_iterated = first in (CONJUGATE_GRADIENT, DUAL) and (
