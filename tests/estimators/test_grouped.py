@@ -233,3 +233,33 @@ def test_sql_gives_each_groups_predictions(by, rng):
     )
     served = duckdb.from_df(rows).select(model.to_sql()).fetchall()
     assert_allclose(np.ravel(served), model.predict(rows), 1e-10)
+
+
+@pytest.mark.parametrize("by", ["shop", ["shop", "till"]])
+def test_sql_is_the_pooled_line_when_every_group_is_too_small(by):
+    table = pd.DataFrame({"x": [0.0, 1, 2, 4], "shop": list("abcd"), "till": 1, "y": [1, 3, 2, 7]})
+    model = fr.GroupedRegressor(fr.LinearRegression(formula="y ~ x"), by=by).fit(table)
+    found = duckdb.from_df(table).project(model.to_sql()).fetchall()
+    assert_allclose(np.ravel(found), np.polyval(np.polyfit(table.x, table.y, 1), table.x))
+
+
+@pytest.mark.parametrize("kind", [fr.model_selection.KFold, fr.model_selection.TimeSeriesSplit])
+def test_a_group_with_too_few_rows_for_the_splitter_is_pooled(kind):
+    (X, y), groups, lasso = make(48, 2), np.arange(48) < 8, fr.LassoCV(cv=kind(10))
+    model = fr.GroupedRegressor(lasso).fit(X, y, groups=groups)
+    assert_allclose(model.coef_[0], clone(lasso).fit(X[8:], y[8:]).coef_)
+    assert_allclose(model.coef_[1], clone(lasso).fit(X, y).coef_)
+    with pytest.raises(ValueError, match="group of 8 rows.*min_rows"):
+        fr.GroupedRegressor(lasso, min_rows=2).fit(X, y, groups=groups)
+
+
+def test_groups_given_the_wrong_way_get_the_right_one_named():
+    X, y = flats(60)
+    with pytest.raises(TypeError, match="Pass labels as groups"):
+        fr.GroupedRegressor(by=X.city).fit(X, y)
+    with pytest.raises(TypeError, match="use by='city'"):
+        fr.GroupedRegressor().fit(X, y, groups="city")
+    with pytest.raises(ValueError, match="'city' is in by"):
+        fr.GroupedRegressor(fr.Ridge(formula="~ area + city"), by="city").fit(X, y)
+    with pytest.raises(ValueError, match="Leave out group"):
+        fr.GroupedRegressor(by="city").fit(X, y).predict_one(dict(X.iloc[0]), group="Oslo")

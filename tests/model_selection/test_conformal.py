@@ -113,3 +113,57 @@ def test_check_estimator_passes():
 def test_a_penalised_model_points_here():
     with pytest.raises(AttributeError, match="ConformalRegressor"):
         fr.Lasso().fit([[0], [1]], [0, 1]).predict_interval([[2]])
+
+
+def test_calibration_needs_as_many_targets_as_the_fit(rng):
+    X, y = skewed(100, rng)
+    both = np.column_stack([y, -y])
+    with pytest.raises(ValueError, match="y has 1 column.*fitted to 2"):
+        fr.ConformalRegressor(fr.Ridge().fit(X, both)).calibrate(X, y)
+    with pytest.raises(ValueError, match="y has 2 column.*fitted to 1"):
+        fr.ConformalRegressor(fr.QuantileRegressor([0.1, 0.9]).fit(X, y)).calibrate(X, both)
+    with pytest.raises(ValueError, match="X has none"):
+        fr.ConformalRegressor().fit(X, y).calibrate(X[:0], y[:0])
+
+
+def test_calibrating_again_takes_the_estimator_that_was_set_since(rng, tmp_path):
+    X, y = skewed(100, rng)
+    old, new = fr.Ridge(1e6).fit(X, y), fr.Ridge().fit(X, y)
+    model = fr.ConformalRegressor(old).calibrate(X, y).set_params(estimator=new).calibrate(X, y)
+    model.save(tmp_path / "model.json")
+    for one in model, fr.load(tmp_path / "model.json").calibrate(X, y):
+        upper = one.predict_interval(X, level=0.9)[1]
+        assert_allclose(upper, new.predict(X) + np.sort(y - new.predict(X))[-5])
+    assert_allclose(model.fit(X, -y).calibrate(X, -y).predict(X), -new.predict(X))
+
+
+def test_groups_may_be_a_column_and_reach_the_estimators_own_splitter(rng):
+    (X, y), folds = skewed(100, rng), model_selection.GroupKFold(4)
+    table = pd.DataFrame(X, columns=list("abc")).assign(shop=rng.integers(8, size=100), y=y)
+    lasso = fr.LassoCV(formula="y ~ a + b + c", cv=folds)
+    model = fr.ConformalRegressor(lasso, cv=folds).fit(table, groups="shop")
+    plain = linear_model.Lasso(lasso.fit(table, groups=table.shop).alpha_, tol=1e-14)
+    held = model_selection.cross_val_predict(plain, X, y, groups=table.shop, cv=folds)
+    assert_allclose(model.margins_[1, :, 0], np.sort(y - held)[::-1], atol=1e-8)
+
+
+def test_another_librarys_estimator_is_refused_what_only_ours_know(rng):
+    X, y = skewed(100, rng)
+    model = fr.ConformalRegressor(linear_model.Ridge()).fit(X, y)
+    for method in model.predict, model.predict_interval:
+        with pytest.raises(TypeError, match="original_scale needs one of fastreg's"):
+            method(X, original_scale=True)
+    with pytest.raises(TypeError, match="predict_one needs one of fastreg's"):
+        model.predict_one({"x0": 1})
+
+
+def test_an_estimator_that_cannot_serve_is_explained(rng):
+    X, y = skewed(100, rng)
+    for estimator in fr.Ridge, "ridge":
+        with pytest.raises(TypeError, match="must be an instance"):
+            fr.ConformalRegressor(estimator).fit(X, y)
+    with pytest.raises(ValueError, match="predicts from X alone"):
+        fr.ConformalRegressor(fr.GroupedRegressor()).fit(X, y, groups=y > 2)
+    table = pd.DataFrame({"x": X[:, 0], "shop": np.arange(100) // 2, "y": np.arange(100) % 2})
+    with pytest.raises(ValueError, match="fits all the rows, but fails with fold 1 held out"):
+        fr.ConformalRegressor(fr.PoissonRegressor(formula="y ~ x | shop")).fit(table)

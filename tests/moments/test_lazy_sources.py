@@ -4,6 +4,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pyarrow.dataset
+import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose
 
@@ -17,6 +18,7 @@ SOURCES = {
     "scanner": lambda path: pyarrow.dataset.dataset(path).scanner(batch_size=64),
     "reader": lambda path: pyarrow.dataset.dataset(path).scanner().to_reader(),
     "table": lambda path: pyarrow.dataset.dataset(path).to_table(),
+    "file": pyarrow.parquet.ParquetFile,
     "frame": pl.read_parquet,
 }
 
@@ -32,3 +34,19 @@ def test_a_lazy_table_gives_the_fit_in_memory(source, options, tmp_path, capsys)
     )
     assert_allclose(model.predict(frame), fr.Ridge(**options).fit(frame, y, weights).predict(frame))
     assert "500 rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_misspelt_column_gets_a_suggestion_from_the_whole_table(source, tmp_path):
+    frame, y = flats(50)
+    frame.assign(y=y).to_parquet(path := tmp_path / "rows.parquet")
+    with pytest.raises(ValueError, match="Did you mean 'area'"):
+        fr.Ridge(formula="y ~ areas").fit_batches(SOURCES[source](path))
+
+
+def test_a_path_or_a_connection_is_refused_with_what_to_pass(tmp_path):
+    for path in "rows.parquet", tmp_path:
+        with pytest.raises(TypeError, match="not a path"):
+            fr.Ridge().fit_batches(path, "y")
+    with duckdb.connect() as connection, pytest.raises(TypeError, match="DuckDB relation"):
+        fr.Ridge().fit_batches(connection.execute("SELECT 1 AS x, 2 AS y"), "y")

@@ -1,6 +1,7 @@
 """Lazy tables as streams of batches."""
 
 from collections.abc import Callable, Collection, Iterable
+from os import PathLike
 from typing import Any
 
 from fastreg._data.containers import is_dask, is_frame
@@ -16,6 +17,15 @@ def as_batches(source: Any, wanted: Callable[[tuple[str, ...]], Collection[str]]
     library = type(source).__module__.partition(".")[0].lstrip("_")
     if is_dask(source):
         raise TypeError("Pass a Dask collection to fit, which reads its blocks in parallel.")
+    if isinstance(source, str | PathLike):
+        raise TypeError(
+            "fit_batches takes a table, not a path. Open it with polars.scan_parquet, "
+            "duckdb.read_parquet or pyarrow.dataset.dataset."
+        )
+    if library == "duckdb" and hasattr(source, "cursor"):
+        raise TypeError("Pass a DuckDB relation, which sql(query) returns and execute does not.")
+    if library == "pyarrow" and hasattr(source, "iter_batches"):  # a Parquet file
+        return source.iter_batches(columns=_chosen(source.schema_arrow.names, wanted))  # type: ignore[no-any-return]
     if library == "pyarrow" and hasattr(source, "scanner"):  # a dataset
         return source.to_batches(columns=_chosen(source.schema.names, wanted))  # type: ignore[no-any-return]
     if library == "duckdb" or hasattr(source, "collect_batches"):
@@ -38,4 +48,6 @@ def as_batches(source: Any, wanted: Callable[[tuple[str, ...]], Collection[str]]
 
 def _chosen(names: list[str], wanted: Callable[[tuple[str, ...]], Collection[str]]) -> list[str]:
     kept = wanted(tuple(names))
+    if not {*kept} <= {*names}:  # so that the error can suggest any of the table's columns
+        return names
     return [name for name in names if name in kept]

@@ -24,7 +24,9 @@ from fastreg._solvers.certificate import EXACT
 from fastreg._solvers.groups import fit_groups
 from fastreg._solvers.shrinkage import Departures
 from fastreg._solvers.task import Solution
+from fastreg._terms.formula.parsing import parse
 from fastreg._terms.reading import names_of, read_row
+from fastreg._validation.splits import is_count
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
@@ -112,6 +114,13 @@ class GroupedRegressor(Estimator):
                 f"their CV forms, not {pooled!r}."
             )
         features, labels = self._separate(X, groups)
+        if pooled.formula and is_frame(features):
+            used = parse(pooled.formula, tuple(column_names(features))).all_columns()
+            if both := [name for name in self._by() if name in used]:
+                raise ValueError(
+                    f"{both[0]!r} is in by, so it is constant in each group. Leave it out of the "
+                    "formula."
+                )
         training = pooled._recipe().read(features, y, sample_weight)
         if training.problem.absorbs:
             raise ValueError(
@@ -129,7 +138,7 @@ class GroupedRegressor(Estimator):
         n_rows = np.bincount(counted, minlength=len(names))
         least = p + 1 + training.problem.centre
         if isinstance(pooled, _Validated):
-            least = max(least, pooled.cv if isinstance(pooled.cv, int) else 5)
+            least = max(least, _least_rows(pooled.cv))
             fit = pooled._validate(training, features, training.source.y, None)
         else:
             fit = pooled._solve(training)
@@ -231,6 +240,8 @@ class GroupedRegressor(Estimator):
         float, or ndarray with one value per target
         """
         results = vars(self)
+        if self.by is not None and group is not None:
+            raise ValueError(f"The group comes from {self.by!r} in the row. Leave out group.")
         pooled, labels = self._predictor(), [row.get(name) for name in self._by()] or [group]
         prediction = pooled.predict_one(row)
         if any(map(is_missing, labels)):
@@ -348,9 +359,11 @@ class GroupedRegressor(Estimator):
             raise ValueError("to_sql needs the groups in columns. Fit with by='a column of X'.")
         terms, pooled = self._predictor().terms, _solution_of(results["pooled_"]._linear_fit())
         labels = results["groups_"].reshape(len(fits), -1).tolist()
+        # One case is kept even if all are pooled, as its label gives the columns their types.
+        own = np.flatnonzero(~results["is_pooled_"]).tolist() or [0]
         cases = [
             (tuple(labels[g]), sql.linear_predictor(terms, fits[g, :-1], fits[g, -1], dialect))
-            for g in np.flatnonzero(~results["is_pooled_"]).tolist()
+            for g in own
         ]
         default = sql.linear_predictor(terms, pooled.coef[k], pooled.intercept[k], dialect)
         return sql.render(sql.case_by_group(self._by(), cases, default, dialect), dialect)
@@ -378,6 +391,10 @@ class GroupedRegressor(Estimator):
 
     def _by(self) -> list[str]:
         if not isinstance(self.by, list | tuple):
+            if np.ndim(self.by):  # type: ignore[arg-type]
+                raise TypeError(
+                    "by takes a column's name or a list of names. Pass labels as groups."
+                )
             return [] if self.by is None else [self.by]
         if not self.by or len({*self.by}) < len(self.by):
             raise ValueError(f"by must name one or more distinct columns, not {self.by!r}.")
@@ -389,6 +406,10 @@ class GroupedRegressor(Estimator):
     def _separate(self, X: Features, groups: Any) -> tuple[Features, list[Any]]:
         if (self.by is None) == (groups is None):
             raise ValueError("Give the groups one way: as by='a column of X', or as groups=labels.")
+        if isinstance(groups, str):
+            raise TypeError(
+                f"groups takes a label for each row. To name a column, use by={groups!r}."
+            )
         if self.by is None:
             check_aligned(X, "X", groups, "groups")
             return X, [groups]
@@ -400,6 +421,13 @@ def _solution_of(fit: LinearFit) -> Solution:
     return Solution(coef, intercept, EXACT, "", fit.results.get("rank_"))
 
 
+def _least_rows(cv: Any) -> int:
+    """Return how many rows a group needs for every fold to have one to test."""
+    if hasattr(cv, "n_splits"):
+        return int(cv.n_splits) + 1
+    return int(cv) if is_count(cv) and cv else 5
+
+
 def _validated(
     model: _Validated, training: Training, pooled: LinearFit, codes: Indices, small: Mask
 ) -> tuple[Floats, Results]:
@@ -408,7 +436,13 @@ def _validated(
 
     def fit_one(g: int, rows: Indices, problem: Problem) -> Solution:
         batch, own = training.source.take(rows), Problem(problem.design.gathered(), problem.centre)
-        fit = model._validate(training._replace(problem=own, source=batch), None, batch.y, None)
+        try:
+            fit = model._validate(training._replace(problem=own, source=batch), None, batch.y, None)
+        except ValueError as error:
+            raise ValueError(
+                f"A group of {len(rows)} rows cannot be cross-validated. Raise min_rows, or change "
+                f"cv: {error}"
+            ) from None
         alphas[g] = fit.results["alpha_"]
         return _solution_of(fit)
 

@@ -42,7 +42,8 @@ def fit_batches(
     ----------
     batches : iterable or lazy table
         Of ``(X, y)`` or ``(X, y, sample_weight)`` tuples, or of frames. Or a Polars `LazyFrame`, a
-        DuckDB relation, an Arrow dataset, or anything with Arrow's stream protocol.
+        DuckDB relation, an Arrow dataset or `ParquetFile`, or anything with Arrow's stream
+        protocol.
     target : str or list of str, optional
         For frames, the column or columns to predict, unless a formula has a left side.
     sample_weight : str, optional
@@ -67,7 +68,7 @@ def fit_batches(
         used = parse(self.formula, names).absorbing(self._absorbed()).all_columns()
         return [
             *used,
-            sample_weight or "",
+            *([sample_weight] if sample_weight else ()),
             *([target] if isinstance(target, str) else target or ()),
         ]
 

@@ -13,6 +13,7 @@ from fastreg._base.exceptions import warn
 from fastreg._base.parameters import clone, parameters
 from fastreg._base.types import Array, Features, Floats, Indices, Target, Weights
 from fastreg._data.arrays import check_finite
+from fastreg._data.groups import labels_for
 from fastreg._data.names import match_targets, target_names
 from fastreg._data.targets import read_target, read_weights
 from fastreg._moments.training import Training
@@ -27,8 +28,10 @@ from fastreg._validation.splits import Split, count_folds, is_count, read_splits
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
+from fastreg.estimators.grouped import GroupedRegressor
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.ridge_cv import RidgeCV
+from fastreg.estimators.robust import QuantileRegressor
 from fastreg.model_selection import trials
 from fastreg.model_selection.splitting import count_rows, take_rows
 
@@ -90,20 +93,25 @@ class ConformalRegressor(Estimator):
         {X}
         {y}
             Every row of positive weight counts once among the residuals.
-        groups : array-like of shape (n,), optional
-            Passed to the splitter.
+        groups : array-like of shape (n,) or str, optional
+            Labels, or the name of a column of X. Passed to the splitter, and to that of a
+            `RidgeCV`, `LassoCV` or `ElasticNetCV` that has one.
 
         Returns
         -------
         self
         """
-        model = LinearRegression() if self.estimator is None else clone(self.estimator)
+        model = LinearRegression() if self.estimator is None else clone(self._checked("fit"))
+        groups = labels_for(X, groups, "groups")
         if type(model) in (LinearRegression, Ridge, Lasso, ElasticNet):
             training = model._recipe().read(X, y, sample_weight)
             splits = self._splits(X, training.source.y, groups, training.problem.design.n_rows)
             whole, held = _merged_folds(model, training, splits)
             return self._calibrated(model._adopt(model._solve(whole)), held)
-        model, y = trials.fit(model, X, y, sample_weight), trials.target_for([model], X, y)
+        has_splitter = type(model) in _PLAIN and hasattr(vars(model)["cv"], "split")
+        params = {"groups": groups} if has_splitter else {}
+        model = trials.fit(model, X, y, sample_weight, **params)
+        y = trials.target_for([model], X, y)
         splits = self._splits(X, y, groups, n := count_rows(X=X, y=y))
         if type(model) in _PLAIN:  # the folds take the alpha that all the rows chose
             plain = _PLAIN[type(model)]()
@@ -133,14 +141,26 @@ class ConformalRegressor(Estimator):
         -------
         self
         """
-        model = vars(self).get("estimator_", self.estimator)
-        if model is None:
+        is_given = vars(self).get("_is_given", not self.__sklearn_is_fitted__())
+        if is_given and self.estimator is None:
             raise ValueError("calibrate needs a fitted estimator. Pass one, or call fit first.")
+        model = self._checked("predict") if is_given else self._model()
         y = trials.target_for([model], X, y)
-        count_rows(X=X, y=y)
-        return self._calibrated(
-            model, [(np.asarray(model.predict(X)), _targets_of(model, y), None)]
-        )
+        if not count_rows(X=X, y=y):
+            raise ValueError("calibrate needs rows, but X has none.")
+        held: _Held = np.asarray(model.predict(X)), _targets_of(model, y), None
+        vars(self._calibrated(model, [held]))["_is_given"] = is_given
+        return self
+
+    def _checked(self, method: str) -> Any:
+        if isinstance(model := self.estimator, type) or not hasattr(model, method):
+            raise TypeError(f"estimator must be an instance, such as Ridge(), not {model!r}.")
+        if isinstance(model, GroupedRegressor) and model.by is None:
+            raise ValueError(
+                "ConformalRegressor predicts from X alone. Put the groups in a column of X, and "
+                'name that: GroupedRegressor(by="column").'
+            )
+        return model
 
     def _splits(self, X: Features, y: Any, groups: Any, n_rows: int) -> list[Split]:
         if not is_count(self.cv) or groups is not None:
@@ -175,10 +195,18 @@ class ConformalRegressor(Estimator):
         if hasattr(model, "feature_names_in_"):
             results["feature_names_in_"] = model.feature_names_in_
         own = model.__fastreg_fit__().predictor if isinstance(model, Estimator) else None
+        vars(self).pop("_is_given", None)
         return self._adopt(Fit(own or Predictor(Terms(0), Targets()), results))
 
     def _model(self) -> Any:
         return self.__fastreg_fit__().results["estimator_"]
+
+    def _own_model(self, need: str) -> Any:
+        if not isinstance(model := self._model(), Estimator):
+            raise TypeError(
+                f"{need} needs one of fastreg's estimators, not {type(model).__name__}."
+            )
+        return model
 
     @documented
     def predict(self, X: Features, *, original_scale: bool = False) -> Floats:
@@ -193,7 +221,8 @@ class ConformalRegressor(Estimator):
         -------
         ndarray
         """
-        return self._model().predict(X, **{"original_scale": True} if original_scale else {})  # type: ignore[no-any-return]
+        model = self._own_model("original_scale") if original_scale else self._model()
+        return model.predict(X, **{"original_scale": True} if original_scale else {})  # type: ignore[no-any-return]
 
     @documented
     def predict_one(self, row: Mapping[str, Any], *, original_scale: bool = False) -> Any:
@@ -208,7 +237,7 @@ class ConformalRegressor(Estimator):
         -------
         float or ndarray
         """
-        return self._model().predict_one(row, original_scale=original_scale)
+        return self._own_model("predict_one").predict_one(row, original_scale=original_scale)
 
     @documented
     def score(self, X: Features, y: Target | None = None, sample_weight: Weights = None) -> float:
@@ -258,8 +287,10 @@ class ConformalRegressor(Estimator):
         lower, upper = low - margins[0], high + margins[1]
         if (is_crossed := lower > upper).any():
             lower[is_crossed] = upper[is_crossed] = (lower + upper)[is_crossed] / 2
-        undo = self._predictor().on_original_scale
-        return (undo(lower), undo(upper)) if original_scale else (lower, upper)
+        if not original_scale:
+            return lower, upper
+        undo = self._own_model("original_scale")._predictor().on_original_scale
+        return undo(lower), undo(upper)
 
     def _scores_r2(self) -> bool:
         return self.estimator is None or (
@@ -294,18 +325,30 @@ def _refitted_folds(
     def take(rows: Indices) -> list[Any]:
         return [take_rows(part, rows) for part in data]
 
-    for split in splits:
+    for k, split in enumerate(splits):
         X, y, weights = take(split.test_rows(n_rows))
-        with tolerating_unseen():
-            predictions = trials.fit(model, *take(split.train_rows(n_rows))).predict(X)
+        try:
+            with tolerating_unseen():
+                predictions = trials.fit(model, *take(split.train_rows(n_rows))).predict(X)
+        except ValueError as error:
+            raise ValueError(
+                f"The estimator fits all the rows, but fails with fold {k} held out. Use "
+                f"calibrate, which needs no folds, or mend this: {error}"
+            ) from error
         yield np.asarray(predictions), _targets_of(model, y), weights
 
 
 def _targets_of(model: Any, y: Any) -> Array:
-    names = (
-        model.__fastreg_fit__().predictor.targets.names if isinstance(model, Estimator) else None
-    )
-    return match_targets(read_target(y), target_names(y), names)
+    if isinstance(model, ConformalRegressor):
+        return _targets_of(model._model(), y)
+    values = read_target(y)
+    if not isinstance(model, Estimator):
+        return values
+    targets, found = model._predictor().targets, math.prod(values.shape[1:])
+    is_quantiles = isinstance(model, QuantileRegressor) and np.ndim(model.quantile)
+    if found != (fitted := 1 if is_quantiles else math.prod(targets.shape)):
+        raise ValueError(f"y has {found} column(s), but the estimator was fitted to {fitted}.")
+    return match_targets(values, target_names(y), targets.names)
 
 
 def _ends(predictions: Floats, n_targets: int) -> tuple[Floats, Floats]:
