@@ -24,7 +24,8 @@ def ridge(X, y, alpha=0.0, weights=None):
         left, values, right = np.linalg.svd(X, full_matrices=False)
         kept = values > 1e-12 * values[0]
         return y @ left[:, kept] * (values / (values**2 + alpha + ~kept))[kept] @ right[kept]
-    scales = np.sqrt((X * X).sum(axis=0) + alpha).clip(1e-300)
+    scales = np.sqrt((X * X).sum(axis=0) + alpha)
+    scales[scales == 0] = 1
     stacked = np.vstack([X, np.sqrt(alpha) * np.eye(X.shape[1])]) / scales
     return np.linalg.lstsq(stacked, np.pad(y, (0, X.shape[1])), 1e-11)[0] / scales
 
@@ -46,6 +47,6 @@ def has_gap_under(limit, X, y, weights=None):
 
     def check(model):
         alpha, ratio = getattr(model, "alpha_", None) or model.alpha, getattr(model, "l1_ratio", 1)
-        return data.relative_gap(X, y, coef_of(model), alpha, ratio) < limit
+        return data.relative_gap(X, y, coef_of(model), alpha, ratio, centre=False) < limit
 
     return check

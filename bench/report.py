@@ -89,12 +89,13 @@ def race(pytestconfig):
 def duration(seconds):
     if isinstance(seconds, str):
         return seconds
+    seconds = float(f"{seconds:.3g}")
     unit, size = next(pair for pair in (("s", 1), ("ms", 1e-3), ("us", 0)) if seconds >= pair[1])
     return f"{rounded(seconds / (size or 1e-6))} {unit}"
 
 
 def rounded(x):
-    return f"{x:,.0f}" if x >= 10 else f"{x:.1f}" if x >= 1 else f"{x:.2f}"
+    return f"{x:,.0f}" if x >= 9.95 else f"{x:.1f}" if x >= 0.995 else f"{x:.2f}"
 
 
 def speed_up(result, peer):

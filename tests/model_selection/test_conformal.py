@@ -167,3 +167,14 @@ def test_an_estimator_that_cannot_serve_is_explained(rng):
     table = pd.DataFrame({"x": X[:, 0], "shop": np.arange(100) // 2, "y": np.arange(100) % 2})
     with pytest.raises(ValueError, match="fits all the rows, but fails with fold 1 held out"):
         fr.ConformalRegressor(fr.PoissonRegressor(formula="y ~ x | shop")).fit(table)
+
+
+def test_validation_finds_y_in_a_formula_however_deeply_it_is_wrapped(rng):
+    X, y = skewed(300, rng)
+    table = pd.DataFrame({"x": X[:, 0], "shop": np.arange(300) % 3, "y": y})
+    grouped = fr.GroupedRegressor(fr.LinearRegression(formula="y ~ x"), by="shop")
+    scores = fr.model_selection.cross_val_score(fr.ConformalRegressor(grouped), table, cv=3)
+    dummies = np.eye(3)[table.shop]
+    separate = np.column_stack([dummies, dummies * X[:, :1]])
+    expected = model_selection.cross_val_score(linear_model.LinearRegression(), separate, y, cv=3)
+    assert_allclose(scores, expected, atol=1e-10)

@@ -66,12 +66,17 @@ def read_one_scoring(scoring: Any, estimator: Any = None) -> dict[str, Any]:
     return read_scoring(scoring, estimator)
 
 
+def _formula(estimator: Any) -> str | None:
+    """Return the formula of an estimator, or of the innermost one that it wraps."""
+    inner = getattr(estimator, "estimator", None)
+    return getattr(estimator, "formula", None) if inner is None else _formula(inner)
+
+
 def target_for(estimators: Iterable[Any], X: Features, y: Target | None) -> Any:
     """Return y or else the left side of the estimators' formulas, which must be the same."""
     if y is not None:
         return y
-    texts = [getattr(getattr(one, "estimator", one), "formula", None) for one in estimators]
-    responses = {parse(text).response if text else None for text in texts}
+    responses = {parse(text).response if text else None for text in map(_formula, estimators)}
     if len(responses) != 1 or None in responses:
         raise ValueError(
             "y is needed, unless every estimator has a formula with the same left side."
