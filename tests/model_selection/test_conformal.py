@@ -173,8 +173,8 @@ def test_validation_finds_y_in_a_formula_however_deeply_it_is_wrapped(rng):
     X, y = skewed(300, rng)
     table = pd.DataFrame({"x": X[:, 0], "shop": np.arange(300) % 3, "y": y})
     grouped = fr.GroupedRegressor(fr.LinearRegression(formula="y ~ x"), by="shop")
-    scores = fr.model_selection.cross_val_score(fr.ConformalRegressor(grouped), table, cv=3)
+    result = fr.model_selection.cross_validate(fr.ConformalRegressor(grouped), table, cv=KFold(3))
     dummies = np.eye(3)[table.shop]
     separate = np.column_stack([dummies, dummies * X[:, :1]])
     expected = model_selection.cross_val_score(linear_model.LinearRegression(), separate, y, cv=3)
-    assert_allclose(scores, expected, atol=1e-10)
+    assert_allclose(result["test_score"], expected, atol=1e-10)
