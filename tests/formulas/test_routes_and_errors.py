@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn import linear_model
 
 import fastreg as fr
+from tests.databases import run
 from tests.tables import LIBRARIES
 
 FORMULAS = [
@@ -72,6 +73,29 @@ def test_gaps_are_filled_alike_in_memory_and_in_a_stream(table, formula):
     assert_allclose(model.predict(table), expected)
     model.fit_batches(table[k : k + 50] for k in range(0, 600, 50))
     assert_allclose(model.predict(table), expected)
+
+
+def test_imputed_text_equals_no_level_in_arithmetic(table, tmp_path):
+    level, table.loc[5::11, "a"] = table.a[0], None
+    formula, product = f"y ~ I((a != '{level}') * x)", table.x.where(table.a != level, 0)
+    expected = np.polyval(np.polyfit(product, table.y, 1), product)
+    model = fr.LinearRegression(formula=formula, encoder=fr.Encoder(missing="impute")).fit(table)
+    model.save(tmp_path / "model.json")
+    assert_allclose(fr.load(tmp_path / "model.json").predict(table), expected)
+    assert_allclose(model.predict_one(table.loc[5].to_dict()), expected[5])
+    assert_allclose(run("sqlite", model.to_sql("sqlite"), table[["a", "x"]]), expected)
+    with pytest.raises(ValueError, match=r"missing.*'a'"):
+        fr.LinearRegression(formula=formula).fit(table)
+    with pytest.raises(ValueError, match=r"missing.*'a'"):
+        fr.LinearRegression(formula=formula).fit(table.dropna()).predict(table)
+
+
+def test_imputed_text_equals_no_level_in_a_stream(table):
+    level, table.loc[5::11, "a"] = table.a[0], None
+    formula, doubled = f"y ~ I((a != '{level}') * 2)", 2.0 * (table.a.fillna("") != level)
+    model = fr.LinearRegression(formula=formula, encoder=fr.Encoder(missing="impute"))
+    model.fit_batches(table[k : k + 50] for k in range(0, 600, 50))
+    assert_allclose([*model.coef_, model.intercept_], np.polyfit(doubled, table.y, 1))
 
 
 def test_a_loaded_model_goes_on_with_more_rows(table, tmp_path):

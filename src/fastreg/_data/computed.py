@@ -110,14 +110,18 @@ class Computed:
         values = np.asarray(replace(one, program=every))[0]
         for register, (text, names) in sorted(program.sources.items()):
             if not np.isfinite(values[register]):
-                for name in (name for name in names if not np.isfinite(given.get(name, 0))):
-                    column = np.asarray(self.inputs[program.inputs.index(name)]).ravel()
-                    return unusable_values(f"column {name!r} of X", column, row)
+                for key, column in zip(program.inputs, self.inputs, strict=True):
+                    name = getattr(key, "column", key)  # an input may be derived from a column
+                    if name in names and not np.isfinite(given[key]):
+                        return unusable_values(
+                            f"column {name!r} of X", np.asarray(column).ravel(), row
+                        )
                 shown = " and ".join(
                     f"{name!r} is {given[name]:g}" for name in names if name in given
                 )
+                where = f", where the column {shown}" if shown else ""
                 return ValueError(
                     f"{text} is {'undefined' if np.isnan(values[register]) else 'infinite'} at row "
-                    f"{row}, where the column {shown}. Drop such rows, or change the formula."
+                    f"{row}{where}. Drop such rows, or change the formula."
                 )
         return ValueError(f"A term of the formula is missing or overflows at row {row}.")

@@ -12,6 +12,7 @@ import numpy as np
 from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.columns import Column
 from fastreg._data.frames import Frame
+from fastreg._data.values import TEXT
 from fastreg._terms.column_encoding import UNSEEN
 from fastreg._terms.formula.bases import basis_at, change_of_basis
 from fastreg._terms.formula.encoding import FormulaEncoding
@@ -56,7 +57,9 @@ def _numeric_map(
                     f"A stream cannot impute {name}, which has several columns. Fill its gaps "
                     "first, or fit in memory."
                 )
-            row = Frame([Column(fills[0].name, fills[0].kind, np.array([fills[0].fill]))], 1)
+            (code,) = fills  # text gets the level None, which equals no other
+            value = np.zeros(1, np.int8) if code.kind == TEXT else np.array([code.fill])
+            row = Frame([Column(code.name, code.kind, value, np.array([None]))], 1)
             filled = basis_at(basis, Inputs(row).evaluate(variable.argument)[0])[0]
         matrix = np.insert(matrix, 1, filled - matrix[0], axis=0)
     return np.hstack([np.eye(len(before), len(after) - matrix.shape[1]), matrix])

@@ -121,6 +121,8 @@ class Variables:
         key = column_key(self.dialect, source.column, [source.level])
         same = indicator(binary(exp.EQ, key.value, literal(self.dialect, key.levels[0])))
         same = function("COALESCE", same, self.dialect.constant(0))  # text that is no date
+        if fills and self.codes[source.column].fill is not None:
+            return same
         return arithmetic.case((key.is_missing, exp.Null()), default=same)
 
 

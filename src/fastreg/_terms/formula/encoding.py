@@ -204,9 +204,7 @@ class FormulaEncoding(Encoding):
         columns = [
             conform(column, code) for column, code in zip(frame.columns, self.columns, strict=True)
         ]
-        fills = {
-            one.name: one.fill for one in self.columns if one.fill is not None and one.kind != TEXT
-        }
+        fills = {one.name: one.fill for one in self.columns if one.fill is not None}
         return Inputs(Frame(columns, frame.n_rows), fills)
 
     def encode(self, frame: Frame, n_jobs: int | None, tolerant: bool) -> Design:

@@ -134,7 +134,8 @@ class Inputs:
                 [level == key.level for level in column.levels.tolist()], dtype=np.int32
             )
             found = kernels.look_up(column.values, np.append(np.int32(0), same)).astype(bool)
-            return Chunks.of([found], gaps if (gaps := column.missing()).any() else None)
+            gaps = column.missing()  # which under imputation are a level that matches no other
+            return Chunks.of([found], gaps if gaps.any() and key.column not in self.fills else None)
         values = self.columns[key].values
         if key in self.fills and self[Gaps(key)].any():
             return filled(values, self[Gaps(key)], self.fills[key])
