@@ -196,6 +196,7 @@ def test_backquoted_names(table):
         ("y ~ x + (0 + a)", "in brackets"),
         ("y ~ x z", "between .x. and .z."),
         ("y ~ x +", "not understood"),
+        ("y ~ (x + z]", "square bracket"),
         ("y ~ x ~ z", "must have the form"),
         ("y ~ " + "x + " * 6000 + "z", "at most 20,000 characters"),
         ("y ~ " + "(" * 40 + "x" + ")" * 40, "at most 30 brackets"),

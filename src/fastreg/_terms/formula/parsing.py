@@ -129,7 +129,9 @@ class _Parser:
         """Return the terms by their order, each with its variables as they first appear."""
         from formulaic.parser import DefaultFormulaParser
 
-        depths = accumulate((word in "([") - (word in ")]") for word in words)
+        if {"[", "]"} & {*words}:
+            raise self._refusal("has a square bracket outside a function. Group terms with ( )")
+        depths = accumulate((word == "(") - (word == ")") for word in words)
         if any(depth and word in ("0", "1") for word, depth in zip(words, depths, strict=True)):
             raise self._refusal("has a 0 or a 1 in brackets. Put it outside them")
         parser, text = DefaultFormulaParser(), " ".join(words)
