@@ -78,7 +78,8 @@ def test_an_l1_penalty_gives_scikit_learns_exact_zeros(rng):
 
 @pytest.mark.parametrize("shape", [(40, 700), (900, 600)])
 def test_many_sparse_columns_reach_the_optimum(shape, rng):
-    X, y = sparse.random_array(shape, density=0.02, rng=rng).tocsr(), rng.normal(size=shape[0])
+    X = sparse.csr_array(rng.random(shape) * (rng.random(shape) < 0.02))
+    y = rng.normal(size=shape[0])
     model = fr.QuantileRegressor(alpha=1e-3).fit(X, y)
     assert pinball_objective(model, X, y) == pytest.approx(least_pinball(X, y, 0.5, 1e-3), 1e-9)
     assert huber_violation(fr.HuberRegressor(alpha=30).fit(X, y), X, y) < 1e-10
