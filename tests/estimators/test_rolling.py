@@ -47,7 +47,11 @@ def series(kind, n=48, seed=0):
         X[:, 0] = 1.7e12 + 1000 * np.arange(n)
     elif kind == "units":
         X *= [1e-9, 1, 1e9]
-    return X, y, np.datetime64("2024-01-01") + np.cumsum(rng.choice([0, 1, 1, 3], n))
+    return (
+        X,
+        y,
+        np.datetime64("2024-01-01") + np.cumsum(rng.choice([0, 1, 1, 3], n)).astype("m8[D]"),
+    )
 
 
 def window_weights(i, X, y, window=None, half_life=None, time=None, by=None, sample_weight=None):
@@ -356,7 +360,7 @@ def test_forms_of_times_and_durations_agree():
 @pytest.mark.parametrize("wrap", [np.asarray, pd.Series, pl.Series, pa.array])
 def test_nanoseconds_count(wrap):
     X, y = make(30, 2)
-    time = wrap(np.datetime64("2024-01-01", "ns") + np.arange(30))
+    time = wrap(np.datetime64("2024-01-01", "ns") + np.arange(30).astype("m8[ns]"))
     assert_array_equal(fr.rolling(X, y, "8ns", time=time).coef, fr.rolling(X, y, 8).coef)
 
 

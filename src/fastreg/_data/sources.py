@@ -28,13 +28,15 @@ def as_batches(source: Any, wanted: Callable[[tuple[str, ...]], Collection[str]]
         return source.iter_batches(columns=_chosen(source.schema_arrow.names, wanted))  # type: ignore[no-any-return]
     if library == "pyarrow" and hasattr(source, "scanner"):  # a dataset
         return source.to_batches(columns=_chosen(source.schema.names, wanted))  # type: ignore[no-any-return]
-    if library == "duckdb" or hasattr(source, "collect_batches"):
+    if library == "duckdb":
+        names = (name.replace('"', '""') for name in _chosen(source.columns, wanted))
+        source = source.project(", ".join(f'"{name}"' for name in names))
+    elif hasattr(source, "collect_batches"):
         import narwhals
 
         table = narwhals.from_native(source)
         source = table.select(_chosen(table.collect_schema().names(), wanted)).to_native()
-        if library == "polars":
-            return source.collect_batches(chunk_size=_BATCH_ROWS)  # type: ignore[no-any-return]
+        return source.collect_batches(chunk_size=_BATCH_ROWS)  # type: ignore[no-any-return]
     elif library == "pyarrow" and hasattr(source, "to_batches"):  # a table or a scanner
         return source.to_batches()  # type: ignore[no-any-return]
     elif is_frame(source):
