@@ -52,6 +52,8 @@ def count_codes(
         rows = slice(*span)
         return kernels.count_codes(codes[rows], n_codes, None if weights is None else weights[rows])
 
+    if len(codes) <= _TASK_ROWS:
+        return kernels.count_codes(codes, n_codes, weights)
     (counts, totals), *rest = run(count, spans(len(codes), max(_TASK_ROWS, 4 * n_codes)), n_jobs)
     return sum((part[0] for part in rest), counts), sum((part[1] for part in rest), totals)
 

@@ -1,38 +1,41 @@
 """Data frames of any library as lists of columns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg._base.checks import suggestion
+from fastreg._base.deferred import Deferred
 from fastreg._base.types import Array, Indices, Mask
 from fastreg._data.arrays import as_numbers
 from fastreg._data.chunks import filled
-from fastreg._data.columns import Column, as_factor, read_column
+from fastreg._data.columns import Column, as_factor
 from fastreg._data.containers import (
     check_in_memory,
-    is_dask,
     is_frame,
     is_records,
     type_has,
     unwrap,
 )
-from fastreg._data.names import is_stored_index
+from fastreg._data.names import without_stored_index
 from fastreg._data.records import Records, keys_by_name, record_keys, record_values
+from fastreg._data.series import read_column
 from fastreg._data.values import NUMBER, TEXT
 from fastreg._runtime.parallel import run
 
 _THREADED_ROWS = 2**16
-# A column of so many rows takes about as long to copy as pandas takes to hand it out.
-_COPIED_ROWS, _COPIED_VALUES = 2**14, 2**20
+# So few values are quicker to copy into one matrix than to read column by column.
+_COPIED_ROWS, _COPIED_VALUES = 2**13, 2**20
+_SERIES_COST = 20  # making a pandas series takes as long as finding so many arrays
 _WIDE_TYPES = {np.dtype(np.float64), np.dtype(np.int64)}
 
 
 class Frame(NamedTuple):
     """Named columns, and the one matrix that they are views of if there is one."""
 
-    columns: list[Column]
+    columns: Sequence[Column]
     n_rows: int
     matrix: Array | None = None
     named: bool = True
@@ -40,11 +43,15 @@ class Frame(NamedTuple):
     @classmethod
     def of(cls, matrix: Array, names: list[str] | None = None, named: bool = False) -> "Frame":
         """Wrap a matrix, by default naming its columns x0, x1, ..."""
-        names = default_names(matrix.shape[1]) if names is None else names
-        columns = [
-            Column(name, NUMBER, values) for name, values in zip(names, matrix.T, strict=True)
-        ]
+        own = default_names(matrix.shape[1]) if names is None else names
+        columns = Deferred(own, lambda: map(Column, own, repeat(NUMBER), matrix.T))
         return cls(columns, len(matrix), matrix, named)
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The name of each column."""
+        columns = self.columns
+        return columns.names if type(columns) is Deferred else [column.name for column in columns]
 
     def take(self, rows: slice | Indices) -> "Frame":
         """Return some rows."""
@@ -60,7 +67,7 @@ class Frame(NamedTuple):
 
 def with_factors(frame: Frame, names: Collection[str]) -> Frame:
     """Return a frame with some of its columns as text."""
-    check_present(list(names), [column.name for column in frame.columns])
+    check_present(list(names), frame.names)
     if all(column.kind == TEXT for column in frame.columns if column.name in names):
         return frame
     columns = [as_factor(column) if column.name in names else column for column in frame.columns]
@@ -148,21 +155,24 @@ def read_frame(
         return _read_records(X, kinds or {}, factors)
     if not by_name and hasattr(X, "iloc") and not X.columns.is_unique:
         X = X.set_axis(range(X.shape[1]), axis=1)
-    is_pandas = type_has(type(X), "iat") and not is_dask(X)  # which narwhals is slow to take apart
+    # narwhals is slow to take a pandas frame apart, and pandas to make a series of each column.
+    is_pandas = type_has(type(X), "_iter_column_arrays")
     frame = X if is_pandas and X.columns.is_unique else _eager(X)
     labels = keys_by_name(X.columns.tolist() if frame is X else frame.columns)
     kinds, named = _wanted_kinds(labels, kinds or {}, factors), _is_named(labels)
     names = list(kinds)
-    if frame is not X and frame.implementation.is_pandas():
-        return read_frame(frame.to_native(), kinds, n_jobs)
     if frame is not X:
         series = {name: frame.get_column(labels[name]).to_native() for name in names}
-    elif names != list(labels):
-        series = {name: X[labels[name]] for name in names}
-    elif TEXT not in kinds.values() and (matrix := _as_matrix(X)) is not None:
+    elif (
+        names == list(labels)
+        and TEXT not in kinds.values()
+        and (matrix := _as_matrix(X)) is not None
+    ):
         return Frame.of(as_numbers(matrix, "X"), names, named)
+    elif len(labels) > _SERIES_COST * len(names):
+        series = {name: X[labels[name]] for name in names}
     else:
-        series = {name: column for name, (_, column) in zip(names, X.items(), strict=True)}
+        series = _pandas_arrays(X, list(labels))
 
     def read(name: str) -> Column:
         return read_column(series[name], name, kinds.get(name), n_jobs)
@@ -188,7 +198,7 @@ def _wanted_kinds(
     present: Collection[str], kinds: Mapping[str, str | None], factors: Collection[str]
 ) -> dict[str, str | None]:
     """Return the columns to read, each with any kind that it should have."""
-    names = list(kinds) or [name for name in present if not is_stored_index(name)]
+    names = list(kinds) or without_stored_index(present)
     if not (kinds or factors):
         return dict.fromkeys(names)
     check_present([*names, *factors], present)
@@ -200,12 +210,35 @@ def _is_named(labels: Mapping[str, Any]) -> bool:
     return 0 not in labels.values() or set(labels.values()) != set(range(len(labels)))
 
 
+def _pandas_arrays(X: Any, names: list[str]) -> dict[str, Any]:
+    """Return the array of each column. pandas holds columns of one type as the rows of blocks."""
+    arrays: dict[str, Any] = {}
+    for block in X._mgr.blocks:
+        own = map(names.__getitem__, block.mgr_locs.as_array.tolist())
+        arrays.update(
+            zip(own, block.values if block.values.ndim == 2 else [block.values], strict=True)
+        )
+    return arrays
+
+
 def _as_matrix(X: Any) -> Array | None:
     """Return a pandas frame of numbers as a matrix: a view, or a copy that is quicker than none."""
-    dtypes = set(X.dtypes.tolist())
-    if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+    blocks = X._mgr.blocks
+    dtypes = {block.values.dtype for block in blocks}
+    if dtypes == _WIDE_TYPES:
+        dtypes = {np.dtype(np.float64)}
+    if (
+        len(dtypes) != 1
+        or not isinstance(dtype := dtypes.pop(), np.dtype)
+        or dtype.kind not in "fiub"
+    ):
         return None
-    if len(X) <= _COPIED_ROWS and len(X) * len(X.columns) <= _COPIED_VALUES:
-        return X.to_numpy() if len(dtypes) == 1 or dtypes == _WIDE_TYPES else None
-    head = X.iloc[:1]
-    return X.to_numpy() if np.may_share_memory(head.to_numpy(), head.to_numpy()) else None
+    if len(blocks) == 1:
+        return blocks[0].values.T  # type: ignore[no-any-return]
+    n, p = X.shape
+    if n > _COPIED_ROWS or n * p > _COPIED_VALUES:
+        return None
+    columns = np.empty((p, n), dtype)
+    for block in blocks:
+        columns[block.mgr_locs.indexer] = block.values
+    return columns.T

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastreg._base.types import Array, Floats, Indices
-from fastreg._data.columns import Column, read_column
+from fastreg._data.columns import Column
 from fastreg._data.containers import as_series, check_aligned, is_frame
 from fastreg._data.frames import split_columns
 from fastreg._data.levels import combine_codes, factorise_integers, used_levels
 from fastreg._data.names import column_names
+from fastreg._data.series import read_column
 from fastreg._data.text import check_sortable, warn_of_spellings
 from fastreg._data.values import NUMBER, TEXT, as_level, is_missing
 

@@ -15,6 +15,7 @@ from fastreg._data.values import Level
 from fastreg._runtime.backend import kernels
 
 NO_LEVELS = np.zeros(0, dtype=object)
+_FEW_LEVELS = 32  # which a dict finds sooner than NumPy starts
 _RANGE_PER_VALUE = 4  # integers in a range this narrow are quicker to index than to sort
 
 
@@ -91,9 +92,16 @@ class LevelIndex:
 
     def find(self, values: Array) -> Indices:
         """Return the position of each value, or -1."""
-        if values.dtype == self.levels.dtype and np.array_equal(values, self.levels):
+        is_alike = (
+            values.dtype == self.levels.dtype and len(values) == len(self.levels) > _FEW_LEVELS
+        )
+        if is_alike and np.array_equal(values, self.levels):
             return np.arange(len(values))
-        if object in (values.dtype, self.levels.dtype) or not len(self.levels):
+        if (
+            object in (values.dtype, self.levels.dtype)
+            or len(self.levels) + len(values) <= 2 * _FEW_LEVELS
+            or not len(self.levels)
+        ):
             found = map(self.places.get, values.tolist(), repeat(-1))
             return np.fromiter(found, np.intp, len(values))
         levels, order = self._sorted

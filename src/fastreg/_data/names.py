@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, TypeAlias
 
 from fastreg._base.types import Array
@@ -21,6 +21,13 @@ def is_stored_index(name: Any) -> bool:
         and name.startswith("__")
         and _STORED_INDEX.fullmatch(name) is not None
     )
+
+
+def without_stored_index(names: Collection[str]) -> list[str]:
+    """Return the names of the columns that hold data."""
+    if "__" not in "".join(names):  # at once, as there may be very many
+        return list(names)
+    return [name for name in names if not is_stored_index(name)]
 
 
 def _all_names(frame: Any) -> list[Any]:

@@ -17,7 +17,7 @@ def record_keys(records: Records) -> dict[str, Any]:
 
 def keys_by_name(keys: Sequence[Any]) -> dict[str, Any]:
     """Return the keys of some columns, which need not be text, by their names."""
-    named = {str(key): key for key in keys}
+    named = dict(zip(map(str, keys), keys, strict=True))
     if len(named) < len(keys):
         raise ValueError("X has columns whose names differ only in type; rename them.")
     return named

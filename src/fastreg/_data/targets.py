@@ -7,9 +7,10 @@ import numpy as np
 
 from fastreg._base.types import Array, Floats
 from fastreg._data.arrays import as_numbers, check_finite
-from fastreg._data.columns import Column, read_column
+from fastreg._data.columns import Column
 from fastreg._data.containers import as_series, is_dask, is_frame
 from fastreg._data.frames import read_frame
+from fastreg._data.series import read_column
 from fastreg._data.text import worst_cells
 from fastreg._data.values import NUMBER, TEXT
 from fastreg._runtime.backend import kernels

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from fastreg._base.exceptions import warn
+from fastreg._base.types import Indices
 from fastreg._data.values import Level
 
+_WITH_DIGIT = r"(?s)\D*\d.*"
 _SIGNS = r"\s$€£¥₹\-\u2212"
 _NUMBER = rf"[+({_SIGNS}]*[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?[)%{_SIGNS}]*"
 # What people, R, databases and spreadsheets write in place of a number or a date.
@@ -77,9 +79,14 @@ def worst_cells(counts: Counter[Level]) -> str:
     return ", ".join(map(repr, (bad or levels)[:_SHOWN]))
 
 
+def has_digits(levels: list[Level]) -> bool:
+    """Whether any level could be a number or a date."""
+    return bool(_matcher(_WITH_DIGIT)("".join(map(str, levels))))
+
+
 def check_categories(name: str, counts: Counter[Level], *, numbers: bool) -> None:
     """Refuse text that is really dates or, if those are looked for, numbers."""
-    if not (candidates := _matching(r"(?s)\D*\d.*", counts)):
+    if not (candidates := _matching(_WITH_DIGIT, counts)):
         return
     if _is_most(dates := _matching(_DATE, candidates), counts):
         raise ValueError(
@@ -110,13 +117,13 @@ def check_sortable(levels: list[Level]) -> None:
         )
 
 
-def warn_of_placeholders(name: str, counts: Counter[Level]) -> None:
+def warn_of_placeholders(name: str, levels: list[Level], counts: Indices) -> None:
     """Warn of a level that some CSV readers take for a missing value, and others do not."""
-    if found := counts.keys() & _READ_AS_MISSING:
+    if found := _READ_AS_MISSING.intersection(levels):
         level = min(found)
         warn(
-            f"Column {name!r} has {counts[level]} row(s) of {level!r}, which count as a level. If "
-            "they are missing, read them as such; if not, use a categorical type."
+            f"Column {name!r} has {counts[levels.index(level)]} row(s) of {level!r}, which count "
+            "as a level. If they are missing, read them as such; if not, use a categorical type."
         )
 
 

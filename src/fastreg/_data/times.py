@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastreg._base.types import Array, Indices
-from fastreg._data.columns import read_column
 from fastreg._data.containers import as_series
+from fastreg._data.series import read_column
 from fastreg._data.values import DATE, MICROSECONDS_A_DAY, NUMBER, TEXT, as_days, kind_of
 
 _SECOND = 10**9

@@ -234,7 +234,7 @@ def _read_formula(entry: dict[str, Any], plain: Encoding) -> FormulaEncoding:
         plain.drops_incomplete,
         plain.n_dropped,
         formula=Formula(response, kept, absorbed, read_field(entry, "has_intercept", bool)),
-        columns=plain.codes,
+        columns=tuple(plain.codes),
         zones=zones,
         bases=bases,
         references=entry["references"],

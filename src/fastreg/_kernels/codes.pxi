@@ -12,6 +12,7 @@ ctypedef fused Code:
 cdef enum:
     CODE_ROWS = 128  # the most rows whose codes are read at once
     LEVELS_IN_CACHE = 4096  # with more, a level's sums are prefetched
+    MOST_ADDRESS_BITS = 18  # so many objects' codes are remembered by address
     COUNTERS = 4  # for each code, so that a run of one code does not wait for its own stores
 
 cdef struct Coded:
@@ -95,13 +96,53 @@ def look_up(cnp.ndarray codes, cnp.ndarray lookup):
     return out.base[:len(codes)]
 
 
+def encode_text(cnp.ndarray objects, is_missing):
+    """Return each string's code, with -1 for missing, and the strings; None for other objects.
+
+    Readers make one object for each value, whose address is far quicker to hash than its text.
+    """
+    cdef Index i, slot, code, n = len(objects), stride = objects.strides[0], size = 1
+    cdef int bits = min(max(int(n).bit_length(), 1), MOST_ADDRESS_BITS)
+    cdef list memory = []
+    cdef dict places = {}
+    cdef Index* seen = index_scratch(memory, 2 << bits)  # pairs of an address and its code
+    cdef const char* data = <const char*>cnp.PyArray_DATA(objects)
+    cdef cnp.ndarray codes = np.empty(n, dtype=np.int8)
+    cdef void* out = cnp.PyArray_DATA(codes)
+    cdef void* address
+    for i in range(n):
+        memcpy(&address, data + i * stride, sizeof(address))
+        slot = 2 * (<uint64_t><size_t>address * 0x9E3779B97F4A7C15ULL >> (64 - bits))  # Fibonacci
+        if seen[slot] != <Index>address:
+            value = <object>address
+            if isinstance(value, str):
+                code = places.setdefault(value, len(places))
+            elif is_missing(value):
+                code = -1
+            else:
+                return None
+            if code >= 0 and code >> (8 * size - 1):
+                size *= 2
+                codes = codes.astype(f"i{size}")
+                out = cnp.PyArray_DATA(codes)
+            seen[slot], seen[slot + 1] = <Index>address, code
+        if size == 1:
+            (<int8_t*>out)[i] = <int8_t>seen[slot + 1]
+        elif size == 2:
+            (<int16_t*>out)[i] = <int16_t>seen[slot + 1]
+        else:
+            (<int32_t*>out)[i] = <int32_t>seen[slot + 1]
+    return codes, list(places)
+
+
 def count_codes(cnp.ndarray codes, Index n_codes, const double[::1] weights=None):
     """Return the rows of positive weight that have each code from -1 on, and their weight."""
     cdef Index i, start, count, at, n = len(codes)
     cdef Index ways = COUNTERS if n_codes < LEVELS_IN_CACHE else 1
-    cdef Index[::1] counts = np.zeros((n_codes + 1) * ways, dtype=np.intp)
-    cdef double[::1] totals = np.zeros(0 if weights is None else counts.shape[0])
-    cdef Index* tally = &counts[0] + ways
+    cdef list memory = []
+    cdef Index* counts = index_scratch(memory, (n_codes + 1) * ways)
+    cdef double* totals = scratch(memory, 0 if weights is None else (n_codes + 1) * ways)
+    cdef Index* tally = counts + ways
     cdef int32_t[CODE_ROWS] block
     cdef Coded coded
     coded.part, coded.lookup = part_of(codes), NULL
@@ -122,10 +163,12 @@ def count_codes(cnp.ndarray codes, Index n_codes, const double[::1] weights=None
                 at = (block[i] + 1) * ways + (i & (ways - 1))
                 counts[at] += weights[start + i] > 0
                 totals[at] += weights[start + i]
-    rows = counts.base.reshape(-1, ways).sum(axis=1) if ways > 1 else counts.base
-    if weights is None:
-        return rows, rows.astype(np.float64)
-    return rows, totals.base.reshape(-1, ways).sum(axis=1)
+    cdef cnp.ndarray rows = np.zeros(n_codes + 1, dtype=np.intp), sums = np.zeros(n_codes + 1)
+    for i in range(n_codes + 1):
+        for at in range(i * ways, (i + 1) * ways):
+            (<Index*>cnp.PyArray_DATA(rows))[i] += counts[at]
+            values_of(sums)[i] += counts[at] if weights is None else totals[at]
+    return rows, sums
 
 
 cdef inline void add_to_level(Planes row, Planes sums, Index width) noexcept nogil:

@@ -14,6 +14,7 @@ ctypedef fused Stored:
 
 cdef enum:
     ROWS_AHEAD = 16  # prefetch distance for selected rows, which the hardware cannot predict
+    CONVERTED_ROWS = 128  # of columns that become float64 before they are transposed
     COLUMN_AHEAD = 128  # the same for a column of a block
 
 cdef struct Program
@@ -124,6 +125,26 @@ cdef void transpose_columns(
             out[i * pitch + k] = columns[k][i] - (shift[k] if shift else 0)
 
 
+cdef void transpose_parts(
+    const Part* parts, Index n_parts, Index start, Index count, Index first, Index width,
+    const double* shift, double* out, Index pitch,
+) noexcept nogil:
+    """The same for the columns of one part from `first` on, or for parts of one column each."""
+    cdef double[LANES][CONVERTED_ROWS] spare
+    cdef (const double*)[LANES] columns
+    cdef Index i, k, n
+    cdef const Part* part
+    for i from 0 <= i < count by CONVERTED_ROWS:
+        n = min(<Index>CONVERTED_ROWS, count - i)
+        for k in range(width):
+            part = parts + k * (n_parts > 1)
+            columns[k] = column_in_place(part, start + i, n)
+            if not columns[k]:
+                copy_part(part, NULL, start + i, n, first + k * (n_parts == 1), 1, NULL, spare[k], 1)
+                columns[k] = spare[k]
+        transpose_columns(columns, width, n, shift, out + i * pitch, pitch)
+
+
 cdef inline void copy_rows(
     const double* x, Index down, Index count, Index width, const double* shift, double* out,
     Index pitch,
@@ -204,10 +225,17 @@ cdef void copy_part(
     """Copy `width` columns from `first` on, less `shift` (if not NULL), into `out`."""
     cdef const char* x = part.data + first * part.column_stride * part.size
     cdef int size = part.size
+    cdef Index j
     if part.kind == b"c":
         compute(part.program, rows, start, count, first, width, shift, out, pitch)
     elif part.chunks:
         copy_chunks(part, rows, start, count, shift, out, pitch)
+    elif part.row_stride == 1 and width > 2 and count >= LANES and not (rows or holds_doubles(part)):
+        for j from 0 <= j < width by LANES:
+            transpose_parts(
+                part, 1, start, count, first + j, min(<Index>LANES, width - j),
+                shift + j if shift else NULL, out + j, pitch,
+            )
     elif part.kind == b"f":
         if size == 8:
             copy_as(<const double*>x, part, rows, start, count, width, shift, out, pitch)

@@ -115,7 +115,6 @@ cdef class Table:
         """Copy the parts, side by side if `packed`, else each to its position."""
         cdef Index k = 0, n, at = 0
         cdef const Part* part
-        cdef (const double*)[LANES] columns
         while k < self.n_parts:
             part, n = &self.parts[k], 0
             if not packed:
@@ -123,12 +122,13 @@ cdef class Table:
             while n < min(<Index>LANES, self.n_parts - k) and not self.rows and (
                 packed or part[n].position == at + n
             ):  # a frame's neighbouring columns are transposed together
-                columns[n] = column_in_place(part + n, start, count)
-                if not columns[n]:
+                if part[n].width != 1 or part[n].kind == b"c":
                     break
                 n += 1
             if n > 2:
-                transpose_columns(columns, n, count, shift + at if shift else NULL, out + at, pitch)
+                transpose_parts(
+                    part, n, start, count, 0, n, shift + at if shift else NULL, out + at, pitch
+                )
                 k, at = k + n, at + n
             else:
                 copy_part(

@@ -63,16 +63,13 @@ class Recipe(NamedTuple):
     def _takes_as_stored(self, frame: Frame) -> bool:
         """Whether a frame is one matrix of numbers, from which there is nothing to learn."""
         is_plain = not (self.encoder or self.formula or self.absorbed or self.routes_missing)
-        return (
-            is_plain and frame.matrix is not None and has_headers([c.name for c in frame.columns])
-        )
+        return is_plain and frame.matrix is not None and has_headers(frame.names)
 
     def learn(self, batch: Batch, check: TextCheck | None = ALL_ROWS) -> Training:
         """Learn terms from some rows, and return the rows under them."""
         encoding = None
         if isinstance(batch.source, Frame) and self._takes_as_stored(batch.source):
-            names = (column.name for column in batch.source.columns)
-            encoding = Encoding.of_numbers(names, batch.source.named)
+            encoding = Encoding.of_numbers(batch.source.names, batch.source.named)
         elif isinstance(batch.source, Frame):
             encoder = check_encoder(self.encoder)
             if self.routes_missing and encoder.missing == "error":

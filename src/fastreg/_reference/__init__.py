@@ -14,6 +14,7 @@ from fastreg._reference.levels import (
     aligned_zeros,
     connect,
     count_codes,
+    encode_text,
     find_ones,
     look_up,
     sampled_products,

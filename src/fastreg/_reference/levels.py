@@ -1,5 +1,6 @@
 """Codes, sums by level, and the sparse matrices of pairs of levels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,17 @@ aligned_zeros = np.zeros
 def look_up(codes: Array, lookup: Array) -> Array:
     """Return `lookup[codes + 1]`."""
     return lookup[codes.astype(np.intp) + 1]
+
+
+def encode_text(
+    objects: Array, is_missing: Callable[[Any], bool]
+) -> tuple[Array, list[str]] | None:
+    """Return each string's code, with -1 for missing, and the strings; None for other objects."""
+    if not all(isinstance(value, str) or is_missing(value) for value in objects):
+        return None
+    places: dict[str, int] = {}
+    codes = [places.setdefault(x, len(places)) if isinstance(x, str) else -1 for x in objects]
+    return np.array(codes, dtype=np.min_scalar_type(-max(len(places), 1))), list(places)
 
 
 def count_codes(

@@ -48,6 +48,8 @@ class ColumnEncoding:
     @classmethod
     def learn(cls, name: str, stats: ColumnStatistics, encoder: Encoder) -> "ColumnEncoding":
         """Return the encoding that a column's statistics call for."""
+        if stats.kind == NUMBER and encoder.missing == "error" and encoder.min_count == 1:
+            return cls.of_numbers(name)
         return cls(
             name,
             stats.kind,
@@ -200,4 +202,4 @@ class ColumnEncoding:
         return self._by_entry(weights)[self.drops_first :] / weights.sum()  # type: ignore[no-any-return]
 
 
-_NUMBERS = vars(ColumnEncoding("", NUMBER))
+_NUMBERS = vars(ColumnEncoding("", NUMBER)) | {"n_features": 1}

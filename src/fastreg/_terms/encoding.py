@@ -1,6 +1,6 @@
 """How a frame's columns become features."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from fastreg._base.deferred import Deferred
 from fastreg._base.types import Array, Floats
 from fastreg._data.arrays import missing_values
 from fastreg._data.chunks import Chunks, as_part, filled
@@ -47,7 +48,7 @@ References: TypeAlias = Literal["all", "later", "no", "stream"]
 class Encoding:
     """The features of each column, in the columns' order."""
 
-    codes: tuple[ColumnEncoding, ...]
+    codes: Sequence[ColumnEncoding]
     named: bool  # whether the names are the user's
     tolerant: bool  # of unseen levels
     drops_incomplete: bool = False
@@ -75,17 +76,23 @@ class Encoding:
         return cls(tuple(codes), named, encoder.unseen == "ignore", encoder.missing == "drop")
 
     @classmethod
-    def of_numbers(cls, names: Iterable[str], named: bool) -> "Encoding":
+    def of_numbers(cls, names: Sequence[str], named: bool) -> "Encoding":
         """Return the encoding of columns that are all numbers without gaps."""
-        encoding = cls(tuple(map(ColumnEncoding.of_numbers, names)), named, False)
-        vars(encoding).update(n_features=len(encoding.codes), is_numbers=True, absorbed=[])
+        encoding = cls(Deferred(names, lambda: map(ColumnEncoding.of_numbers, names)), named, False)
+        vars(encoding).update(
+            n_features=len(names),
+            is_plain=True,
+            is_numbers=True,
+            absorbed=[],
+            kinds=dict.fromkeys(names, NUMBER),
+        )
         return encoding
 
     def __getstate__(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}
 
     @property
-    def inputs(self) -> tuple[ColumnEncoding, ...]:
+    def inputs(self) -> Sequence[ColumnEncoding]:
         """The name and kind of each input column."""
         return self.codes
 
@@ -208,7 +215,9 @@ class Encoding:
     def encode(self, frame: Frame, n_jobs: int | None, tolerant: bool) -> Design:
         """The same, once any incomplete rows have been dealt with."""
         if frame.matrix is not None and self.is_numbers:
-            return replace(Design.of(frame.matrix, n_jobs), names=self.label)
+            design = Design.of(frame.matrix, n_jobs)
+            design.names = self.label
+            return design
         parts, codes, unseen = [], [], []
         for column, code, own in zip(frame.columns, self.codes, self.slices.values(), strict=True):
             column = conform(column, code)
@@ -239,7 +248,12 @@ class Encoding:
     ) -> Array:
         """Return the feature, among the column's own, of each of its codes from -1 on."""
         at = code.index.find(column.levels)
-        if at.min(initial=0) < 0 and _has_date_levels(code):
+        has_gaps, has_new = column.values.min(initial=0) < 0, -1 in at
+        if not (has_gaps or has_new):
+            lookup = np.empty(len(at) + 1, dtype=np.int32)
+            lookup[0], lookup[1:] = NOWHERE, code.level_features[at]
+            return lookup
+        if has_new and _has_date_levels(code):
             dates = [as_level(parse_date(level)) for level in column.levels.tolist()]
             at = np.where(at < 0, code.index.find(level_array(dates)), at)
         lookup = np.append(
@@ -252,7 +266,7 @@ class Encoding:
             lookup[1:][at < 0] = code.new_feature if tolerant else UNSEEN
             if self.tolerant and (new := column.levels[held[1:] & (at < 0)].tolist()):
                 _check_unseen(code, new, column.declared)
-        held[0] = column.values.min(initial=0) < 0
+        held[0] = has_gaps
         lookup[~held] = NOWHERE
         if lookup.min() == UNSEEN:
             raise _refusal(column, kernels.look_up(column.values, lookup) == UNSEEN)

@@ -14,6 +14,7 @@ from fastreg._data.frames import Frame
 from fastreg._data.levels import NO_LEVELS, LevelIndex, as_counter, join_levels, sorting
 from fastreg._data.text import (
     check_categories,
+    has_digits,
     warn_of_placeholders,
     warn_of_spellings,
     worst_cells,
@@ -122,7 +123,7 @@ def _count_text(column: Column, weights: Floats | None, n_jobs: int | None) -> C
         weights=None if weights is None else np.roll(totals, -1),
         order=declared_order(column.levels) if column.is_ordered else NO_LEVELS,
     )
-    used = np.flatnonzero(stats.counts)
+    used = stats.counts.nonzero()[0]
     return stats.arranged(used if column.is_ordered else used[sorting(column.levels[used])])
 
 
@@ -207,7 +208,7 @@ def _common_order(a: Array | None, b: Array | None) -> Array | None:
 def check_text(statistics: Statistics, min_count: int, check: TextCheck) -> None:
     """Refuse text columns that do not hold categories."""
     for name, stats in statistics.items():
-        if stats.kind == TEXT and not stats.declared:
+        if stats.kind == TEXT and not stats.declared and has_digits(stats.levels.tolist()):
             check_categories(name, stats.commonest(), numbers=stats.n_held >= check.least_rows)
     check_ids(statistics, min_count, check)
 
@@ -231,8 +232,8 @@ def check_columns(statistics: Statistics, min_count: int, check: TextCheck) -> N
     check_text(statistics, min_count, check)
     for name, stats in statistics.items():
         if len(stats.levels) and not stats.declared:
-            warn_of_spellings(f"column {name!r}", stats.levels.tolist())
-            warn_of_placeholders(name, as_counter(stats.levels, stats.counts))
+            warn_of_spellings(f"column {name!r}", levels := stats.levels.tolist())
+            warn_of_placeholders(name, levels, stats.counts)
 
 
 def check_ids(statistics: Statistics, min_count: int, check: TextCheck) -> None:
