@@ -46,8 +46,10 @@ class RidgeScores:
     def at(self, alphas: Floats) -> Floats:
         """Return the scores, and then the errors."""
         if new := sorted(set(alphas.tolist()) - self._known.keys()):
-            self._known |= zip(new, np.stack(self._score(np.array(new)), axis=1), strict=True)
-        return np.stack([self._known[alpha] for alpha in alphas.tolist()], axis=1)
+            self._known |= zip(
+                new, np.array(self._score(np.array(new))).swapaxes(0, 1), strict=True
+            )
+        return np.array([self._known[alpha] for alpha in alphas.tolist()]).swapaxes(0, 1)
 
     def _score(self, alphas: Floats) -> tuple[Floats, Floats]:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from fastreg._solvers.plan import SPECTRAL
 from fastreg._solvers.task import Solution, Task
 
 CLEAR_CONDITION = 1e6  # of cross-products, up to which their eigenvalues keep ten digits
+_PAST_THE_GRID = 1e4  # times that condition still leaves six, which rank alphas past a grid
 _SMALL_RANK = 64  # up to it the SVD is quick, and unlike `eigh` leaves no BLAS thread spinning
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -27,26 +28,30 @@ class Spectrum:
         self.null_space = remove_dependence(problem, penalty, is_penalised=True)
         root, ridge = factorise(self.products).root(), penalty.l2
         free, held = penalty.movable & (ridge == 0), penalty.movable & (ridge > 0)
-        # Unpenalised columns are fitted first, and the others act on what those leave.
-        norms = np.linalg.norm(root[:, free], axis=0)
-        q, values, turn = np.linalg.svd(root[:, free] / norms, full_matrices=False)
-        n_free = np.count_nonzero(values > 1e-10)
-        q, first = q[:, :n_free], turn[:n_free].T / values[:n_free] / norms[:, None]
-        scaled = root[:, held] / np.sqrt(ridge[held])
-        explained, least = q.T @ scaled, float(task.strengths(problem).min())
-        eigenvalues, second = interruptible(
-            lambda: _decompose(scaled - q @ explained, least), 4 * p**3
+        least = float(task.strengths(problem).min())
+        roots = np.sqrt(ridge[held])
+        scaled, n_free = root[:, held] / roots, 0
+        if free.any():  # those columns are fitted first, and the others act on what they leave
+            norms = np.linalg.norm(root[:, free], axis=0)
+            q, values, turn = np.linalg.svd(root[:, free] / norms, full_matrices=False)
+            n_free = int(np.count_nonzero(values > 1e-10))
+            q, first = q[:, :n_free], turn[:n_free].T / values[:n_free] / norms[:, None]
+            explained = q.T @ scaled
+            scaled -= q @ explained
+        eigenvalues, second, self.least_alpha = interruptible(
+            lambda: _decompose(scaled, least), 4 * p**3
         )
         self.basis = np.zeros((p, n_free + len(eigenvalues)))
-        self.basis[free] = np.hstack([first, -first @ explained @ second])
-        self.basis[held, n_free:] = second / np.sqrt(ridge[held, None])
-        self.eigenvalues = np.append(np.ones(n_free), eigenvalues)
+        self.basis[held, n_free:] = second / roots[:, None]
+        if n_free:
+            self.basis[free] = np.hstack([first, -first @ explained @ second])
+        self.eigenvalues = np.concatenate([np.ones(n_free), eigenvalues])
         self.penalised = np.arange(len(self.eigenvalues)) >= n_free
         self.projections = self.products.scatter[0, p:, :p] @ self.basis
 
     def gains(self, alphas: Floats) -> Floats:
         """Return the inverse of each eigenvalue (rows) plus each alpha (columns)."""
-        return 1 / (self.eigenvalues[:, None] + np.outer(self.penalised, alphas))
+        return 1 / (self.eigenvalues[:, None] + self.penalised[:, None] * alphas)
 
     def path(self, alphas: Floats, certificate: Certificate = EXACT) -> Solution:
         """Return every target's fit at each alpha."""
@@ -54,21 +59,28 @@ class Spectrum:
         coef = ((self.gains(alphas).T[:, None] * self.projections) @ self.basis.T).reshape(-1, p)
         if self.null_space is not None:
             coef, _ = self.null_space.least_norm(coef)
-        intercept = np.tile(means[p:], len(alphas)) - coef @ means[:p]
+        intercept = (means[p:] - (coef @ means[:p]).reshape(len(alphas), -1)).ravel()
         return Solution(coef, intercept, certificate, SPECTRAL)
 
 
-def _decompose(root: Floats, least: float) -> tuple[Floats, Floats]:
-    """Return the non-zero eigenvalues of root'root, and their vectors as columns."""
-    norms = np.linalg.norm(root, axis=0)
-    if len(root) > _SMALL_RANK and root.size and norms.max() < 100 * norms.min():
+def _decompose(root: Floats, least: float) -> tuple[Floats, Floats, float]:
+    """Return the non-zero eigenvalues of root'root, their vectors, and the least alpha served."""
+    squares = np.einsum("ij,ij->j", root, root)
+    if (
+        len(root) > _SMALL_RANK
+        and root.size
+        and squares.max() < 1e4 * squares.min()
+        # A column's square is at most the largest eigenvalue, and a row's at least the smallest.
+        and squares.max() < CLEAR_CONDITION * (root[-1] @ root[-1] + least)
+    ):
         values, vectors = np.linalg.eigh(root.T @ root)
         values, vectors = values[-len(root) :], vectors[:, -len(root) :]
         if values[-1] < CLEAR_CONDITION * (values[0] + least):
-            return values, vectors
-    order = np.argsort(-norms)  # graded columns keep their small singular values accurate
+            return values, vectors, values[-1] / (CLEAR_CONDITION * _PAST_THE_GRID) - values[0]
+    order = (-squares).argsort()  # graded columns keep their small singular values accurate
     _, values, turn = np.linalg.svd(root[:, order], full_matrices=False)
-    return values[values > 0] ** 2, turn[values > 0].T[np.argsort(order)]
+    rank = np.count_nonzero(values)
+    return values[:rank] ** 2, turn[:rank].T[order.argsort()], 0.0
 
 
 def solve(problem: Problem, task: Task, _: Solution | None = None) -> Solution:

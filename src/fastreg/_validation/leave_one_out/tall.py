@@ -1,5 +1,7 @@
 """Leave-one-out for tall data: one decomposition of the moments, and one pass for leverages."""
 
+import math
+
 import numpy as np
 
 from fastreg._base.checks import check_memory
@@ -11,6 +13,10 @@ from fastreg._solvers.least_squares.spectrum import Spectrum
 from fastreg._solvers.task import Solution, Task
 from fastreg._validation.leave_one_out.refits import LeaveOneOut
 
+# With more rows, the held-out error is within 1% of the training error, so a search seldom goes on.
+_ROWS_PER_FEATURE = 200
+_MANY_FEATURES = 64  # from which projecting a row costs more than 32 more alphas do
+
 
 class TallLeaveOneOut(LeaveOneOut):
     """Leaving out a row divides its residual by one less its leverage."""
@@ -20,7 +26,12 @@ class TallLeaveOneOut(LeaveOneOut):
     def __init__(self, problem: Problem, task: Task) -> None:
         super().__init__(problem, task)
         self.design, self.spectrum = problem.coded.by_rows(), Spectrum(problem, task)
-        self.least_alpha = min(task.alphas) / 1e4
+        self.least_alpha = self.spectrum.least_alpha
+        p, means, basis = problem.n_features, self.spectrum.products.means, self.spectrum.basis
+        self.rows = kernels.Projection(
+            self.design.table(), means[:p], basis, np.zeros(basis.shape[1])
+        )
+        self._errors: dict[float, Floats] = {}  # by `_key`, with NaN where some row is unresolved
 
     def path(self, alphas: Floats) -> Solution:
         """See `LeaveOneOut`."""
@@ -31,23 +42,33 @@ class TallLeaveOneOut(LeaveOneOut):
         gains = spectrum.gains(alphas)
         coefs = np.ascontiguousarray(spectrum.projections[:, :, None] * gains)
         base = self.problem.centre / spectrum.products.weight
-        means = spectrum.products.means
-        p, basis = design.n_features, spectrum.basis
-        rows = kernels.Projection(design.table(), means[:p], basis, np.zeros(basis.shape[1]))
+        p, means = design.n_features, spectrum.products.means
         parts = run(
             lambda span: kernels.leave_one_out(
-                rows, means[p:], gains, coefs, base, *span, None, out
+                self.rows, means[p:], gains, coefs, base, *span, None, out
             ),
             row_spans(design.n_rows, (p + 4) * (1 + (p + len(alphas)) / 16)),
             design.n_jobs,
         )
-        totals: Floats = np.sum(parts, axis=0)
-        return totals
+        return sum(parts[1:], parts[0])
+
+    def _likely(self, alphas: Floats) -> Floats:
+        """Return alphas past a grid's edges that a search may ask for, if they are cheap now."""
+        n, p = self.design.n_rows, self.design.n_features
+        if self._errors or n > _ROWS_PER_FEATURE * p or len(alphas) == 1:
+            return alphas[:0]
+        per_decade = 4 if p >= _MANY_FEATURES else 1
+        ratios = 10.0 ** (np.arange(1, per_decade * self.round_size + 1) / per_decade)
+        return np.concatenate([alphas.min() / ratios, alphas.max() * ratios])
 
     def errors(self, alphas: Floats) -> Floats:
         """See `LeaveOneOut`."""
-        errors = self._pass(alphas, None)
-        unresolved = np.flatnonzero(np.isnan(errors[0]))
+        keys = list(map(_key, alphas.tolist()))
+        if not all(key in self._errors for key in keys):
+            every = np.concatenate([alphas, self._likely(alphas)])
+            self._errors |= zip(map(_key, every.tolist()), self._pass(every, None).T, strict=True)
+        errors = np.array([self._errors[key] for key in keys]).T
+        unresolved = np.isnan(errors[0]).nonzero()[0]
         size = max(2**22 // self.design.n_rows, 1)  # alphas whose residuals are held at once
         for first in range(0, len(unresolved), size):
             some = unresolved[first : first + size]
@@ -61,3 +82,8 @@ class TallLeaveOneOut(LeaveOneOut):
         out = np.empty(shape)
         self._pass(alphas, out)
         return self._mend(out, alphas)
+
+
+def _key(alpha: float) -> float:
+    """Return a number that two roundings of one alpha share."""
+    return alpha and math.exp(round(math.log(alpha), 12))

@@ -49,7 +49,7 @@ class WideLeaveOneOut(LeaveOneOut):
     def residuals(self, alphas: Floats) -> Floats:
         """See `LeaveOneOut`."""
         columns, (duals, diagonals) = self.dual.columns, self._inverses(alphas)
-        least = np.maximum(LEAST_SLACK * np.median(diagonals, axis=1), 0)
+        least = np.maximum(LEAST_SLACK * np.sort(diagonals)[:, diagonals.shape[1] // 2], 0)
         # Dependent rows give large duals, whose rounding spills into those of the other rows.
         spill = np.linalg.norm(duals, axis=2) / (np.abs(self.dual.targets).max(axis=1) + _TINY)
         least = np.maximum(least, _SPILL * spill.max(axis=1))
