@@ -160,6 +160,26 @@ def test_a_start_from_a_sample_or_a_band_changes_no_answer(any_model, monkeypatc
     assert_allclose(quick.coef_, any_model.fit(frame, y).coef_, 1e-8, 1e-12)
 
 
+@pytest.mark.parametrize("copied", [0, np.inf])
+def test_a_heavy_penalty_does_not_stall_the_interior_point(copied, monkeypatch):
+    frame, y = table(24_000, 4)
+    frame = frame.assign(rare=(np.arange(len(y)) % 3501 == 5) * 1.0, c=np.exp(frame.c))
+    y = y * (1 + 20 * frame.rare.to_numpy())
+    monkeypatch.setattr(quantile, "_BANDED_ROWS", np.inf)
+    monkeypatch.setattr(rows, "_COPIED_VALUES", copied)
+    model = fr.QuantileRegressor(alpha=0.02, quantile=0.85).fit(frame, y)
+    assert model.n_iter_ < 50
+    assert model.coef_[3:7].all()  # the middle of the optimal edge, where HiGHS would give an end
+
+
+@pytest.mark.parametrize("copied", [0, np.inf])
+def test_writing_indicators_out_changes_no_answer(any_model, copied, monkeypatch):
+    frame, y = table(900, 4)
+    expected = clone(any_model).fit(frame, y).predict(frame)
+    monkeypatch.setattr(rows, "_COPIED_WIDTH", copied)
+    assert_allclose(any_model.fit(frame, y).predict(frame), expected, 1e-8)
+
+
 def test_threads_change_nothing(model):
     X, y = positive(150_000, 5)
     one, two = (clone(model).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2))

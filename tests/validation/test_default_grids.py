@@ -218,3 +218,15 @@ def test_the_documented_conversion_gives_glmnets_ridge():
     net = fr.ElasticNet(strength / np.std(y), l1_ratio=0, standardize=True).fit(X, y)
     for model in ridge, net:
         assert_allclose([model.intercept_, *model.coef_[:3]], [407.356, 0.037, 0.138, 0.525], 2e-3)
+
+
+@pytest.mark.parametrize(("n", "p"), [(60, 4), (900, 4), (150, 63), (150, 64), (150, 90)])
+def test_scores_past_the_grid_are_those_of_the_hat_matrix(n, p):
+    rng = np.random.default_rng(0)
+    X = 1e-3 * rng.standard_normal((n, p))
+    y = 1e3 * X @ rng.standard_normal(p) + rng.standard_normal(n)
+    model, X, y = fr.RidgeCV().fit(X, y), X - X.mean(axis=0), y - y.mean()
+    assert model.alpha_ < 0.01
+    for alpha, error in zip(model.alphas_, model.mse_path_.ravel(), strict=True):
+        hat = X @ np.linalg.solve(X.T @ X + alpha * np.eye(p), X.T) + 1 / n
+        assert error == pytest.approx(np.mean(((y - hat @ y) / (1 - hat.diagonal())) ** 2), 1e-9)

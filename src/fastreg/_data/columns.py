@@ -117,7 +117,7 @@ def text_column(
     name: str, codes: Array, levels: Any, *, declared: bool, is_ordered: bool = False
 ) -> Column:
     """Return codes into a list or an array of values, which need not be plain or distinct."""
-    codes = np.require(codes, requirements=["C", "A"])
+    codes = codes if codes.flags.c_contiguous and codes.flags.aligned else codes.copy()
     if isinstance(levels, np.ndarray):
         is_plain = levels.dtype.kind == "i" and len(levels)
         levels = levels.astype(np.int64) if is_plain else list(levels)

@@ -22,6 +22,11 @@ def is_frame(X: Any) -> bool:
     return type_has(type(unwrap(X)), "columns")
 
 
+def is_pandas(X: Any) -> bool:
+    """Whether X is pandas' own frame, rather than an imitation or a proxy."""
+    return type_has(type(X), "_iter_column_arrays")
+
+
 def is_records(X: Any) -> bool:
     """Whether X is a list of dicts, one for each row. An empty list counts as one."""
     return isinstance(X, list | tuple) and (not X or isinstance(X[0], Mapping))

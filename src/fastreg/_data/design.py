@@ -280,6 +280,12 @@ class Design:
         """Return each row's weight."""
         return np.ones(self.n_rows) if self.weights is None else self.chosen(self.weights)
 
+    def weighted(self, weights: Floats) -> "Design":
+        """Return the design with other weights, several times sooner than `replace` would."""
+        first = self.n_rows, self.n_features, self.parts, self.sparse, self.y
+        rest = self.rows, self.expansion, self.names, self.n_jobs, self.first_resolution
+        return Design(*first, weights, *rest, self.unseen, self.codes, self.incomplete)
+
     def for_target(self, k: int) -> "Design":
         """Return the design with one of its targets."""
         return self if self.y is None or self.y.ndim == 1 else replace(self, y=self.y[:, k])

@@ -15,8 +15,8 @@ from fastreg._data.columns import Column, as_factor
 from fastreg._data.containers import (
     check_in_memory,
     is_frame,
+    is_pandas,
     is_records,
-    type_has,
     unwrap,
 )
 from fastreg._data.names import without_stored_index
@@ -29,7 +29,8 @@ _THREADED_ROWS = 2**16
 # So few values are quicker to copy into one matrix than to read column by column.
 _COPIED_ROWS, _COPIED_VALUES = 2**13, 2**20
 _SERIES_COST = 20  # making a pandas series takes as long as finding so many arrays
-_WIDE_TYPES = {np.dtype(np.float64), np.dtype(np.int64)}
+_FLOAT = np.dtype(np.float64)
+_WIDE_TYPES = {_FLOAT, np.dtype(np.int64)}
 
 
 class Frame(NamedTuple):
@@ -156,8 +157,7 @@ def read_frame(
     if not by_name and hasattr(X, "iloc") and not X.columns.is_unique:
         X = X.set_axis(range(X.shape[1]), axis=1)
     # narwhals is slow to take a pandas frame apart, and pandas to make a series of each column.
-    is_pandas = type_has(type(X), "_iter_column_arrays")
-    frame = X if is_pandas and X.columns.is_unique else _eager(X)
+    frame = X if is_pandas(X) and X.columns.is_unique else _eager(X)
     labels = keys_by_name(X.columns.tolist() if frame is X else frame.columns)
     kinds, named = _wanted_kinds(labels, kinds or {}, factors), _is_named(labels)
     names = list(kinds)
@@ -225,8 +225,7 @@ def _as_matrix(X: Any) -> Array | None:
     """Return a pandas frame of numbers as a matrix: a view, or a copy that is quicker than none."""
     blocks = X._mgr.blocks
     dtypes = {block.values.dtype for block in blocks}
-    if dtypes == _WIDE_TYPES:
-        dtypes = {np.dtype(np.float64)}
+    dtypes = {_FLOAT} if dtypes == _WIDE_TYPES else dtypes
     if (
         len(dtypes) != 1
         or not isinstance(dtype := dtypes.pop(), np.dtype)
@@ -235,7 +234,7 @@ def _as_matrix(X: Any) -> Array | None:
         return None
     if len(blocks) == 1:
         return blocks[0].values.T  # type: ignore[no-any-return]
-    n, p = X.shape
+    n, p = blocks[0].values.shape[1], len(X.columns)
     if n > _COPIED_ROWS or n * p > _COPIED_VALUES:
         return None
     columns = np.empty((p, n), dtype)

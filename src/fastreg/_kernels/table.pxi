@@ -168,18 +168,20 @@ cdef class Table:
     cdef void load_indicators(
         self, Index start, Index count, double* out, Index pitch
     ) noexcept nogil:
-        cdef Index i, k, first, n
+        cdef Index i, k, first, n, width = self.n_bases or self.n_features
+        cdef int32_t own
         cdef int32_t[CODE_ROWS] at
         cdef double[CODE_ROWS] values
         for i in range(count):
-            clear(out + i * pitch, self.n_bases or self.n_features)
+            for k from 0 <= k < width by LANES:
+                store_some(out + i * pitch + k, splat(0), width - k)
         for first from 0 <= first < count by CODE_ROWS:
             n = min(<Index>CODE_ROWS, count - first)
             for k in range(self.n_coded):
                 load_entries(&self.coded[k], self.rows, start + first, n, at, values)
-                for i in range(n):
-                    if at[i] >= 0:
-                        out[(first + i) * pitch + at[i]] = values[i]
+                own = self.coded[k].first  # a row of no position writes its zero there
+                for i in range(n if self.coded[k].n_features else 0):
+                    out[(first + i) * pitch + max(at[i], own)] = values[i]
 
     cdef void expand(self, Index count, Planes out, Index pitch) noexcept nogil:
         cdef Index i, j, k, n = self.n_bases, term, parent, column

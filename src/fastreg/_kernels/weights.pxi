@@ -16,21 +16,28 @@ def weight_range(const double[::1] weights):
 
 def count_weights(Table table):
     """Return the number of positive weights and the sum of their logarithms."""
-    cdef Index i, k, count = 0, exponents = 0
-    cdef double[LINE] products  # several, so that their multiplications overlap
-    cdef double weight, total = 0
+    cdef Index i, k, exponents = 0, n = table.n_rows
+    cdef double[LANES] lanes
+    cdef vec weights, zero = splat(0), one = splat(1), counts = zero, products = one
+    cdef double total = 0
     cdef int exponent
     with nogil:
-        for k in range(LINE):
-            products[k] = 1
-        for i in range(table.n_rows):
-            weight, k = table.weight(i), i % LINE
-            count += weight > 0
-            products[k] *= weight + (weight == 0)
-            if not 1e16 < products[k] < 1e200:  # leaves room for any weight
-                products[k] = ldexp(frexp(products[k], &exponent), 350)
-                exponents += exponent - 350
-        for k in range(LINE):
-            total += log(frexp(products[k], &exponent))
+        for i from 0 <= i < n by LANES:
+            if table.rows or not table.weights:
+                for k in range(LANES):
+                    lanes[k] = table.weight(i + k) if i + k < n else 0
+                weights = load(lanes)
+            else:
+                weights = load_some(table.weights + i, n - i)
+            counts = counts + where_less(zero, weights, one, zero)
+            products = products * where_less(zero, weights, weights, one)
+            # Between these bounds there is room for any weight.
+            if nonzero_lanes(larger(splat(1e16), smaller(products, splat(1e200))) - products):
+                for k in range(LANES):
+                    lanes[k] = ldexp(frexp(lane(products, k), &exponent), 350)
+                    exponents += exponent - 350
+                products = load(lanes)
+        for k in range(LANES):
+            total += log(frexp(lane(products, k), &exponent))
             exponents += exponent
-    return count, total + exponents * log(2)
+    return <Index>lane_sum(counts), total + exponents * log(2)

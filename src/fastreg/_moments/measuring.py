@@ -18,6 +18,7 @@ _ALWAYS_PRECISE = 2**19  # rows times columns squared: double-double costs micro
 _CHUNK_WORK = 1.5e7  # the same measure, per chunk: under half a millisecond
 _CHUNK_ROWS_PER_COLUMN = 40  # so that reading a chunk outweighs merging it
 _SPARSE_WORK_PER_VALUE = 3000  # the same for sparse rows, per value of the result
+_HALVED_WORK_PER_VALUE = 1000  # from which a second chunk, for a second thread, repays its merge
 _MOST_TASKS = 128  # each holds a p x p matrix until the end
 _MEMORY_SHARE = 20  # and together they take at most this fraction of X
 _STRIPED_COLUMNS = 256  # wider, threads with few tasks share one set of sums
@@ -109,16 +110,20 @@ def _accumulate(
     size = max(_CHUNK_WORK / row_work, _CHUNK_ROWS_PER_COLUMN * (p + 1))
     if first.is_sparse:
         size = max(size, _SPARSE_WORK_PER_VALUE * n_values / row_work)
+    work, n_stripes = sum(design.n_rows for design in designs) * row_work, 1
+    is_threaded = work * (1 + precise) > _CHUNK_WORK
+    can_stripe = not first.is_sparse or first.expansion is not None
+    if is_threaded and work > _HALVED_WORK_PER_VALUE * n_values and len(designs) == 1:
+        size = size if can_stripe and p > _STRIPED_COLUMNS else min(size, first.n_rows // 2)
     for d, design in enumerate(designs):
         chunks = spans(design.n_rows, size)
         most = min(
             _MOST_TASKS / len(designs), design.n_rows * first.row_values / _MEMORY_SHARE / n_values
         )
         tasks += [(d, chunks[a:b]) for a, b in spans(len(chunks), len(chunks) / max(most, 2))]
-    work, n_stripes = sum(design.n_rows for design in designs) * row_work, 1
-    if work <= _CHUNK_WORK:
+    if not is_threaded:
         n_jobs = 1
-    elif not first.is_sparse or first.expansion is not None:
+    elif can_stripe:
         threads = thread_count(n_jobs)
         if len(tasks) == 1 or (p > _STRIPED_COLUMNS and len(tasks) < 4 * threads):
             n_stripes, n_jobs = threads, 1

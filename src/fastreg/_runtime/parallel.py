@@ -65,7 +65,8 @@ def spans(n: int, size: float) -> list[tuple[int, int]]:
 
 def row_spans(n_rows: int, row_values: float, least: float = 8) -> list[tuple[int, int]]:
     """Cut rows for a pass whose time goes into reading `row_values` values from each."""
-    values = n_rows * row_values
+    if (values := n_rows * row_values) < 2 * TASK_VALUES:
+        return [(0, n_rows)]
     task = min(max(TASK_VALUES, values / _MOST_TASKS), 32 * TASK_VALUES)
     return spans(n_rows, max(task / row_values, least))
 

@@ -1,9 +1,13 @@
 """Fitting polynomial terms, and turning their coefficients into those of raw powers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastreg._base.types import Floats, Indices
+from fastreg._moments.measuring import measure
 from fastreg._moments.problem import Problem, on_all_features
+from fastreg._moments.products import CONDITION_LIMIT, factorise
 from fastreg._moments.training import up_to
 from fastreg._solvers.null_space import factor_columns
 from fastreg._solvers.penalty import PenaltyShape
@@ -37,7 +41,7 @@ def solve_terms(problem: Problem, terms: Terms, task: Task) -> tuple[Solution, I
     elif p <= _FEW_TERMS and (fit := solve(problem)).rank == p:
         return fit, None
     else:
-        problem.products(precise=problem.sample_is_coarse())
+        problem.products(precise=problem.sample_is_coarse() or _has_collinear_columns(problem))
     if not len(redundant := _redundant_terms(problem, terms)):
         return solve(problem), None
     kept = np.delete(np.arange(p), redundant)
@@ -45,6 +49,14 @@ def solve_terms(problem: Problem, terms: Terms, task: Task) -> tuple[Solution, I
     if (low := fit.low_parts) is not None:
         low = on_all_features(low, np.append(kept, p), p + 1)
     return fit._replace(coef=on_all_features(fit.coef, kept, p), low_parts=low), redundant
+
+
+def _has_collinear_columns(problem: Problem) -> bool:
+    """Whether the terms of degree one already call for double-double, which is quick to tell."""
+    if problem.has_products or (expansion := problem.design.expansion) is None:
+        return False
+    columns = replace(problem.design, n_features=len(expansion[0]), expansion=None)
+    return factorise(measure(columns, precise=False)).condition() > CONDITION_LIMIT
 
 
 def _redundant_terms(problem: Problem, terms: Terms) -> Indices:

@@ -46,7 +46,15 @@ class ColumnEncoding:
     is_absorbed: bool = False
 
     @classmethod
-    def learn(cls, name: str, stats: ColumnStatistics, encoder: Encoder) -> "ColumnEncoding":
+    def learn(
+        cls,
+        name: str,
+        stats: ColumnStatistics,
+        encoder: Encoder,
+        *,
+        drops_first: bool = False,
+        is_absorbed: bool = False,
+    ) -> "ColumnEncoding":
         """Return the encoding that a column's statistics call for."""
         if stats.kind == NUMBER and encoder.missing == "error" and encoder.min_count == 1:
             return cls.of_numbers(name)
@@ -58,8 +66,10 @@ class ColumnEncoding:
             encoder.min_count,
             stats.n_missing,
             {"impute": stats.mean, ROUTE: math.nan}.get(encoder.missing),
-            zoned=stats.zoned,
-            weights=stats.weights,
+            drops_first,
+            stats.zoned,
+            stats.weights,
+            is_absorbed,
         )
 
     @classmethod

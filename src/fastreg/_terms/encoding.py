@@ -67,19 +67,24 @@ class Encoding:
         codes, drops = [], references == "all" or (references == "later" and bool(absorbed))
         absorbed = absorbed_names(absorbed, statistics)
         for name, stats in statistics.items():
-            code = ColumnEncoding.learn(name, stats, encoder)
-            if code.kind == TEXT and name in absorbed:
-                code = replace(code, is_absorbed=True)
-            elif code.kind == TEXT:
-                code, drops = replace(code, drops_first=drops), references in ("all", "later")
+            is_absorbed = stats.kind == TEXT and name in absorbed
+            drops_first = drops and stats.kind == TEXT and not is_absorbed
+            code = ColumnEncoding.learn(
+                name, stats, encoder, drops_first=drops_first, is_absorbed=is_absorbed
+            )
+            if stats.kind == TEXT and not is_absorbed:
+                drops = references in ("all", "later")
             codes.append(code)
         return cls(tuple(codes), named, encoder.unseen == "ignore", encoder.missing == "drop")
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], named: bool) -> "Encoding":
         """Return the encoding of columns that are all numbers without gaps."""
-        encoding = cls(Deferred(names, lambda: map(ColumnEncoding.of_numbers, names)), named, False)
+        encoding = object.__new__(cls)  # a frozen class is slow to set its fields one by one
         vars(encoding).update(
+            codes=Deferred(names, lambda: map(ColumnEncoding.of_numbers, names)),
+            named=named,
+            tolerant=False,
             n_features=len(names),
             is_plain=True,
             is_numbers=True,

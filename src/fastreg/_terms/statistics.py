@@ -113,18 +113,19 @@ def count_columns(
 
 def _count_text(column: Column, weights: Floats | None, n_jobs: int | None) -> ColumnStatistics:
     counts, totals = count_codes(column.values, len(column.levels), weights, n_jobs)
-    stats = ColumnStatistics(
+    used = counts[1:].nonzero()[0]
+    used = used if column.is_ordered else used[sorting(column.levels[used])]
+    held = counts[1:][used]
+    return ColumnStatistics(
         TEXT,
-        int(counts[1:].sum()),
+        int(held.sum()),
         int(counts[0]),
         column.declared,
-        levels=column.levels,
-        counts=counts[1:],
-        weights=None if weights is None else np.roll(totals, -1),
+        levels=column.levels[used],
+        counts=held,
+        weights=None if weights is None else totals[np.append(used + 1, 0)],
         order=declared_order(column.levels) if column.is_ordered else NO_LEVELS,
     )
-    used = stats.counts.nonzero()[0]
-    return stats.arranged(used if column.is_ordered else used[sorting(column.levels[used])])
 
 
 def _count_numbers(column: Column, weights: Floats | None, n_rows: int) -> ColumnStatistics:

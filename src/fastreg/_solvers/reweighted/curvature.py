@@ -150,6 +150,17 @@ class Eliminated(Curvature):
         return step[:, 0]
 
 
+class Scaled(Curvature):
+    """A multiple of another curvature."""
+
+    def __init__(self, curvature: Curvature, factor: float) -> None:
+        self.curvature, self.factor = curvature, factor
+
+    def solve(self, gradient: Floats) -> Floats:
+        """See `Curvature`."""
+        return self.curvature.solve(gradient) / self.factor
+
+
 def curvature_of(
     route: str, data: Design | Products, centre: bool, ridge: Floats, shift: Floats | None = None
 ) -> Curvature:

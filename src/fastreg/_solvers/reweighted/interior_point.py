@@ -11,6 +11,9 @@ _MOST_STEPS = 150
 _BOUNDARY = 0.9995  # the share of the way to a bound that a step goes
 _NEARLY, _CLEAR = 1e-3, 0.5  # of the first gap; between how fast a residual and its slack fall
 _DIVERGED = 1e4  # times the first gap, where the rows that were left out make it unbounded
+# The corrector's second-order term is that of a whole affine step. Where the product of the primal
+# and dual steps is under one in so many, it is damped, as it would block the next step too.
+_TRUSTED = 10
 _SIGNS = np.array([[1.0], [-1.0]])
 
 
@@ -22,7 +25,7 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
     """
     residuals, n = programme.residuals(point), programme.n_rows
     widths = programme.upper - programme.lower
-    shares = np.append(widths[:n], np.full(len(widths) - n, widths[:n].mean()))
+    shares = np.append(widths[:n], np.sqrt(widths[n:] * widths[:n].mean()))
     gap = dot(widths, np.abs(residuals)) or shares.sum() * (programme.rounding(point).max() or 1)
     # Start on the central path, but for the dual equations: parts * slacks = a mean residual / 2.
     targets = shares * (gap / shares.sum() / 2)
@@ -43,7 +46,8 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
         primal, other = 1 / max(1 - falls.min(), 1), 1 / max(falls.max(), 1)
         products = parts * slacks
         left = dot(products * (1 - primal + primal * falls), 1 - other * falls)
-        goals = shares * (left**3 / gap**2) + products * falls * (falls - 1)
+        trust = min(_TRUSTED * primal * other, 1)
+        goals = shares * (left**3 / gap**2) + products * falls * (falls - 1) * trust
         goals /= slacks
         moves = weights * (residuals - goals[0] + goals[1])
         step = curvature.solve(programme.imbalance(moves + dual))

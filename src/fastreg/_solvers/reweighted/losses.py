@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from fastreg._base.types import Floats
 from fastreg._data.design import Design
 from fastreg._runtime.backend import kernels
@@ -52,7 +50,7 @@ class Loss(NamedTuple):
             gradient_spans(design),
             design.n_jobs,
         )
-        return np.asarray(sum(parts))
+        return sum(parts[1:], parts[0])
 
 
 class LossSums(NamedTuple):
@@ -69,7 +67,8 @@ class LossSums(NamedTuple):
     @classmethod
     def of(cls, vector: Floats) -> "LossSums":
         """Name the parts of a result of `Loss.sum`."""
-        return cls(*vector[:-5].reshape(2, -1), *vector[-5:].tolist())
+        size = (len(vector) - 5) // 2
+        return cls(vector[:size], vector[size:-5], *vector[-5:].tolist())
 
 
 def gradient_spans(design: Design) -> list[tuple[int, int]]:
@@ -84,4 +83,4 @@ def correlate(design: Design, vector: Floats) -> Floats:
     parts = run(
         lambda span: kernels.correlate(table, vector, *span), gradient_spans(design), design.n_jobs
     )
-    return np.asarray(sum(parts))
+    return sum(parts[1:], parts[0])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -91,8 +90,8 @@ def _sum_block(
 ) -> tuple[Floats, Any]:
     curvatures = np.empty(design.n_rows)
     sums = loss.sum(design, point, shift, with_scale=with_scale, curvatures=curvatures)
-    weighted = replace(design, weights=curvatures)
-    return sums, condense(weighted if math.isfinite(sums[-4:].sum()) else design)
+    weighted = design.weighted(curvatures)
+    return sums, condense(weighted if math.isfinite(sum(sums[-4:].tolist())) else design)
 
 
 def evaluate(rows: Rows, objective: Objective, point: Floats, loss: Loss) -> Iterate:
@@ -119,9 +118,13 @@ def evaluate(rows: Rows, objective: Objective, point: Floats, loss: Loss) -> Ite
 class _Model:
     """The objective's second derivatives at one iterate."""
 
-    def __init__(self, rows: Rows, objective: Objective, at: Iterate) -> None:
+    def __init__(
+        self, rows: Rows, objective: Objective, at: Iterate, guess: Curvature | None = None
+    ) -> None:
         self.rows, self.objective = rows, objective
-        self.curvature = curvature_of(rows.route, at.weighted, rows.centre, at.ridge, rows.shift)
+        self.curvature = guess or curvature_of(
+            rows.route, at.weighted, rows.centre, at.ridge, rows.shift
+        )
         if objective.typical is not None:  # eliminate the coefficients from the scale's equation
             self.drift = self.curvature.solve(at.sums.mixed)
             own = at.sums.mixed_squares * at.loss.scale
@@ -161,11 +164,19 @@ def minimise(
     max_iter: int,
     *,
     is_final: bool = True,
+    guess: Curvature | None = None,
 ) -> Minimum:
-    """Step from an iterate until the Newton step, computed from the rows, is within `tol`."""
+    """Step from an iterate until the Newton step, computed from the rows, is within `tol`.
+
+    A `guess` at the curvature saves measuring it for the first step, and decides nothing.
+    """
     if at.value == math.inf:
         raise ValueError("The loss overflows float64. Rescale y, or check X for huge values.")
     model, last, n_iter = None, math.inf, 0
+    if guess is not None and max_iter > 1:
+        step, change, size = _Model(rows, objective, at, guess).step(at)
+        if size > tol and (found := _search_line(rows, objective, at, step, change, 1)):
+            at, n_iter = found[0], 1
     while True:
         checkpoint()
         n_iter += 1
@@ -188,7 +199,12 @@ def minimise(
 
 
 def _search_line(
-    rows: Rows, objective: Objective, at: Iterate, step: Floats, change: float
+    rows: Rows,
+    objective: Objective,
+    at: Iterate,
+    step: Floats,
+    change: float,
+    n_tries: int = _MOST_HALVINGS,
 ) -> tuple[Iterate, float] | None:
     """Return the first point along a step that descends, and the share of the step that it took.
 
@@ -197,12 +213,13 @@ def _search_line(
     descent, length = dot(step, at.score) + change * at.scale_score, 1.0
     short, long, best = (0.0, -descent), (1.0, math.inf), None  # lengths, each with its derivative
     falling, rising = (0.5, 0.9) if objective.typical is None else (_FLAT, _FLAT)
-    for _ in range(_MOST_HALVINGS):
+    for _ in range(n_tries):
         damping = at.loss.damping * (
             1 / _DAMPING_RATE if length == 1 else min(2 / length, _DAMPING_RATE)
         )
-        loss = at.loss._replace(
-            scale=at.loss.scale + length * change, damping=min(max(damping, _LEAST_DAMPING), 1.0)
+        kind, shape, scale, tilt = at.loss[:4]
+        loss = Loss(
+            kind, shape, scale + length * change, tilt, min(max(damping, _LEAST_DAMPING), 1.0)
         )
         new = evaluate(rows, objective, at.point + length * step, loss)
         ascent = (

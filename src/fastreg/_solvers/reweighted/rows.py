@@ -23,6 +23,8 @@ from fastreg._solvers.solve import solve
 _FAR = 100  # a column whose mean is so many deviations from zero is shifted before it is used
 _GLANCE_ROWS = 2048  # that show the sizes of y and of residuals
 _NARROW = 64
+# So many values may be copied, if that makes a row at most so many times as long as with codes.
+_COPIED_VALUES, _COPIED_WIDTH = 2**21, 1.5
 # A sample misses a column whose deviation it gives wrongly by so many times 1 / sqrt(rows). It then
 # takes all the rows of any indicator of which it would see fewer than so many.
 _MISSED, _SEEN_ROWS = 8, 20
@@ -64,7 +66,7 @@ class Rows:
         self.route = curvature_route(problem)
         self._total = total
         if total is None:
-            self.design = problem.coded.filled().by_rows()
+            self.design = _for_many_passes(problem.coded.filled().by_rows(), self.route)
         if total is None or is_reweighted:
             self.n_rows, self.weight = self.total(_count)
         else:
@@ -167,6 +169,18 @@ class Rows:
         parameters[:-1][is_free] = solution.full_coef(self.n_features)[0, is_free]
         parameters[-1] += solution.intercept[0]
         return parameters
+
+
+def _for_many_passes(design: Design, route: str) -> Design:
+    """Return the rows as one matrix, if that is small and they have few levels for each factor."""
+    is_small = route == CHOLESKY and design.n_rows * design.n_features <= _COPIED_VALUES
+    if (
+        not (is_small and design.codes and design.rows is None)
+        or design.n_features > _COPIED_WIDTH * design.row_values
+    ):
+        return design
+    matrix = design.table().read(0, design.n_rows)
+    return replace(design, parts=((0, matrix),), codes=(), first_resolution=design.resolution)
 
 
 def typical_size(values: Floats) -> float:

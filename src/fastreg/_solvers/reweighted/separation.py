@@ -46,7 +46,12 @@ def check_levels(rows: Rows, factors: list[slice], is_free: Mask) -> None:
     """Raise if an unpenalised level has no y above zero."""
     if not (factors := [own for own in factors if is_free[own].all()]):
         return
-    ((counts, positive),) = rows.total(_count_levels)
+    if not rows.is_in_memory:
+        ((counts, positive),) = rows.total(_count_levels)
+    elif rows.design.targets().min() > 0:
+        return
+    else:
+        ((counts, positive),) = _count_levels(rows.problem.coded)
     if len(empty := np.flatnonzero((counts[:-1] > 0) & (positive[:-1] == 0) & is_free)):
         raise Separation(empty, int(counts[empty[0]]), are_levels=True)
     for own in factors if rows.centre else ():

@@ -14,8 +14,9 @@ from fastreg._data.targets import check_tweedie_range
 from fastreg._moments.problem import Problem
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.plan import CHOLESKY
+from fastreg._solvers.reweighted.curvature import Curvature, Factored, Scaled
 from fastreg._solvers.reweighted.losses import HUBER, IDENTITY_LINK, LOG_LINK, Loss, LossSums
-from fastreg._solvers.reweighted.newton import Iterate, Minimum, Objective, evaluate, minimise
+from fastreg._solvers.reweighted.newton import Iterate, Objective, evaluate, minimise
 from fastreg._solvers.reweighted.rows import Rows, shifted, typical_size
 from fastreg._solvers.solve import solve
 from fastreg._solvers.task import Task
@@ -55,24 +56,19 @@ def fit_tweedie(
         raise ValueError(
             f"The mean of y is {mean:g}, but this model's is above zero, so no finite fit is best."
         )
-    y, null = rows.sample.targets()[:, 0], np.zeros(rows.n_features + 1)
-    unit = (
-        1.0
-        if loss.kind == LOG_LINK
-        else float(np.abs(y - mean * rows.centre).mean() or abs(mean) or 1)
-    )
+    null, unit = np.zeros(rows.n_features + 1), 1.0
+    if loss.kind != LOG_LINK:
+        unit = float(np.abs(rows.sample.targets() - mean * rows.centre).mean() or abs(mean) or 1)
     objective = Objective(loss, l2, unit)
     if rows.centre:
         null[-1] = math.log(mean) if loss.kind == LOG_LINK else mean
     elif loss.kind != HUBER:  # come as near to that as the features can
-        constant = np.full(len(y), math.log(mean) if loss.kind == LOG_LINK else mean)
+        constant = np.full(rows.sample.n_rows, math.log(mean) if loss.kind == LOG_LINK else mean)
         null[:-1] = solve(Problem(replace(rows.sample, y=constant), False)).coef[0]
-    point, ceiling = null, math.inf
+    point, ceiling, guess = null, math.inf, None
     if rows.starts_on_sample and loss.kind != HUBER and rows.centre:
-        point, ceiling = (
-            _on_sample(rows, objective, null, loss).point,
-            null_loss(loss, mean) * rows.weight,
-        )
+        point, _, guess = _on_sample(rows, objective, null, loss)
+        ceiling = null_loss(loss, mean) * rows.weight
     for _ in range(_MOST_HALVINGS):  # rows far from the sample's can have wild predictions
         at = evaluate(
             rows, objective, point, loss if point is null else loss._replace(damping=_NEAR)
@@ -82,7 +78,20 @@ def fit_tweedie(
         point = (point + null) / 2
     else:
         at = evaluate(rows, objective, null, loss)
-    return _finish(rows, objective, at, tol, max_iter)
+    if point is null and rows.centre and loss.kind != HUBER:  # all rows expect the same curvature
+        guess = _even_curvature(rows, at)
+    return _finish(rows, objective, at, tol, max_iter, guess)
+
+
+def _even_curvature(rows: Rows, at: Iterate) -> Curvature | None:
+    """Return the curvature if rows shared it by weight, where the cross-products are at hand."""
+    if not (
+        rows.route == CHOLESKY and rows.problem.has_products and 0 < at.sums.curvature < math.inf
+    ):
+        return None
+    products = rows.problem.products()
+    factor = at.sums.curvature / products.weight
+    return Scaled(Factored(products, rows.centre, at.ridge / factor, rows.shift), factor)
 
 
 def null_loss(loss: Loss, mean: float) -> float:
@@ -99,9 +108,17 @@ def fit_huber(rows: Rows, epsilon: float, l2: Floats, tol: float, max_iter: int)
     loss = Loss(HUBER, epsilon, scale, damping=0.3)
     objective = Objective(loss, l2, typical=rows.typical)
     if rows.starts_on_sample:
-        point, scale, *_ = _on_sample(rows, objective, point, loss)
+        point, scale, _ = _on_sample(rows, objective, point, loss)
         loss = loss._replace(scale=scale, damping=_NEAR)
-    return _finish(rows, objective, evaluate(rows, objective, point, loss), tol, max_iter)
+    at = evaluate(rows, objective, point, loss)
+    return _finish(
+        rows,
+        objective,
+        at,
+        tol,
+        max_iter,
+        None if rows.starts_on_sample and rows.has_rare_rows else _even_curvature(rows, at),
+    )
 
 
 def sample_residuals(rows: Rows, point: Floats) -> Floats:
@@ -119,16 +136,27 @@ def least_squares_start(rows: Rows, alpha: float = 0.0) -> Floats:
     return rows.point_of(solution.full_coef(rows.n_features)[0], solution.intercept[0])
 
 
-def _on_sample(rows: Rows, objective: Objective, point: Floats, loss: Loss) -> Minimum:
-    """Fit the sample until a step is within its own sampling error."""
+def _on_sample(
+    rows: Rows, objective: Objective, point: Floats, loss: Loss
+) -> tuple[Floats, float, Curvature | None]:
+    """Fit the sample to within its sampling error; return the point, scale and likely curvature."""
     sample = rows.sampled()
     objective = objective.times(sample.weight / rows.weight)
     at, tol = evaluate(sample, objective, point, loss), math.sqrt(4 * len(point) / sample.n_rows)
-    return minimise(sample, objective, at, tol, _SAMPLE_STEPS, is_final=False)
+    found = minimise(sample, objective, at, tol, _SAMPLE_STEPS, is_final=False)
+    guess = None if rows.has_rare_rows else Scaled(found.curvature, rows.weight / sample.weight)
+    return found.point, found.scale, guess
 
 
-def _finish(rows: Rows, objective: Objective, at: Iterate, tol: float, max_iter: int) -> LossFit:
-    minimum = minimise(rows, objective, at, min(tol, _LOOSEST), max_iter)
+def _finish(
+    rows: Rows,
+    objective: Objective,
+    at: Iterate,
+    tol: float,
+    max_iter: int,
+    guess: Curvature | None,
+) -> LossFit:
+    minimum = minimise(rows, objective, at, min(tol, _LOOSEST), max_iter, guess=guess)
     if minimum.error:
         remedy = "Raise max_iter."
         if objective.loss.kind == IDENTITY_LINK:
