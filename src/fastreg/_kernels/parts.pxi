@@ -132,7 +132,7 @@ cdef void transpose_parts(
     """The same for the columns of one part from `first` on, or for parts of one column each."""
     cdef double[LANES][CONVERTED_ROWS] spare
     cdef (const double*)[LANES] columns
-    cdef Index i, k, n
+    cdef Index i, j, k, n
     cdef const Part* part
     for i from 0 <= i < count by CONVERTED_ROWS:
         n = min(<Index>CONVERTED_ROWS, count - i)
@@ -140,7 +140,8 @@ cdef void transpose_parts(
             part = parts + k * (n_parts > 1)
             columns[k] = column_in_place(part, start + i, n)
             if not columns[k]:
-                copy_part(part, NULL, start + i, n, first + k * (n_parts == 1), 1, NULL, spare[k], 1)
+                j = first + k * (n_parts == 1)
+                copy_part(part, NULL, start + i, n, j, 1, NULL, spare[k], 1)
                 columns[k] = spare[k]
         transpose_columns(columns, width, n, shift, out + i * pitch, pitch)
 
@@ -230,7 +231,7 @@ cdef void copy_part(
         compute(part.program, rows, start, count, first, width, shift, out, pitch)
     elif part.chunks:
         copy_chunks(part, rows, start, count, shift, out, pitch)
-    elif part.row_stride == 1 and width > 2 and count >= LANES and not (rows or holds_doubles(part)):
+    elif part.row_stride == 1 and width > 2 and count > 1 and not (rows or holds_doubles(part)):
         for j from 0 <= j < width by LANES:
             transpose_parts(
                 part, 1, start, count, first + j, min(<Index>LANES, width - j),
