@@ -50,12 +50,12 @@ class ReducedSystem:
         self._fill, self._lock = float(counts @ counts), threading.Lock()
         self._step_cost = _ENTRY * 2.0 * (len(coupling.indices) + len(among.indices))
         self._step_cost += _SLOT * (len(gains) / 4 + self.size)
-        self._dense_cost = (
-            _ENTRY * self._fill / 2 + self.size**3 / 4 if self.size <= _MOST_DENSE else np.inf
-        )
+        dense_cost = _ENTRY * self._fill / 2 + self.size**3 / 4
         self._spent = 0.0  # on conjugate gradients, in all solves so far
         self._direct: Callable[[Floats], Floats] | None = None
-        if self.size <= _ALWAYS_DENSE or self._dense_cost < _STEPS * self._step_cost:
+        if self.size <= _ALWAYS_DENSE or (
+            self.size <= _MOST_DENSE and dense_cost < _STEPS * self._step_cost
+        ):
             self._direct = self._dense_solver()
 
     def without(self, slots: Indices) -> "ReducedSystem":
@@ -84,10 +84,9 @@ class ReducedSystem:
         with self._lock:  # the factors have working memory of their own
             if self._direct is None:
                 x, has_converged = self._iterate(b)
-                is_dense = self._spent >= self._dense_cost
-                if has_converged or (not is_dense and self._factor_cost == np.inf):
+                if has_converged or self._factor_cost == np.inf:
                     return x
-                self._direct = self._dense_solver() if is_dense else self._factor.solve
+                self._direct = self._factor.solve
             return self._direct(b)
 
     def affords(self, n_columns: int, budget: float) -> bool:
@@ -223,10 +222,7 @@ class ReducedSystem:
                 break
             self._spent += cost * b.shape[1]
             if k >= _STEPS and (
-                k >= _MOST_STEPS
-                or k * cost > _MOST_WORK
-                or self._spent >= self._dense_cost
-                or self._is_worth_factoring(self._spent)
+                k >= _MOST_STEPS or k * cost > _MOST_WORK or self._is_worth_factoring(self._spent)
             ):
                 return x.reshape(b.shape) * norms, False
         return x.reshape(b.shape) * norms, True
