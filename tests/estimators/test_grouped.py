@@ -8,7 +8,9 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, sparse
+from sklearn import linear_model
 from sklearn.base import clone
+from sklearn.model_selection import GroupKFold
 
 import fastreg as fr
 from tests.oracles import make
@@ -263,3 +265,53 @@ def test_groups_given_the_wrong_way_get_the_right_one_named():
         fr.GroupedRegressor(fr.Ridge(formula="~ area + city"), by="city").fit(X, y)
     with pytest.raises(ValueError, match="Leave out group"):
         fr.GroupedRegressor(by="city").fit(X, y).predict_one(dict(X.iloc[0]), group="Oslo")
+
+
+def shops(rng, n=240):
+    """Return a table in which y follows a and the shop, but not b."""
+    table = pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"])
+    table = table.assign(shop=np.arange(n) % 4, week=rng.integers(9, size=n))
+    return table.assign(y=(3 + table.shop) * table.a + rng.normal(size=n))
+
+
+@pytest.mark.parametrize("by", ["shop", ["shop", "half"]])
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, lambda t: t.to_dict("records")])
+@pytest.mark.parametrize("formula", ["y ~ . - week", "y ~ . - shop - week"])
+def test_a_dot_leaves_out_the_groups_whether_or_not_the_formula_says_so(formula, form, by, rng):
+    table = shops(rng)
+    table = table if by == "shop" else table.assign(half=np.arange(240) // 120)
+    model = fr.GroupedRegressor(fr.LinearRegression(formula=formula), by=by).fit(form(table))
+    for coef, (_, rows) in zip(model.coef_, table.groupby(by), strict=True):
+        assert_allclose(coef, linalg.lstsq(rows[["a", "b"]].assign(one=1), rows.y)[0][:2])
+    assert_allclose(model.summary(form(table)).coef[:, 1:], model.coef_)
+
+
+def test_one_row_needs_only_the_columns_that_its_groups_model_uses(rng):
+    table = shops(rng).drop(columns="week")
+    model = fr.GroupedRegressor(fr.Lasso(0.5, formula="y ~ ."), by="shop").fit(table)
+    for shop, rows in (2, table[table.shop == 2]), (7, table):
+        expected = linear_model.Lasso(0.5, tol=1e-12).fit(rows[["a", "b"]].to_numpy(), rows.y)
+        assert_allclose(model.predict_one({"a": 2, "shop": shop}), expected.predict([[2, 0]]))
+    with pytest.raises(ValueError, match="lacks the column 'a'"):
+        model.predict_one({"b": 2, "shop": 2})
+
+
+@pytest.mark.parametrize("folds", [fr.model_selection.GroupKFold(3), GroupKFold(3)])
+def test_a_splitter_gets_its_groups_in_the_pooled_fit_and_in_each_groups(folds, rng):
+    table, alphas = shops(rng), np.geomspace(1e-3, 1, 30)
+
+    def chosen(rows, groups):
+        splits = list(GroupKFold(3).split(rows, groups=rows[groups]))
+        peer = linear_model.LassoCV(alphas=alphas, cv=splits, tol=1e-12)
+        return peer.fit(rows[["a", "b"]], rows.y)
+
+    lasso = fr.LassoCV(formula="y ~ a + b", alphas=alphas, cv=folds)
+    model = fr.GroupedRegressor(lasso, by="shop").fit(table, groups="week")
+    assert_allclose(model.pooled_.mse_path_, chosen(table, "week").mse_path_)
+    assert_allclose(
+        model.alpha_, [chosen(rows, "week").alpha_ for _, rows in table.groupby("shop")]
+    )
+    with pytest.raises(ValueError, match="cannot split the rows of one group"):
+        model.fit(table)
+    model.set_params(shrink=True).fit(table)
+    assert_allclose(model.pooled_.mse_path_, chosen(table, "shop").mse_path_)

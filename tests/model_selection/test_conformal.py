@@ -162,7 +162,7 @@ def test_an_estimator_that_cannot_serve_is_explained(rng):
     for estimator in fr.Ridge, "ridge":
         with pytest.raises(TypeError, match="must be an instance"):
             fr.ConformalRegressor(estimator).fit(X, y)
-    with pytest.raises(ValueError, match="predicts from X alone"):
+    with pytest.raises(ValueError, match="predict from X alone, use by"):
         fr.ConformalRegressor(fr.GroupedRegressor()).fit(X, y, groups=y > 2)
     table = pd.DataFrame({"x": X[:, 0], "shop": np.arange(100) // 2, "y": np.arange(100) % 2})
     with pytest.raises(ValueError, match="fits all the rows, but fails with fold 1 held out"):
@@ -178,3 +178,15 @@ def test_validation_finds_y_in_a_formula_however_deeply_it_is_wrapped(rng):
     separate = np.column_stack([dummies, dummies * X[:, :1]])
     expected = model_selection.cross_val_score(linear_model.LinearRegression(), separate, y, cv=3)
     assert_allclose(result["test_score"], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("cv", [model_selection.GroupKFold(4), 4])
+def test_an_estimator_that_is_refitted_gets_each_folds_groups(cv, rng):
+    (X, y), groups = skewed(100, rng), rng.integers(12, size=100)
+    inner = fr.PolynomialRegressionCV(cv=model_selection.GroupKFold(3))
+    model, residuals = fr.ConformalRegressor(inner, cv=cv).fit(X, y, groups=groups), []
+    dealt = model_selection.PredefinedSplit(np.arange(100) % 4).split()
+    for train, test in dealt if cv == 4 else cv.split(X, y, groups):
+        inner.fit(X[train], y[train], groups=groups[train])
+        residuals += list(y[test] - inner.predict(X[test]))
+    assert_allclose(model.margins_[1, :, 0], np.sort(residuals)[::-1])

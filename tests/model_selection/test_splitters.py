@@ -5,6 +5,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as theirs
+from sklearn.linear_model import LassoCV
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
@@ -102,3 +103,15 @@ def test_groups_are_routed_to_the_group_splitter():
 def test_a_split_that_cannot_be_made_is_refused(splitter, message):
     with pytest.raises(ValueError, match=message):
         list(splitter.split(np.zeros((6, 1))))
+
+
+@pytest.mark.parametrize("inner", [ours.GroupKFold(3), theirs.GroupKFold(3), theirs.KFold(3)])
+def test_nested_validation_gives_the_inner_splitter_its_training_groups(inner, rng):
+    (X, y), groups, alphas = make(120, 3), rng.integers(12, size=120), np.geomspace(1e-2, 1, 9)
+    model, outer = fr.LassoCV(alphas=alphas, cv=inner), theirs.GroupKFold(4)
+    fits = ours.cross_validate(model, X, y, cv=outer, groups=groups, return_estimator=True)
+    for fit, (train, _) in zip(fits["estimator"], outer.split(X, y, groups), strict=True):
+        labels = None if type(inner) is theirs.KFold else groups[train]
+        splits = list(inner.split(X[train], groups=labels))
+        peer = LassoCV(alphas=alphas, cv=splits, tol=1e-12).fit(X[train], y[train])
+        assert_allclose(fit.mse_path_, peer.mse_path_)

@@ -370,19 +370,18 @@ def test_a_loaded_model_gives_the_same_sql(model, tmp_path):
 
 
 @in_databases
-@pytest.mark.parametrize("has_default", [True, False])
-def test_a_case_chooses_each_groups_coefficients(has_default, dialect):
+@pytest.mark.parametrize(("n_cases", "own"), [(100, [41, 981]), (50, [41, -9]), (0, [-9, -9])])
+def test_a_case_chooses_each_groups_coefficients(n_cases, own, dialect):
     terms = fr.Ridge().fit([[0.0], [1.0]], [0, 1]).__fastreg_predictor__().terms
 
     def line(slope):
         return sql.linear_predictor(terms, np.array([slope]), 1.0, dialect)
 
-    groups = [((f"it's {k}", np.int64(k % 3)), line(k)) for k in range(100)]
-    case = sql.case_by_group(["shop", "item"], groups, line(-1) if has_default else None, dialect)
+    labels = {"shop": [f"it's {k}" for k in range(100)], "item": np.arange(100) % 3}
+    case = sql.case_by_group(labels, {k: line(k) for k in range(n_cases)}, line(-1), dialect)
     shops = ["it's 4", "it's 98", "it's 4", "other", None]
     rows = pd.DataFrame({"shop": shops, "item": [1, 2, 2, 1, 1], "x0": 10.0})
-    new = -9 if has_default else np.nan
-    assert_allclose(run(dialect, sql.render(case, dialect), rows), [41, 981, new, new, np.nan])
+    assert_allclose(run(dialect, sql.render(case, dialect), rows), [*own, -9, -9, np.nan])
 
 
 def test_a_variable_that_would_grow_exponentially_is_refused():

@@ -47,7 +47,7 @@ def fit_groups(
             kernels.regress_groups(table, edges, alpha, resolution, centre, coef, rank, out)
 
         run(regress, spans(len(skipped), _TASK_ROWS * len(skipped) / len(order)), design.n_jobs)
-    for g in np.flatnonzero(np.isnan(fits[:, 0, p]) & ~skipped).tolist():
+    for g in (np.isnan(fits[:, 0, p]) & ~skipped).nonzero()[0].tolist():
         group = Problem(rows.take(slice(starts[g], starts[g + 1])), centre)
         solution = (
             fit_one(g, order[starts[g] : starts[g + 1]], group)

@@ -14,8 +14,10 @@ from fastreg._base.checks import check_memory
 from fastreg._base.interrupt import checkpoint
 from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
+from fastreg._moments.problem import Problem
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import spans
+from fastreg._solvers.task import Solution
 
 _STACK_VALUES = 2**21
 _MOST_GROUPS, _MOST_STEPS, _SETTLED = 2000, 300, 1e-7  # that the ratios are estimated from
@@ -55,17 +57,13 @@ class Departures(NamedTuple):
 
     @classmethod
     def measure(
-        cls,
-        design: Design,
-        codes: Indices,
-        n_groups: int,
-        pooled: Floats,
-        means: Floats,
-        scales: Floats,
-        centre: bool,
+        cls, problem: Problem, pooled: Solution, k: int, codes: Indices, n_groups: int
     ) -> "Departures":
-        """`pooled` are coefficients and an intercept. A feature of scale zero takes no part."""
-        used, p = np.flatnonzero(scales), design.n_features
+        """Measure the rows of the pooled fit's target k. A constant feature takes no part."""
+        p, centre, coef = problem.n_features, problem.centre, pooled.coef[k]
+        marginals = problem.marginals.about(centre=centre)
+        means, scales = marginals.means[:p], marginals.deviations * marginals.varying
+        used = np.flatnonzero(scales)
         q = len(used) + centre
         check_memory(
             6 * n_groups * (q + 1) ** 2,
@@ -76,13 +74,13 @@ class Departures(NamedTuple):
         loadings[used, np.arange(len(used))] = 1 / scales[used]
         loadings[p] = np.append(-means[used] / scales[used], [1] * centre)
         products, n_rows = np.zeros((n_groups, q + 1, q + 1)), np.zeros(n_groups, dtype=np.intp)
-        level = pooled[p] + means @ pooled[:p]
-        for groups, X, y, weights in group_stacks(design, codes, n_groups):
+        level = pooled.intercept[k] + means @ coef
+        for groups, X, y, weights in group_stacks(problem.design, codes, n_groups):
             X -= means
             columns = [
                 X[..., used] / scales[used],
                 *[np.ones_like(y)] * centre,
-                y - level - X @ pooled[:p, None],
+                y - level - X @ coef[:, None],
             ]
             z = np.concatenate(columns, axis=2)
             products[groups], n_rows[groups] = (z * weights).swapaxes(1, 2) @ z, y.shape[1]
@@ -104,9 +102,8 @@ class Departures(NamedTuple):
         held = held[np.linspace(0, len(held) - 1, min(len(held), _MOST_GROUPS)).astype(np.intp)]
         some, n = self._replace(products=self.products[held]), self.n_rows[held].sum()
         q, total = self.loadings.shape[1], float(some.products[:, -1, -1].sum())
-        unit = (
-            n * q / some.products[:, :-1, :-1].trace(axis1=1, axis2=2).sum() if q else 1.0
-        )  # 1 / a mean weight
+        trace = some.products[:, :-1, :-1].trace(axis1=1, axis2=2).sum()
+        unit = n * q / trace if q else 1.0  # 1 / a mean weight
         ratios, noise, slopes = np.full(q, unit), 0.0, slice(q - centre)
         for _ in range(_MOST_STEPS if total and q else 0):
             checkpoint()
@@ -114,15 +111,13 @@ class Departures(NamedTuple):
             explained = np.sum(departures * some.products[:, :-1, -1])
             noise = max(total - explained, 1e-14 * total) / n
             squares = (departures**2).sum(axis=0) / noise + ratios
-            determined = np.einsum("gjk,gkj->j", covariances, some.products[:, :-1, :-1]).clip(
-                1e-300
-            )
+            determined = np.einsum("gjk,gkj->j", covariances, some.products[:, :-1, :-1])
+            determined = determined.clip(1e-300)  # the effective number of groups
             new = squares / determined
             if q > centre:
                 common = squares[slopes].sum() / determined[slopes].sum()
-                new[slopes] = ((squares + _PRIOR_GROUPS * common) / (determined + _PRIOR_GROUPS))[
-                    slopes
-                ]
+                steadied = (squares + _PRIOR_GROUPS * common) / (determined + _PRIOR_GROUPS)
+                new[slopes] = steadied[slopes]
             new, old = new.clip(_LEAST_RATIO * unit, _MOST_RATIO * unit), ratios
             ratios = new
             if (np.abs(new / old - 1) * np.minimum(determined, 1)).max() < _SETTLED:
@@ -139,3 +134,20 @@ class Departures(NamedTuple):
         return np.asarray(
             noise * np.einsum("gjk,jk->gj", self.loadings @ covariances, self.loadings)
         )
+
+
+def shrink_groups(
+    problem: Problem, pooled: Solution, codes: Indices, n_groups: int
+) -> tuple[Floats, Floats, Floats]:
+    """Return the groups' posterior fits, and the standard deviations between and within groups."""
+    centre, fits = problem.centre, np.column_stack([pooled.coef, pooled.intercept])
+    between, within = np.zeros(fits.shape), np.zeros(len(fits))
+    fits = np.tile(fits, (n_groups, 1, 1))
+    for k in range(problem.n_targets):
+        target = Problem(problem.design.for_target(k), centre)
+        departures = Departures.measure(target, pooled, k, codes, n_groups)
+        ratios, within[k] = departures.estimate(centre)
+        fits[:, k] += departures.posterior(ratios)[0] @ departures.loadings.T
+        slopes = departures.loadings[:-1] ** 2 @ ratios
+        between[k] = within[k] * np.append(slopes, ratios[-1] if centre else 0)
+    return fits, np.sqrt(between), np.sqrt(within)

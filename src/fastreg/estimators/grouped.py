@@ -2,46 +2,37 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY
-from typing import Any, Self, TypeAlias
+from dataclasses import KW_ONLY, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
-from fastreg._base.checks import check_flag, check_integer, check_memory
+from fastreg._base.checks import check_flag
 from fastreg._base.docs import documented
 from fastreg._base.parameters import clone, parameters
-from fastreg._base.types import Features, Floats, Indices, Mask, Target, Weights
+from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.containers import check_aligned, is_frame
 from fastreg._data.frames import split_columns
-from fastreg._data.groups import find_crossed_groups, read_crossed_groups
+from fastreg._data.groups import find_crossed_groups, labels_for, read_crossed_groups, read_groups
 from fastreg._data.names import column_names, label_intercept
 from fastreg._data.values import is_missing
 from fastreg._moments.problem import Problem
-from fastreg._moments.training import Training
-from fastreg._predictors.fit import Fit, LinearFit, Results
+from fastreg._predictors.fit import Fit
+from fastreg._predictors.predictor import LinearPredictor
 from fastreg._runtime.parallel import spans
-from fastreg._solvers.certificate import EXACT
-from fastreg._solvers.groups import fit_groups
 from fastreg._solvers.shrinkage import Departures
-from fastreg._solvers.task import Solution
-from fastreg._terms.formula.parsing import parse
-from fastreg._terms.reading import names_of, read_row
-from fastreg._validation.splits import is_count
-from fastreg.estimators.base import Estimator
-from fastreg.estimators.elastic_net import ElasticNet, Lasso
-from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
-from fastreg.estimators.least_squares import LinearRegression, Ridge
-from fastreg.estimators.ridge_cv import RidgeCV
+from fastreg._terms.formula.parsing import parse, written_columns
+from fastreg._terms.reading import names_of
+from fastreg.estimators.group_fits import Groupable, fit_each_group, solution_of
+from fastreg.estimators.least_squares import LinearRegression
+from fastreg.estimators.wrapping import Wrapper, splits_by_group
 from fastreg.inference.group_table import GroupTable, separate_variances
 from fastreg.inference.passes import other_rows, read_rows
 from fastreg.inference.target_fit import check_target
 
-_Plain: TypeAlias = LinearRegression | Ridge | Lasso | ElasticNet
-_Validated: TypeAlias = RidgeCV | LassoCV | ElasticNetCV
-
 
 @parameters
-class GroupedRegressor(Estimator):
+class GroupedRegressor(Wrapper):
     """Fits a linear model to each group of rows, and a pooled one to all of them.
 
     What a group's rows leave open, such as the effect of a level that they lack or of a column
@@ -81,7 +72,6 @@ class GroupedRegressor(Estimator):
         With `shrink`: that of y within a group, for a row of weight 1.
     """
 
-    estimator: Any = None
     by: str | list[str] | None = None
     _: KW_ONLY
     shrink: bool = False
@@ -101,77 +91,45 @@ class GroupedRegressor(Estimator):
         ----------
         {X}
         {y}
-        groups : array-like of shape (n,), optional
+        groups : array-like of shape (n,) or str, optional
+            Each row's group. With `by`, these labels, or the column of this name, are for a CV
+            form's splitter instead, such as `GroupKFold`.
 
         Returns
         -------
         self
         """
         pooled = LinearRegression() if self.estimator is None else clone(self.estimator)
-        if not isinstance(pooled, _Plain | _Validated):
+        if not isinstance(pooled, Groupable):
             raise TypeError(
                 "estimator must be fastreg's LinearRegression, Ridge, Lasso, ElasticNet or one of "
                 f"their CV forms, not {pooled!r}."
             )
+        recipe, by, fold_groups = pooled._recipe(), self._by(), None
+        if by and groups is not None and splits_by_group(pooled):
+            fold_groups, groups = labels_for(X, groups, "groups"), None
         features, labels = self._separate(X, groups)
-        if pooled.formula and is_frame(features):
-            used = parse(pooled.formula, tuple(column_names(features))).all_columns()
-            if both := [name for name in self._by() if name in used]:
-                raise ValueError(
-                    f"{both[0]!r} is in by, so it is constant in each group. Leave it out of the "
-                    "formula."
-                )
-        training = pooled._recipe().read(features, y, sample_weight)
-        if training.problem.absorbs:
-            raise ValueError(
-                "GroupedRegressor cannot absorb effects. Make those columns categorical."
-            )
-        design, task = training.problem.design, pooled._task(training)
-        if (shrink := check_flag("shrink", self.shrink)) and task.shape.bounds is not None:
-            raise ValueError("shrink=True cannot keep to bounds. Leave out bounds and positive.")
-        names, codes = read_crossed_groups(labels, design.n_rows)
-        p, shape = design.n_features, training.targets.shape
-        check_memory(
-            2 * len(names) * design.n_targets * (p + 1), "The coefficients", "Use fewer groups."
+        if by and pooled.formula:
+            features = _for_formula(X, pooled.formula, by)
+        training = recipe.read(features, y, sample_weight)
+        n_rows = training.problem.design.n_rows
+        names, codes = read_crossed_groups(labels, n_rows)
+        results = fit_each_group(
+            pooled,
+            training,
+            features,
+            codes,
+            len(names),
+            shrink=check_flag("shrink", self.shrink),
+            min_rows=self.min_rows,
+            fold_groups=None if fold_groups is None else read_groups(fold_groups, n_rows)[1],
         )
-        counted = codes if design.weights is None else codes[design.weights > 0]
-        n_rows = np.bincount(counted, minlength=len(names))
-        least = p + 1 + training.problem.centre
-        if isinstance(pooled, _Validated):
-            least = max(least, _least_rows(pooled.cv))
-            fit = pooled._validate(training, features, training.source.y, None)
-        else:
-            fit = pooled._solve(training)
-        small = n_rows < check_integer(
-            "min_rows", (1 if shrink else least) if self.min_rows is None else self.min_rows
-        )
-        solution = _solution_of(fit)
-        if shrink:
-            fits, results = _shrunk(training, fit, codes, len(names))
-        elif isinstance(pooled, _Validated):
-            fits, results = _validated(pooled, training, fit, codes, small)
-        else:
-            fits, results = fit_groups(training.problem, task, solution, codes, small), Results()
-        fits[small, :, :p], fits[small, :, p] = solution.coef, solution.intercept
-        results |= Results(
-            groups_=names,
-            coef_=np.ascontiguousarray(fits[..., :p]).reshape(-1, *shape, p),
-            intercept_=np.ascontiguousarray(fits[..., p]).reshape(-1, *shape),
-            n_rows_=n_rows,
-            is_pooled_=small,
-            pooled_=pooled._adopt(fit),
-            n_features_in_=training.terms.n_columns + len(self._by()),
-        )
+        results["groups_"], results["n_features_in_"] = names, training.terms.n_columns + len(by)
         if hasattr(pooled, "feature_names_in_"):
-            results["feature_names_in_"] = np.array(
-                [*training.terms.columns, *self._by()]
-                if pooled.formula
-                else column_names(X)
-                if is_frame(X)
-                else names_of(X),
-                dtype=object,
-            )
-        return self._adopt(Fit(fit.predictor, results))
+            given = column_names(X) if is_frame(X) else names_of(X)
+            columns = [*training.terms.columns, *by] if pooled.formula else given
+            results["feature_names_in_"] = np.array(columns, dtype=object)
+        return self._adopt(Fit(pooled._predictor(), results))
 
     @documented
     def predict(
@@ -239,21 +197,20 @@ class GroupedRegressor(Estimator):
         -------
         float, or ndarray with one value per target
         """
-        results = vars(self)
+        predictor, results = cast(LinearPredictor, self._predictor()), vars(self)
         if self.by is not None and group is not None:
             raise ValueError(f"The group comes from {self.by!r} in the row. Leave out group.")
-        pooled, labels = self._predictor(), [row.get(name) for name in self._by()] or [group]
-        prediction = pooled.predict_one(row)
+        if not hasattr(row, "keys"):
+            return predictor.predict_one(row)  # which refuses it
+        labels = [row.get(name) for name in self._by()] or [group]
         if any(map(is_missing, labels)):
             raise ValueError(f"The row lacks its group, {self.by or 'passed as group'!r}.")
-        at = find_crossed_groups(results["groups_"], [[label] for label in labels], 1)[0]
-        if at >= 0 and not np.isnan(prediction).any():
-            entries = read_row(row, pooled.terms.encoding, pooled.terms.n_columns)
-            total = results["intercept_"][at] + sum(
-                results["coef_"][at, ..., j] * x for j, x in entries
+        if (g := find_crossed_groups(results["groups_"], [[one] for one in labels], 1)[0]) >= 0:
+            predictor = replace(
+                predictor, coef=results["coef_"][g], intercept=results["intercept_"][g]
             )
-            prediction = total if pooled.targets.shape else float(total)
-        return pooled.on_original_scale(prediction) if original_scale else prediction
+        prediction = predictor.predict_one(row)
+        return predictor.on_original_scale(prediction) if original_scale else prediction
 
     @documented
     def score(
@@ -333,7 +290,8 @@ class GroupedRegressor(Estimator):
                 design, codes, fits, ~results["is_pooled_"], pooled.centre
             )
         else:
-            departures = _departures(Problem(design, pooled.centre), pooled, k, codes, len(fits))
+            problem = Problem(design, pooled.centre)
+            departures = Departures.measure(problem, solution_of(pooled), k, codes, len(fits))
             variances = departures.variances(*departures.estimate(pooled.centre))
             variances[results["is_pooled_"]] = np.nan
         return self._table(fits, np.sqrt(variances))
@@ -357,16 +315,16 @@ class GroupedRegressor(Estimator):
         (k, fits), results = self._fits(target), vars(self)
         if not self._by():
             raise ValueError("to_sql needs the groups in columns. Fit with by='a column of X'.")
-        terms, pooled = self._predictor().terms, _solution_of(results["pooled_"]._linear_fit())
-        labels = results["groups_"].reshape(len(fits), -1).tolist()
-        # One case is kept even if all are pooled, as its label gives the columns their types.
-        own = np.flatnonzero(~results["is_pooled_"]).tolist() or [0]
-        cases = [
-            (tuple(labels[g]), sql.linear_predictor(terms, fits[g, :-1], fits[g, -1], dialect))
-            for g in own
-        ]
+        terms, pooled = self._predictor().terms, solution_of(results["pooled_"]._linear_fit())
+        cases = {
+            g: sql.linear_predictor(terms, fits[g, :-1], fits[g, -1], dialect)
+            for g in np.flatnonzero(~results["is_pooled_"]).tolist()
+        }
         default = sql.linear_predictor(terms, pooled.coef[k], pooled.intercept[k], dialect)
-        return sql.render(sql.case_by_group(self._by(), cases, default, dialect), dialect)
+        labels = dict(
+            zip(self._by(), results["groups_"].reshape(len(fits), -1).T.tolist(), strict=True)
+        )
+        return sql.render(sql.case_by_group(labels, cases, default, dialect), dialect)
 
     def _fits(self, target: int | None) -> tuple[int, Floats]:
         """Return a target's number, and each group's coefficients and intercept for it."""
@@ -390,22 +348,24 @@ class GroupedRegressor(Estimator):
         )
 
     def _by(self) -> list[str]:
+        if self.by is None:
+            return []
         if not isinstance(self.by, list | tuple):
-            if np.ndim(self.by):  # type: ignore[arg-type]
+            if np.ndim(self.by):
                 raise TypeError(
                     "by takes a column's name or a list of names. Pass labels as groups."
                 )
-            return [] if self.by is None else [self.by]
+            return [self.by]
         if not self.by or len({*self.by}) < len(self.by):
             raise ValueError(f"by must name one or more distinct columns, not {self.by!r}.")
         return list(self.by)
 
-    def _allows_nan(self) -> bool:
-        return isinstance(self.estimator, Estimator) and self.estimator._allows_nan()
-
     def _separate(self, X: Features, groups: Any) -> tuple[Features, list[Any]]:
         if (self.by is None) == (groups is None):
-            raise ValueError("Give the groups one way: as by='a column of X', or as groups=labels.")
+            raise ValueError(
+                "Give the groups one way: as by='a column of X', or as groups=labels. Inside "
+                "cross-validation or ConformalRegressor, which predict from X alone, use by."
+            )
         if isinstance(groups, str):
             raise TypeError(
                 f"groups takes a label for each row. To name a column, use by={groups!r}."
@@ -416,65 +376,13 @@ class GroupedRegressor(Estimator):
         return split_columns(X, self._by())
 
 
-def _solution_of(fit: LinearFit) -> Solution:
-    coef, intercept = np.atleast_2d(fit.predictor.coef), np.ravel(fit.predictor.intercept)
-    return Solution(coef, intercept, EXACT, "", fit.results.get("rank_"))
-
-
-def _least_rows(cv: Any) -> int:
-    """Return how many rows a group needs for every fold to have one to test."""
-    if hasattr(cv, "n_splits"):
-        return int(cv.n_splits) + 1
-    return int(cv) if is_count(cv) and cv else 5
-
-
-def _validated(
-    model: _Validated, training: Training, pooled: LinearFit, codes: Indices, small: Mask
-) -> tuple[Floats, Results]:
-    """Cross-validate within each group."""
-    alphas = np.repeat(np.asarray(pooled.results["alpha_"])[None], len(small), axis=0)
-
-    def fit_one(g: int, rows: Indices, problem: Problem) -> Solution:
-        batch, own = training.source.take(rows), Problem(problem.design.gathered(), problem.centre)
-        try:
-            fit = model._validate(training._replace(problem=own, source=batch), None, batch.y, None)
-        except ValueError as error:
-            raise ValueError(
-                f"A group of {len(rows)} rows cannot be cross-validated. Raise min_rows, or change "
-                f"cv: {error}"
-            ) from None
-        alphas[g] = fit.results["alpha_"]
-        return _solution_of(fit)
-
-    fits = fit_groups(
-        training.problem, model._task(training), _solution_of(pooled), codes, small, fit_one
-    )
-    return fits, Results(alpha_=alphas)
-
-
-def _departures(
-    problem: Problem, pooled: LinearFit, k: int, codes: Indices, n_groups: int
-) -> Departures:
-    marginals, solution = problem.marginals.about(centre=problem.centre), _solution_of(pooled)
-    means, scales = marginals.means[: problem.n_features], marginals.deviations * marginals.varying
-    fit = np.append(solution.coef[k], solution.intercept[k])
-    return Departures.measure(problem.design, codes, n_groups, fit, means, scales, problem.centre)
-
-
-def _shrunk(
-    training: Training, pooled: LinearFit, codes: Indices, n_groups: int
-) -> tuple[Floats, Results]:
-    """Add each group's posterior departure to the pooled fit."""
-    problem, solution = training.problem, _solution_of(pooled)
-    fits = np.tile(np.column_stack([solution.coef, solution.intercept]), (n_groups, 1, 1))
-    between, within = np.zeros(fits.shape[1:]), np.zeros(problem.n_targets)
-    for k in range(problem.n_targets):
-        departures = _departures(
-            Problem(problem.design.for_target(k), problem.centre), pooled, k, codes, n_groups
+def _for_formula(X: Features, formula: str, by: list[str]) -> Features:
+    """Return X without the `by` columns, but for any that the formula takes from its dot."""
+    unnamed = [name for name in by if name not in written_columns(formula)]
+    features = split_columns(X, unnamed)[0] if unnamed else X
+    used = parse(formula, names_of(features)).all_columns()
+    if both := [name for name in by if name in used]:
+        raise ValueError(
+            f"{both[0]!r} is in by, so it is constant in each group. Leave it out of the formula."
         )
-        ratios, within[k] = departures.estimate(problem.centre)
-        fits[:, k] += departures.posterior(ratios)[0] @ departures.loadings.T
-        between[k] = within[k] * np.append(
-            departures.loadings[:-1] ** 2 @ ratios, ratios[-1] if problem.centre else 0
-        )
-    return fits, Results(group_deviations_=np.sqrt(between), residual_deviation_=np.sqrt(within))
+    return features

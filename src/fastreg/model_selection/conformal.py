@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -28,10 +28,9 @@ from fastreg._validation.splits import Split, count_folds, is_count, read_splits
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
-from fastreg.estimators.grouped import GroupedRegressor
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.ridge_cv import RidgeCV
-from fastreg.estimators.robust import QuantileRegressor
+from fastreg.estimators.wrapping import Wrapper, splits_by_group
 from fastreg.model_selection import trials
 from fastreg.model_selection.splitting import count_rows, take_rows
 
@@ -42,8 +41,13 @@ _EXACT_RANKS, _RANK_STEP = 2048, 1.002  # every rank is kept up to the first; th
 _Held = tuple[Floats, Array, Floats | None]  # some rows' predictions, targets and weights
 
 
+@dataclass(slots=True, eq=False)
+class _Calibration(Fit):
+    is_given: bool  # whether the model came fitted as `estimator`, rather than from `fit`
+
+
 @parameters
-class ConformalRegressor(Estimator):
+class ConformalRegressor(Wrapper):
     """Gives any estimator prediction intervals that hold without normal or equal errors.
 
     An interval is the prediction plus two quantiles of held-out residuals. Over new rows like the
@@ -74,7 +78,6 @@ class ConformalRegressor(Estimator):
     [array([3.]), array([4.])]
     """
 
-    estimator: Any = None
     _: KW_ONLY
     cv: Any = 10
 
@@ -94,8 +97,8 @@ class ConformalRegressor(Estimator):
         {y}
             Every row of positive weight counts once among the residuals.
         groups : array-like of shape (n,) or str, optional
-            Labels, or the name of a column of X. Passed to the splitter, and to that of a
-            `RidgeCV`, `LassoCV` or `ElasticNetCV` that has one.
+            Labels, or the name of a column of X. Passed to the splitter, and to any splitter
+            of the estimator's own that uses groups.
 
         Returns
         -------
@@ -108,22 +111,15 @@ class ConformalRegressor(Estimator):
             splits = self._splits(X, training.source.y, groups, training.problem.design.n_rows)
             whole, held = _merged_folds(model, training, splits)
             return self._calibrated(model._adopt(model._solve(whole)), held)
-        has_splitter = type(model) in _PLAIN and hasattr(vars(model)["cv"], "split")
-        params = {"groups": groups} if has_splitter else {}
-        model = trials.fit(model, X, y, sample_weight, **params)
+        model = trials.fit(model, X, y, sample_weight, groups)
         y = trials.target_for([model], X, y)
         splits = self._splits(X, y, groups, n := count_rows(X=X, y=y))
-        if type(model) in _PLAIN:  # the folds take the alpha that all the rows chose
-            plain = _PLAIN[type(model)]()
-            shared = plain.get_params(deep=False).keys() & model.get_params(deep=False).keys()
-            vars(plain).update({name: getattr(model, name) for name in shared})
-            chosen = {name: vars(model).get(f"{name}_") for name in ("alpha", "l1_ratio")}
-            if type(plain) is Ridge or not np.ndim(model.alpha_):
-                vars(plain).update({name: x for name, x in chosen.items() if x is not None})
-                training = plain._recipe().read(X, y, sample_weight)
-                return self._calibrated(model, _merged_folds(plain, training, splits)[1])
+        if (plain := _at_chosen_alpha(model)) is not None:
+            training = plain._recipe().read(X, y, sample_weight)
+            return self._calibrated(model, _merged_folds(plain, training, splits)[1])
         weights = None if sample_weight is None else read_weights(sample_weight, n)
-        return self._calibrated(model, list(_refitted_folds(model, (X, y, weights), splits, n)))
+        held = list(_refitted_folds(model, (X, y, weights, groups), splits, n))
+        return self._calibrated(model, held)
 
     @documented
     def calibrate(self, X: Features, y: Target | None = None) -> Self:
@@ -141,7 +137,7 @@ class ConformalRegressor(Estimator):
         -------
         self
         """
-        is_given = vars(self).get("_is_given", not self.__sklearn_is_fitted__())
+        is_given = self._fit is None or (isinstance(self._fit, _Calibration) and self._fit.is_given)
         if is_given and self.estimator is None:
             raise ValueError("calibrate needs a fitted estimator. Pass one, or call fit first.")
         model = self._checked("predict") if is_given else self._model()
@@ -149,21 +145,15 @@ class ConformalRegressor(Estimator):
         if not count_rows(X=X, y=y):
             raise ValueError("calibrate needs rows, but X has none.")
         held: _Held = np.asarray(model.predict(X)), _targets_of(model, y), None
-        vars(self._calibrated(model, [held]))["_is_given"] = is_given
-        return self
+        return self._calibrated(model, [held], is_given=is_given)
 
     def _checked(self, method: str) -> Any:
         if isinstance(model := self.estimator, type) or not hasattr(model, method):
             raise TypeError(f"estimator must be an instance, such as Ridge(), not {model!r}.")
-        if isinstance(model, GroupedRegressor) and model.by is None:
-            raise ValueError(
-                "ConformalRegressor predicts from X alone. Put the groups in a column of X, and "
-                'name that: GroupedRegressor(by="column").'
-            )
         return model
 
     def _splits(self, X: Features, y: Any, groups: Any, n_rows: int) -> list[Split]:
-        if not is_count(self.cv) or groups is not None:
+        if not is_count(self.cv) or (groups is not None and not splits_by_group(self.estimator)):
             return read_splits(self.cv, X, y, groups, n_rows)
         n_folds = count_folds(min(self.cv or 10, max(n_rows, 2)), n_rows)
         length = math.ceil(n_rows / (n_folds * _RUNS_PER_FOLD))
@@ -171,7 +161,7 @@ class ConformalRegressor(Estimator):
         each = (first + k * length for k in range(n_folds))
         return [Split(None, rows[: np.searchsorted(rows, n_rows)]) for rows in each]
 
-    def _calibrated(self, model: Any, held: list[_Held]) -> Self:
+    def _calibrated(self, model: Any, held: list[_Held], *, is_given: bool = False) -> Self:
         below, above = zip(
             *(_excesses(*one, trials.drops_rows(model)) for one in held), strict=True
         )
@@ -195,8 +185,7 @@ class ConformalRegressor(Estimator):
         if hasattr(model, "feature_names_in_"):
             results["feature_names_in_"] = model.feature_names_in_
         own = model.__fastreg_fit__().predictor if isinstance(model, Estimator) else None
-        vars(self).pop("_is_given", None)
-        return self._adopt(Fit(own or Predictor(Terms(0), Targets()), results))
+        return self._adopt(_Calibration(own or Predictor(Terms(0), Targets()), results, is_given))
 
     def _model(self) -> Any:
         return self.__fastreg_fit__().results["estimator_"]
@@ -297,8 +286,16 @@ class ConformalRegressor(Estimator):
             isinstance(self.estimator, Estimator) and self.estimator._scores_r2()
         )
 
-    def _allows_nan(self) -> bool:
-        return isinstance(self.estimator, Estimator) and self.estimator._allows_nan()
+
+def _at_chosen_alpha(model: Any) -> Any:
+    """Return the plain estimator at the penalty that a CV form chose, if there is one."""
+    if type(model) not in _PLAIN or (type(model) is not RidgeCV and np.ndim(model.alpha_)):
+        return None
+    plain, state = _PLAIN[type(model)](), vars(model)
+    known = model.get_params(deep=False) | {
+        name: state[f"{name}_"] for name in ("alpha", "l1_ratio") if f"{name}_" in state
+    }
+    return plain.set_params(**{name: known[name] for name in known.keys() & plain._fields})
 
 
 def _merged_folds(
@@ -320,13 +317,13 @@ def _merged_folds(
 
 
 def _refitted_folds(
-    model: Any, data: tuple[Any, Any, Any], splits: list[Split], n_rows: int
+    model: Any, data: tuple[Any, ...], splits: list[Split], n_rows: int
 ) -> Iterator[_Held]:
     def take(rows: Indices) -> list[Any]:
         return [take_rows(part, rows) for part in data]
 
     for k, split in enumerate(splits):
-        X, y, weights = take(split.test_rows(n_rows))
+        X, y, weights, _ = take(split.test_rows(n_rows))
         try:
             with tolerating_unseen():
                 predictions = trials.fit(model, *take(split.train_rows(n_rows))).predict(X)
@@ -344,11 +341,12 @@ def _targets_of(model: Any, y: Any) -> Array:
     values = read_target(y)
     if not isinstance(model, Estimator):
         return values
-    targets, found = model._predictor().targets, math.prod(values.shape[1:])
-    is_quantiles = isinstance(model, QuantileRegressor) and np.ndim(model.quantile)
-    if found != (fitted := 1 if is_quantiles else math.prod(targets.shape)):
+    predictor, found = model._predictor(), math.prod(values.shape[1:])
+    if found != (
+        fitted := 1 if getattr(predictor, "quantiles", ()) else math.prod(predictor.targets.shape)
+    ):
         raise ValueError(f"y has {found} column(s), but the estimator was fitted to {fitted}.")
-    return match_targets(values, target_names(y), targets.names)
+    return match_targets(values, target_names(y), predictor.targets.names)
 
 
 def _ends(predictions: Floats, n_targets: int) -> tuple[Floats, Floats]:

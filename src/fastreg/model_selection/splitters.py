@@ -18,6 +18,7 @@ from fastreg.model_selection.splitting import count_rows
 
 class _Splitter(Parameters):
     n_splits: int
+    _uses_groups = False
 
     def _splits(self, n_rows: int, groups: Any) -> list[Split]:
         raise NotImplementedError
@@ -101,6 +102,8 @@ class GroupKFold(_Shuffling):
         Instead give each fold an equal number of groups, at random.
     {seed}
     """
+
+    _uses_groups = True
 
     def _splits(self, n_rows: int, groups: Any) -> list[Split]:
         if groups is None:

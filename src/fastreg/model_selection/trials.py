@@ -27,6 +27,7 @@ from fastreg._validation.scoring import (
 from fastreg._validation.splits import count_of, read_splits, warn_of_drift
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.streams import empty_stream
+from fastreg.estimators.wrapping import splits_by_group
 from fastreg.model_selection.splitting import count_rows, has_rows, take_rows
 
 
@@ -84,13 +85,16 @@ def target_for(estimators: Iterable[Any], X: Features, y: Target | None) -> Any:
     return read_response(responses.pop(), X, None)
 
 
-def fit(estimator: Any, X: Features, y: Any, weights: Any, **params: Any) -> Any:
-    """Return a fitted copy of any estimator."""
+def fit(
+    estimator: Any, X: Features, y: Any, weights: Any, labels: Any = None, **params: Any
+) -> Any:
+    """Return a fitted copy of any estimator. One that splits by group gets the rows' `labels`."""
     model = clone(estimator)
-    if weights is None:
-        model.fit(X, y, **params)
-    else:
-        model.fit(X, y, sample_weight=weights, **params)
+    if labels is not None and splits_by_group(model):
+        params.setdefault("groups", labels)
+    if weights is not None:
+        params["sample_weight"] = weights
+    model.fit(X, y, **params)
     return model
 
 
@@ -108,7 +112,7 @@ class Trials:
         shuffle: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.X, self.y, self.params = X, y, params or {}
+        self.X, self.y, self.groups, self.params = X, y, groups, params or {}
         if not isinstance(self.params.get("exposure", ""), str):
             raise ValueError(
                 "Scoring needs the exposure too, and params go to fit alone. Put it in a column of "
@@ -143,7 +147,10 @@ class Trials:
         trained, tested = (empty and self.pieces.fold(empty, k, train)) or (None, None)
         with tolerating_unseen():
             if trained is None or not trained.n_rows:
-                model = fit(estimator, *self._take(train_rows()), **self._params(train_rows()))
+                rows = train_rows()
+                labels = take_rows(self.groups, rows) if splits_by_group(estimator) else None
+                X, y, weights = self._take(rows)
+                model = fit(estimator, X, y, weights, labels, **self._params(rows))
             else:
                 model = clone(estimator).fit(trained)
         fitted = time.perf_counter()

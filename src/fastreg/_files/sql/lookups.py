@@ -1,7 +1,7 @@
 """CASE expressions that find a value by the levels of one or several columns."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlglot import exp
@@ -79,47 +79,43 @@ def by_range(dialect: Dialect, key: Sql, edges: list[Any], values: list[Sql]) ->
 
 
 def case_by_group(
-    columns: Sequence[str],
-    groups: Iterable[tuple[Sequence[Any], Sql]],
-    default: Sql | None,
-    dialect: str,
+    labels: Mapping[str, Sequence[Any]], cases: Mapping[int, Sql], default: Sql, dialect: str
 ) -> Sql:
     """Return a CASE that chooses an expression by the labels in some columns.
 
     Parameters
     ----------
-    columns : list of str
-    groups : list of (labels, expression)
-        Each has one label for each column.
-    default : expression or None
-        For any other labels. A row that misses a label gets NULL.
+    labels : dict
+        For each column, the label of every group. They give the column its type.
+    cases : dict
+        The expressions of some groups, by position.
+    default : expression
+        For the other groups, and any new labels. A row that misses a label gets NULL.
     dialect : str
 
     Returns
     -------
     expression
     """
-    found, pairs = find_dialect(dialect), list(groups)
-    keys, cells = [], list[list[Any]]()
-    for j, name in enumerate(columns):
-        labels = [as_level(own[j]) for own, _ in pairs]
-        levels = list(dict.fromkeys(labels))
+    found, keys, cells = find_dialect(dialect), [], list[list[Any]]()
+    for name, column in labels.items():
+        own = list(map(as_level, column))
+        levels = list(dict.fromkeys(own))
         keys.append(key := column_key(found, name, levels))
-        cells.append(list(map(dict(zip(levels, key.levels, strict=True)).get, labels)))
+        cells.append(list(map(dict(zip(levels, key.levels, strict=True)).get, own)))
 
-    def nested(values: list[Sql], rows: Iterable[int], j: int = 0) -> Sql:
+    def nested(values: Mapping[int, Sql], groups: Iterable[int], j: int = 0) -> Sql:
         if j == len(keys):
-            return values[min(rows)]
+            return values[min(groups)]
         members = defaultdict[Any, list[int]](list)
-        for row in rows:
-            members[cells[j][row]].append(row)
+        for g in groups:
+            members[cells[j][g]].append(g)
         inner = ((level, nested(values, own, j + 1)) for level, own in members.items())
         return lookup(found, keys[j].value, inner)
 
-    chosen = nested([expression for _, expression in pairs], range(len(pairs)))
-    if default is None:
-        return chosen
+    gaps = [(key.is_missing, exp.Null()) for key in keys]
+    if not cases:
+        return case(*gaps, default=default)
     # The default may be long, so it is written once instead of at each leaf of the search.
-    is_new = is_null(nested([exp.convert(1)] * len(pairs), range(len(pairs))))
-    gaps = ((key.is_missing, exp.Null()) for key in keys)
-    return case(*gaps, (is_new, default), default=chosen)
+    is_other = is_null(nested(dict.fromkeys(cases, exp.convert(1)), cases))
+    return case(*gaps, (is_other, default), default=nested(cases, cases))

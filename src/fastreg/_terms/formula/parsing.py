@@ -37,6 +37,12 @@ def parse(text: Any, columns: tuple[str, ...] = (), *, has_all: bool = False) ->
     return _parse(text, columns if re.search(r"(?<![\w.])\.(?![\w.])", bare) else (), has_all)
 
 
+def written_columns(text: str) -> set[str]:
+    """Return the columns that a valid formula names, also those that it only takes away."""
+    variables = _Parser(text, (), []).variables
+    return {name for one in variables for name in one.argument.columns()}
+
+
 @lru_cache(maxsize=64)
 def _parse(text: str, columns: tuple[str, ...], has_all: bool) -> Formula:
     try:
