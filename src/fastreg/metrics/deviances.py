@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastreg._base.checks import check_non_negative, check_number
+from fastreg._base.checks import check_number
 from fastreg._base.docs import documented
 from fastreg._base.types import Array, Floats, Weights
 from fastreg._data.arrays import check_finite
@@ -15,7 +15,7 @@ from fastreg._data.containers import check_aligned
 from fastreg._data.targets import check_tweedie_range, read_weights
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
-from fastreg.metrics.errors import Multioutput, Score, read_pair
+from fastreg.metrics.sums import Multioutput, Score, over_targets, read_pair
 
 _BLOCK = 2**14  # values, whose temporaries stay in cache
 _TINY = 1e-300  # stands for a ratio of zero, whose log then counts for nothing
@@ -81,21 +81,6 @@ def _means(
         check_finite(predicted, "y_pred")
         raise ValueError("The loss overflows. Rescale y_true and y_pred by a power of ten.")
     return np.asarray(sums / (len(truth) if weights is None else weights.sum()))
-
-
-def _combined(scores: Floats, multioutput: Multioutput) -> Score:
-    if not isinstance(multioutput, str):
-        if (
-            len(shares := check_non_negative("multioutput", multioutput)) != len(scores)
-            or not shares.any()
-        ):
-            raise ValueError(f"multioutput needs {len(scores)} weights, not all zero.")
-        return float(np.average(scores, weights=shares))
-    if multioutput not in ("uniform_average", "raw_values"):
-        raise ValueError(
-            f'multioutput must be "uniform_average", "raw_values" or weights, not {multioutput!r}.'
-        )
-    return scores if multioutput == "raw_values" else float(scores.sum() / len(scores))
 
 
 def _explained(losses: Floats, null_losses: Floats) -> Floats:
@@ -221,7 +206,7 @@ def mean_pinball_loss(
     float or ndarray
     """
     loss = partial(_pinball, alpha=check_number("alpha", alpha, 0, 1))
-    return _combined(_means(loss, *_read(y_true, y_pred, sample_weight)), multioutput)
+    return over_targets(_means(loss, *_read(y_true, y_pred, sample_weight)), multioutput)
 
 
 @documented
@@ -250,4 +235,4 @@ def d2_pinball_score(
     best = np.quantile(
         truth.astype(np.float64), alpha, axis=0, method="inverted_cdf", weights=weights
     )
-    return _combined(_explained(losses, _means(loss, truth, best, weights)), multioutput)
+    return over_targets(_explained(losses, _means(loss, truth, best, weights)), multioutput)
