@@ -13,7 +13,17 @@ try:
 except ImportError as error:
     raise ImportError("fastreg.plot needs matplotlib. Install fastreg's plot extra.") from error
 
-__all__ = ["GUIDE", "Axes", "as_text", "cells", "dates", "labelled", "legend", "points", "pyplot"]
+__all__ = [
+    "GUIDE",
+    "Axes",
+    "as_text",
+    "cells",
+    "date_axis",
+    "labelled",
+    "legend",
+    "points",
+    "pyplot",
+]
 
 GUIDE: dict[str, Any] = {"color": "0.4", "linewidth": 1, "linestyle": "--"}
 _CROWDED = 500  # markers; from here they are smaller and fainter
@@ -32,6 +42,13 @@ def labelled(ax: Axes | None, x: str, y: str) -> Axes:
     ax.set_xlabel(as_text(x))
     ax.set_ylabel(as_text(y))
     return ax
+
+
+def date_axis(ax: Axes) -> float:
+    """Put dates on the horizontal axis, which counts days, and return where 1970 starts on it."""
+    ax.xaxis_date()
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    return float(dates.date2num(np.datetime64(0, "D")))  # type: ignore[no-untyped-call]
 
 
 def legend(ax: Axes, entries: list[tuple[Any, str]], **place: Any) -> Axes:

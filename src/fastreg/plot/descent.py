@@ -100,10 +100,10 @@ def descent_steps(
     """
     slopes, intercepts = _steps(model)
     data = read_line(X, y)
-    ax, ends, entries = data.axes(ax), np.array([data.x.min(), data.x.max()]), []
+    (ax, origin), ends, entries = data.draw(ax), np.array([data.x.min(), data.x.max()]), []
     shown = np.unique(np.geomspace(1, len(slopes), n_lines).round().astype(int)) - 1
     colors = pyplot.get_cmap("Oranges")(np.linspace(0.3, 1, len(shown)))
     for step, color in zip(shown, colors, strict=True):
-        (line,) = ax.plot(data.place(ends), intercepts[step] + slopes[step] * ends, color=color)
+        (line,) = ax.plot(ends + origin, intercepts[step] + slopes[step] * ends, color=color)
         entries.append((line, f"step {step}"))
     return legend(ax, entries)

@@ -11,7 +11,7 @@ from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
 from fastreg._predictors.fit import linear_fit_of
 from fastreg._terms.reading import read_outcome, read_source
 from fastreg.inference import Diagnosis
-from fastreg.plot.canvas import GUIDE, Axes, cells, dates, labelled, legend, points, pyplot
+from fastreg.plot.canvas import GUIDE, Axes, cells, date_axis, labelled, legend, points, pyplot
 
 _TREND_CELLS, _TREND_ROWS = 30, 10  # the most cells of a running mean, and the least rows in one
 _QUANTILES = 2000  # the most that are drawn
@@ -26,18 +26,12 @@ class Line(NamedTuple):
     y_name: str
     is_date: bool
 
-    def axes(self, ax: Axes | None) -> Axes:
-        """Return labelled axes that show the data."""
+    def draw(self, ax: Axes | None) -> tuple[Axes, float]:
+        """Return labelled axes that show the data, and where x = 0 is on them."""
         ax = labelled(ax, self.x_name, self.y_name)
-        if self.is_date:
-            ax.xaxis_date()
-            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-        points(ax, self.place(self.x), self.y)
-        return ax
-
-    def place(self, x: Floats) -> Floats:
-        """Return where values go on the horizontal axis. Matplotlib's dates are days too."""
-        return x + float(dates.date2num(np.datetime64(0, "D"))) if self.is_date else x  # type: ignore[no-untyped-call]
+        origin = date_axis(ax) if self.is_date else 0.0
+        points(ax, self.x + origin, self.y)
+        return ax, origin
 
 
 def read_line(X: Features, y: Target) -> Line:
@@ -79,8 +73,9 @@ def fit(
     {ax}
     """
     line = read_line(X, y)
-    ax, x, grid = line.axes(ax), line.x, np.linspace(np.nanmin(line.x), np.nanmax(line.x), 400)
-    (curve,) = ax.plot(line.place(grid), model.predict(grid[:, None]), "C1")
+    (ax, origin), x = line.draw(ax), line.x
+    grid = np.linspace(np.nanmin(line.x), np.nanmax(line.x), 400)
+    (curve,) = ax.plot(grid + origin, model.predict(grid[:, None]), "C1")
     entries: list[tuple[Any, str]] = [(curve, "fit")]
     own = linear_fit_of(model)
     if (
@@ -90,7 +85,7 @@ def fit(
         and len(x) > model.coef_.size + 1
     ):
         lower, upper = map(np.ravel, model.predict_interval(grid[:, None], level, kind))
-        band = ax.fill_between(line.place(grid), lower, upper, color="C1", alpha=0.25, linewidth=0)
+        band = ax.fill_between(grid + origin, lower, upper, color="C1", alpha=0.25, linewidth=0)
         entries.append((band, f"{level * 100:g}% {kind} band"))
     return legend(ax, entries)
 

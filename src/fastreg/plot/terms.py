@@ -23,7 +23,7 @@ from fastreg.inference.effect_whitening import whitening_of
 from fastreg.inference.passes import read_rows
 from fastreg.inference.summary import interval_margins
 from fastreg.inference.target_fit import least_squares_products
-from fastreg.plot.canvas import Axes, as_text, dates, labelled, points, pyplot
+from fastreg.plot.canvas import Axes, as_text, date_axis, labelled, points, pyplot
 
 _GRID, _MOST_LEVELS, _MOST_PANELS, _ACROSS = 200, 30, 16, 3
 
@@ -109,12 +109,12 @@ class _View:
         self.factors = {
             column.name for column in self.frame.columns if column.kind == TEXT or column.is_logical
         }
-        self.calendar = set[str]()  # columns whose terms have no value between their rows
+        self.stepped = set[str]()  # columns whose terms have no value between their rows
         if isinstance(self.encoding, FormulaEncoding):
             stepped = [
                 one for one in self.encoding.variables.values() if one.function in ("C", *CALENDAR)
             ]
-            self.calendar = {name for one in stepped for name in one.argument.columns()}
+            self.stepped = {name for one in stepped for name in one.argument.columns()}
         self.whitening = None
         if fit.is_least_squares and fit.retained is not None and not fit.retained.is_wide:
             self.whitening = whitening_of(least_squares_products(fit), fit.centre, fit.redundant)
@@ -188,38 +188,35 @@ class _View:
         else:
             partial += (self.y - self.fitted)[held]
         if name in self.factors or (len(grid) <= 2 and column.kind != DATE):
-            grid = np.sort(grid[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
-            labels = column.levels[grid] if column.kind == TEXT else grid
-            if column.kind == TEXT and not column.is_ordered:
-                grid, labels = grid[order := sorting(labels)], labels[order]
-            places = LevelIndex(grid.astype(np.float64).astype(object)).find(
-                x.astype(np.float64).astype(object)
-            )
-            jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
-            shown = (places >= 0) & ~np.isnan(partial)
-            points(ax, (places + jitter)[shown], partial[shown])
-            curve, margins = self._predict(name, grid, with_band=True)
-            ax.errorbar(
-                np.arange(len(grid)), curve, np.nan_to_num(margins), fmt="o", color="C1", capsize=4
-            )
-            crowded = sum(len(str(label)) + 2 for label in labels) > 36
-            ax.set_xticks(
-                np.arange(len(grid)),
-                [as_text(as_level(one)) for one in labels],
-                rotation=35 * crowded,
-                ha="right" if crowded else "center",
-            )
-            return
-        if name in self.calendar:
+            commonest = np.sort(grid[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
+            self._draw_levels(ax, column, commonest, x, partial)
+        else:
+            self._draw_curve(ax, column, grid, x, partial)
+
+    def _draw_levels(
+        self, ax: Axes, column: Column, grid: Array, x: Array, partial: Floats
+    ) -> None:
+        labels = column.levels[grid] if column.kind == TEXT else grid
+        if column.kind == TEXT and not column.is_ordered:
+            grid, labels = grid[order := sorting(labels)], labels[order]
+        index = LevelIndex(grid.astype(np.float64).astype(object))
+        places, ticks = index.find(x.astype(np.float64).astype(object)), np.arange(len(grid))
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
+        points(ax, (places + jitter)[places >= 0], partial[places >= 0])
+        curve, margins = self._predict(column.name, grid, with_band=True)
+        ax.errorbar(ticks, curve, np.nan_to_num(margins), fmt="o", color="C1", capsize=4)
+        crowded = sum(len(str(label)) + 2 for label in labels) > 36
+        texts = [as_text(as_level(one)) for one in labels]
+        ax.set_xticks(ticks, texts, rotation=35 * crowded, ha="right" if crowded else "center")
+
+    def _draw_curve(self, ax: Axes, column: Column, grid: Array, x: Array, partial: Floats) -> None:
+        if column.name in self.stepped:
             grid = grid[np.unique(np.linspace(0, len(grid) - 1, 5 * _GRID).astype(np.intp))]
         else:
             grid = np.linspace(grid[0], grid[-1], _GRID)
-        origin = float(dates.date2num(np.datetime64(0, "D"))) if column.kind == DATE else 0.0  # type: ignore[no-untyped-call]
-        if column.kind == DATE:
-            ax.xaxis_date()
-            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-        points(ax, (x + origin)[~np.isnan(partial)], partial[~np.isnan(partial)])
-        curve, margins = self._predict(name, grid, with_band=True)
+        origin = date_axis(ax) if column.kind == DATE else 0.0
+        points(ax, x + origin, partial)
+        curve, margins = self._predict(column.name, grid, with_band=True)
         ax.plot(grid + origin, curve, "C1")
         if not np.isnan(margins).all():
             ax.fill_between(
