@@ -22,7 +22,7 @@ from fastreg.inference.whitening import Whitening
 
 _NONE, _SEVERAL = -1, -2  # in place of the one cluster that a level's rows are in
 _TASK_ROWS, _ROWS_PER_CLUSTER, _MOST_TASKS = 2**15, 4, 32  # each task has every cluster's sums
-_BLOCK_VALUES, _GLANCE_ROWS = 2**21, 2**14
+_BLOCK_VALUES, _FIRST_ROWS = 2**21, 2**14
 _NO_EIGENVALUE = 1e-14
 
 
@@ -91,7 +91,9 @@ class ClusterSums:
 
     labels: list[Array]
     totals: dict[tuple[int, ...], Totals]
-    homes: list[list[Array]]  # by kind and by factor: the one cluster that each slot's rows are in
+    nesting: list[
+        list[Array]
+    ]  # by kind and by factor: the one cluster that each slot's rows are in
     spectra: dict[int, Spectra]  # by kind, where they were asked for
 
     def __add__(self, other: "ClusterSums") -> "ClusterSums":
@@ -114,27 +116,27 @@ class ClusterSums:
                 Scores(adding @ dense, None if levels is None else (adding @ levels).tocsr()),
                 adding @ np.vstack([ours.squares, theirs.squares]),
             )
-        homes = [
+        nesting = [
             [
-                _common_home(a, np.where(b < 0, b, at[b.clip(0)]))
+                _joined_nesting(a, np.where(b < 0, b, at[b.clip(0)]))
                 for a, b in zip(own, more, strict=True)
             ]
-            for at, own, more in zip(places, self.homes, other.homes, strict=True)
+            for at, own, more in zip(places, self.nesting, other.nesting, strict=True)
         ]
         spectra = {
             k: Spectra.joined([ours, Spectra(theirs.roots, places[k][theirs.clusters])])
             for (k, ours), theirs in zip(self.spectra.items(), other.spectra.values(), strict=True)
         }
-        return ClusterSums(list(labels), totals, homes, spectra)
+        return ClusterSums(list(labels), totals, nesting, spectra)
 
 
-def _common_home(a: Array, b: Array) -> Array:
+def _joined_nesting(a: Array, b: Array) -> Array:
     return np.where(a == _NONE, b, np.where((b == _NONE) | (a == b), a, _SEVERAL))
 
 
-def lie_in_one_cluster(homes: Array) -> Mask:
+def lie_in_one_cluster(nesting: Array) -> Mask:
     """Return which slots have no rows in two clusters."""
-    return np.not_equal(homes, _SEVERAL)
+    return np.not_equal(nesting, _SEVERAL)
 
 
 def _cells(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, list[Array]]:
@@ -193,41 +195,44 @@ def cluster_sums(
             by_level = None if levels is None else (membership(codes, n).tocsr() @ levels)
             n_rows = count_codes(codes, n, weights, design.n_jobs)[0][1:]
             totals[kinds] = Totals(cells, n_rows, Scores(scores, by_level), squares)
-    homes: list[list[Array]] = [[] for _ in clusters]
+    nesting: list[list[Array]] = [[] for _ in clusters]
     if isinstance(whitening, EffectWhitening):
         factors = whitening.elimination.every.spans
-        homes = [
-            [_homes(design, span, one, levels is not None) for span in factors] for one in clusters
+        nesting = [
+            [_nesting(design, span, one, levels is not None) for span in factors]
+            for one in clusters
         ]
     spectra = {
         kind: _spectra(whitening, design, clusters[kind].codes, directions)
         for kind, directions in spanned.items()
     }
-    return ClusterSums([one.labels for one in clusters], totals, homes, spectra)
+    return ClusterSums([one.labels for one in clusters], totals, nesting, spectra)
 
 
-def _homes(design: Design, span: Span, kind: Clusters, is_whole: bool) -> Array:
+def _nesting(design: Design, span: Span, kind: Clusters, is_whole: bool) -> Array:
     """Return each slot's one cluster. Unless `is_whole`, one slot in several stands for all."""
     n_slots = span.size + 1
     if kind.factor == span.features:
         return np.arange(n_slots, dtype=np.int32)
-    if not is_whole and design.n_rows > _GLANCE_ROWS:
-        glance = _homes(
-            design.take(slice(_GLANCE_ROWS)),
+    if not is_whole and design.n_rows > _FIRST_ROWS:
+        at_first = _nesting(
+            design.take(slice(_FIRST_ROWS)),
             span,
-            kind._replace(codes=kind.codes[:_GLANCE_ROWS]),
+            kind._replace(codes=kind.codes[:_FIRST_ROWS]),
             True,
         )
-        if (glance == _SEVERAL).any():
-            return glance
+        if (at_first == _SEVERAL).any():
+            return at_first
     counted = slice(None) if design.weights is None else design.row_weights() > 0
     slots, clusters = slots_of(design, [span])[0][counted], kind.codes[counted]
-    homes = np.full(n_slots + 1, _NONE, dtype=np.int32)  # after a place for `look_up`'s code -1
-    homes[1:][slots] = clusters
-    strays = kernels.look_up(slots, homes) != clusters
+    nesting = np.full(n_slots + 1, _NONE, dtype=np.int32)  # after a place for `look_up`'s code -1
+    nesting[1:][slots] = clusters
+    strays = kernels.look_up(slots, nesting) != clusters
     if strays.any():
-        homes[1:][count_codes(np.where(strays, slots, np.int32(-1)), n_slots)[0][1:] > 0] = _SEVERAL
-    return homes[1:]
+        nesting[1:][count_codes(np.where(strays, slots, np.int32(-1)), n_slots)[0][1:] > 0] = (
+            _SEVERAL
+        )
+    return nesting[1:]
 
 
 def _spectra(whitening: Whitening, design: Design, clusters: Array, directions: Floats) -> Spectra:

@@ -100,12 +100,12 @@ def _blind_levels(whitening: Whitening, sums: ClusterSums) -> Mask | None:
     if not (isinstance(whitening, EffectWhitening) and whitening.has_level_scores):
         return None
     f = whitening.elimination.every.spans.index(whitening.system.spans[0])
-    return np.any([lie_in_one_cluster(homes[f]) for homes in sums.homes], axis=0)  # type: ignore[no-any-return]
+    return np.any([lie_in_one_cluster(nesting[f]) for nesting in sums.nesting], axis=0)  # type: ignore[no-any-return]
 
 
 def _nested_factors(sums: ClusterSums) -> list[int]:
-    by_factor = enumerate(zip(*sums.homes, strict=True))
-    return [f for f, homes in by_factor if any(lie_in_one_cluster(own).all() for own in homes)]
+    by_factor = enumerate(zip(*sums.nesting, strict=True))
+    return [f for f, nesting in by_factor if any(lie_in_one_cluster(own).all() for own in nesting)]
 
 
 def _nested_rank(

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +9,12 @@ import numpy as np
 
 from fastreg._base.checks import check_integer, check_number
 from fastreg._base.docs import documented
-from fastreg._base.types import Features, Floats, Indices, Target, Weights
+from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.design import Design
 from fastreg._data.groups import labels_for, sort_order
 from fastreg._data.indicators import find_indicators
 from fastreg._data.targets import read_target
 from fastreg._data.values import TEXT
-from fastreg._moments.problem import Problem
 from fastreg._moments.training import Recipe
 from fastreg._predictors.fit import LinearFit, linear_fit_of
 from fastreg._predictors.predictor import GIVEN
@@ -24,20 +22,17 @@ from fastreg._terms.batch import Batch
 from fastreg._terms.encoder import Encoder, tolerating_unseen
 from fastreg._terms.reading import read_response
 from fastreg._terms.terms import Terms
-from fastreg.inference import assumptions, linearity, sandwich
+from fastreg.inference import assumptions
 from fastreg.inference.assumptions import ERROR_RATIO, NOTHING, Evidence
 from fastreg.inference.checks import Check, Diagnosis
-from fastreg.inference.cluster_sums import total_scores
 from fastreg.inference.collinearity import inflation_beside_effects, variance_inflation
 from fastreg.inference.effect_whitening import EffectWhitening, whitening_of_rows
-from fastreg.inference.error_ratios import error_ratio
-from fastreg.inference.linearity import ColumnPowers, residuals_of
-from fastreg.inference.meat import Scores
+from fastreg.inference.linearity import residuals_of
 from fastreg.inference.passes import read_clusters, read_rows
+from fastreg.inference.residual_tests import ResidualTests
 from fastreg.inference.sandwich import FULL_LEVERAGE
 from fastreg.inference.whitening import Whitening
 
-_SIMULATIONS = 32  # whose mean adds 3% to the variance of an autocorrelation
 _ROUNDING = 1e-14  # residuals under this share of y are rounding, and have nothing to test
 
 # For each check: the assumption, the effect size from which it matters, and the remedy.
@@ -139,13 +134,10 @@ def diagnose(
     leverage, errors = weights * whitening.leverages(design), np.sqrt(weights) * residuals
     studentized, cooks = _influence(whitening, errors, np.where(weights > 0, leverage, np.nan))
     sequence = None if order is None else sort_order(labels_for(X, order, "order"), len(weights))
-    clusters = (
-        None
-        if groups is None
-        else read_clusters(labels_for(X, groups, "groups"), len(weights), weights).codes[
-            weights > 0
-        ]
-    )
+    clusters = None
+    if groups is not None:
+        labelled = read_clusters(labels_for(X, groups, "groups"), len(weights), weights)
+        clusters = labelled.codes[weights > 0]
     evidence = {name: NOTHING for name in _CHECKS if groups is not None or name != "Clusters"}
     counted = slice(None) if weights.all() else np.flatnonzero(weights)
     shape, size = (math.nan, math.nan), np.sqrt(weights @ fitted**2)
@@ -153,37 +145,13 @@ def diagnose(
         rows = replace(design, y=residuals / np.abs(errors).max()).take(counted).gathered()
         if fit is not None and not fit.is_least_squares:  # shrinkage leaves a slope in them
             rows.y = residuals_of(rows, rows.targets(), centre)[:, 0]
-        roots, powers = np.sqrt(weights[counted]), _numeric_powers(raw.take(counted), terms)
-        errors = roots * rows.targets()[:, 0]
         places = np.cumsum(weights > 0) - 1
         in_order = slice(None) if sequence is None else places[sequence[weights[sequence] > 0]]
-
-        def simulate() -> Floats:
-            noise = np.random.default_rng(0).normal(size=(len(roots), _SIMULATIONS))
-            return (residuals_of(rows, noise / roots[:, None], centre).T * roots)[:, in_order]
-
-        series, df = errors[in_order], whitening.degrees_of_freedom
-        watson, ljung = assumptions.independence(series, lags, significance, df, simulate)
-        shape, worst = assumptions.shape_of(series), float(np.fmax.reduce(cooks))
-        h, label = leverage[counted], terms.label
-        scaled = errors / np.sqrt(np.where(h < FULL_LEVERAGE, 1 - h, np.nan))
-        sizes = assumptions.variance_targets(errors, scaled)
-        evidence |= {
-            "RESET": linearity.reset(whitening, rows, fitted[counted], h, significance),
-            "Curvature": linearity.curvature(whitening, rows, *powers, h, significance),
-            "Durbin-Watson": watson,
-            "Ljung-Box": ljung,
-            "Jarque-Bera": assumptions.jarque_bera(series, scaled, significance),
-            "Breusch-Pagan": assumptions.breusch_pagan(rows, sizes),
-            "White": assumptions.white(rows, fitted[counted], sizes),
-            "Cook": Evidence(worst, math.nan, worst),
-        }
-        ratios = _error_ratios(whitening, rows, label, h, shape[1], clusters)
-        evidence |= {"Clusters": ratios[1]} if clusters is not None else {}
-        if ratios[0].p < significance:
-            evidence["Breusch-Pagan"] = evidence["Breusch-Pagan"]._replace(
-                is_costly=True, subject=ratios[0].subject
-            )
+        tests = ResidualTests(whitening, rows, fitted[counted], leverage[counted], significance)
+        shape, worst = assumptions.shape_of(tests.errors[in_order]), float(np.fmax.reduce(cooks))
+        evidence |= tests.linearity(raw.take(counted), terms) | tests.independence(in_order, lags)
+        evidence |= tests.distribution(terms.label, shape[1], clusters)
+        evidence["Cook"] = Evidence(worst, math.nan, worst)
     if len(alone := np.flatnonzero(leverage >= FULL_LEVERAGE)):
         subject = (
             f"{len(alone)} row(s) of leverage 1 alone decide a coefficient: {alone[:5].tolist()}."
@@ -191,7 +159,7 @@ def diagnose(
         evidence["Cook"] = Evidence(math.inf, math.nan, math.inf, subject=subject)
     labels, vif, evidence["VIF"] = _collinearity(whitening, terms)
     arguments = {"order": _shown(order), "groups": _shown(groups)}
-    checks = {name: _judge(name, one, significance, arguments) for name, one in evidence.items()}
+    checks = {name: _verdict(name, one, significance, arguments) for name, one in evidence.items()}
     if hasattr(model, "_summarise"):
         checks = _under_other_loss(checks)
     if not weights.all():
@@ -264,50 +232,6 @@ def _read(
     return design, terms
 
 
-def _numeric_powers(rows: Design, terms: Terms) -> tuple[ColumnPowers, list[str]]:
-    """Return the next two powers of all columns but levels and flags, and their names."""
-    label, numeric = terms._replace(basis=None).label, np.flatnonzero(terms.numeric)
-    means = deviations = np.zeros(0)
-    if len(numeric):
-        rows = rows.select(numeric) if len(numeric) < rows.n_features else rows
-        marginals = Problem(rows, True).marginals
-        means, deviations = marginals.means[: len(numeric)], marginals.deviations
-    is_flag = np.abs(means * (1 - means) - deviations**2) < 1e-12 * np.abs(means)
-    kept = np.flatnonzero((deviations > 0) & ~is_flag)
-    rows = rows.select(kept) if 0 < len(kept) < len(numeric) else rows
-    degree, lacks_powers = terms.polynomial or (1, False)
-    first = 2 if lacks_powers else degree + 1
-    powers = ColumnPowers(rows.by_rows(), means[kept], deviations[kept], first)
-    return powers, [label(j) for j in numeric[kept].tolist()]
-
-
-def _error_ratios(
-    whitening: Whitening,
-    rows: Design,
-    labels: Callable[[int], str],
-    leverages: Floats,
-    kurtosis: float,
-    clusters: Indices | None,
-) -> list[Evidence]:
-    """Compare HC2 errors with classical ones, and then any clustered ones with HC2."""
-    residuals, k = rows.targets()[:, 0], whitening.size
-    variance = float(rows.row_weights() @ residuals**2) / whitening.degrees_of_freedom
-    robust = sandwich.heteroskedastic(whitening, rows, residuals, "HC2", leverages, variance).dense
-    found = [
-        error_ratio(whitening, rows, (robust, variance * np.eye(k)), labels, leverages, kurtosis)
-    ]
-    if clusters is not None:
-        if clusters.min() == clusters.max():
-            raise ValueError("Clustering needs at least two groups.")
-        errors, count = rows.row_weights() * residuals, int(clusters.max()) + 1
-        totals = total_scores(
-            whitening.project(rows), rows, errors, clusters, count, np.zeros((0, k))
-        )[0]
-        pair = Scores(totals).meat().dense, robust
-        found.append(error_ratio(whitening, rows, pair, labels, leverages, codes=clusters))
-    return found
-
-
 def _collinearity(whitening: Whitening, terms: Terms) -> tuple[list[str], Floats, Evidence]:
     """Return the sets of source columns, their inflation factors, and the worst of those."""
     encoding, columns, complete = terms.encoding, terms.names, []
@@ -345,7 +269,9 @@ def _influence(whitening: Whitening, errors: Floats, leverage: Floats) -> tuple[
         return studentized, squares * leverage / left / whitening.n_parameters
 
 
-def _judge(name: str, evidence: Evidence, significance: float, arguments: dict[str, str]) -> Check:
+def _verdict(
+    name: str, evidence: Evidence, significance: float, arguments: dict[str, str]
+) -> Check:
     assumption, matters, remedy = _CHECKS[name]
     is_large, remedy = abs(evidence.effect) > matters, remedy.format_map(arguments)
     if is_large and math.isnan(evidence.p):

@@ -165,9 +165,8 @@ class EffectWhitening(Whitening):
 
     def null_vectors_at(self, features: Indices) -> Floats:
         """Return some features' rows of a spanning set of the null space."""
-        system, slots = self.system, np.full(self.n_features + 1, -1)
-        system.put(np.arange(system.size), slots)
-        slots, components = slots[features], system.null_components()
+        system = self.system
+        slots, components = system.feature_slots()[features], system.null_components()
         own = [system.extra[slots], slots[:, None] == slots[~system.usable[slots]]]
         if components is not None:
             rows = components.tocsr()[slots]

@@ -93,14 +93,14 @@ def _estimable_sums(covariance: TermCovariance, rows: Indices) -> Any:
 
     vectors = covariance.null_vectors(rows)
     vectors = vectors[:, vectors.any(axis=0)]
-    tied, units = np.flatnonzero(vectors.any(axis=1)), eye_array(len(rows), format="csr")
+    aliased, units = np.flatnonzero(vectors.any(axis=1)), eye_array(len(rows), format="csr")
     alone = units[np.flatnonzero(covariance.estimable[rows])]
-    if not len(tied):
+    if not len(aliased):
         return alone
-    sizes = np.abs(vectors[tied]).max(axis=1)  # so that the terms' units do not matter
-    scaled = vectors[tied] / sizes[:, None]
+    sizes = np.abs(vectors[aliased]).max(axis=1)  # so that the terms' units do not matter
+    scaled = vectors[aliased] / sizes[:, None]
     sums = null_space((scaled / np.abs(scaled).max(axis=0)).T, _CANCELLED).T / sizes
-    return vstack([alone, csr_array(sums) @ units[tied]], format="csr")
+    return vstack([alone, csr_array(sums) @ units[aliased]], format="csr")
 
 
 def combination(

@@ -22,7 +22,15 @@ from fastreg._solvers.reweighted.rows import Totals, sample_rows
 from fastreg._terms.reading import as_rates
 from fastreg.inference.effect_whitening import whitening_of
 from fastreg.inference.meat import Meat
-from fastreg.inference.passes import Checksum, Pass, Reading, Summand, other_rows, read_rows
+from fastreg.inference.passes import (
+    Checksum,
+    Pass,
+    Reading,
+    Summand,
+    other_rows,
+    parameters_of,
+    read_rows,
+)
 from fastreg.inference.sandwich import Covariance
 from fastreg.inference.target_fit import TargetFit
 from fastreg.inference.term_table import TermTable, tabulate
@@ -96,19 +104,11 @@ class WorkingPass(Pass):
         """The sums are the rows, their weight and loss, their weight as given, and that of |y|."""
         if self.family is None:
             return super()._residuals(design)
-        predictor, weights, copies = self.predictor, design.row_weights(), self.copies
-        fitted = design.predict(
-            np.atleast_2d(predictor.coef)[self.k], np.ravel(predictor.intercept)[self.k]
-        )
+        weights, copies, fitted = design.row_weights(), self.copies, self._fitted(design)
         is_counted = weights > 0
         if not is_counted.all():  # the others may be outside the family's range
-            fitted = np.where(is_counted, fitted, fitted[weights.argmax()])
-            design = replace(
-                design,
-                y=np.where(
-                    is_counted, design.targets()[:, 0], design.targets()[weights.argmax(), 0]
-                ),
-            )
+            stand_ins = np.where(is_counted, np.arange(len(weights)), weights.argmax())
+            fitted, design = fitted[stand_ins], replace(design, y=design.targets()[stand_ins, 0])
         curvatures, scores, loss = self.family.working(design, fitted)
         size = np.sum(weights * np.abs(design.targets()[:, 0]))
         sums = np.array([is_counted.sum(), weights.sum(), loss, copies[is_counted].sum(), size])
@@ -226,7 +226,5 @@ class WorkingFit(TargetFit):
         if self.inflation != 1 and self.runs is None and whitening.has_constant:
             change = np.eye(whitening.size) + (self.inflation - 1) * np.outer(*[whitening.ones] * 2)
             cov = replace(cov, meat=Meat(change @ cov.meat.dense @ change))
-        parameters = np.append(
-            np.atleast_2d(predictor.coef)[self.k], np.ravel(predictor.intercept)[self.k]
-        )
+        parameters = parameters_of(predictor.coef, predictor.intercept, self.k)
         return tabulate(whitening, predictor.terms, parameters, level, cov)

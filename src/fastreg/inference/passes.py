@@ -109,12 +109,14 @@ class Pass:
             sums, self.summand(design, residuals, [self._labels(X, design, one) for one in labels])
         )
 
+    def _fitted(self, design: Design) -> Floats:
+        """Return the target's linear predictor."""
+        parameters = parameters_of(self.predictor.coef, self.predictor.intercept, self.k)
+        return design.predict(parameters[:-1], parameters[-1])
+
     def _residuals(self, design: Design) -> tuple[Floats, Design, Floats]:
         """Return `Checksum.sums`, the rows as a covariance weighs them, and their residuals."""
-        predictor, k = self.predictor, self.k
-        residuals = design.predict(
-            np.atleast_2d(predictor.coef)[k], np.ravel(predictor.intercept)[k]
-        )
+        residuals = self._fitted(design)
         np.subtract(design.targets()[:, 0], residuals, out=residuals)
         weights = design.weights
         squares = kernels.inner(residuals if weights is None else residuals * weights, residuals)
@@ -143,6 +145,11 @@ class Pass:
                         np.arange(codes.n_features + 1), codes.by_slot().positions(), codes.features
                     )
         return labels_for(X, labels, "groups" if is_clustered else "order")
+
+
+def parameters_of(coef: Floats, intercept: Any, k: int) -> Floats:
+    """Return the coefficients and then the intercept of target k."""
+    return np.append(np.atleast_2d(coef)[k], np.ravel(intercept)[k])
 
 
 def other_rows() -> ValueError:

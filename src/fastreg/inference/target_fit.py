@@ -22,6 +22,7 @@ from fastreg.inference.passes import (
     Reading,
     Summand,
     other_rows,
+    parameters_of,
     sum_autocorrelated,
     sum_clusters,
     sum_heteroskedastic,
@@ -100,7 +101,7 @@ class TargetFit:
         coef, intercept = predictor.coef, predictor.intercept
         if predictor.terms.basis is not None:
             coef, intercept = results["coef_"], results["intercept_"]
-        shown = np.append(np.atleast_2d(coef)[self.k], np.ravel(intercept)[self.k])
+        shown = parameters_of(coef, intercept, self.k)
         return summarise(self.whitening, predictor.terms, shown, level, robust)
 
     @property

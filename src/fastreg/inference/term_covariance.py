@@ -50,9 +50,7 @@ class TermCovariance:
             isinstance(whitening, EffectWhitening)
             and not (explicit := np.append(whitening.explicit, True)[order]).all()
         ):
-            slots = np.full(whitening.n_features + 1, -1)
-            whitening.system.put(np.arange(whitening.system.size), slots)
-            self.slots = slots[order]
+            self.slots = whitening.system.feature_slots()[order]
             variances[~explicit] += self._level_variances(whitening, np.flatnonzero(~explicit))
         if (is_negative := is_known & (variances < 0)).any() and len(cov.n_clusters) > 1:
             whitening.notes.append("Several kinds of cluster give some terms a negative variance.")

@@ -21,10 +21,7 @@ class Contrasts:
         assert system.reduced is not None
         self.system, self.reduced, self.slots = system, system.reduced, slots
         self.first, self.gains = slots[0], system.gains[slots[0]]
-        self.others = [
-            own + (at.start - system.first.stop)
-            for own, at in zip(slots[1:], system.slots[1:], strict=True)
-        ]
+        self.others = system.in_reduced(slots)
 
     def times(self, x: Floats) -> Floats:
         """Return u' x, by row and by column of x."""

@@ -117,9 +117,7 @@ class Elimination:
         numeric, n = self.blocks.numeric, reduced.n_features
         marginals = numeric.marginals.about(centre=False)
         sizes = np.append([numeric.weight] * self.has_ones, marginals.spreads[: numeric.n_features])
-        given = np.append(
-            [0.0] * self.has_ones, np.broadcast_to(numeric.resolution, numeric.n_features)
-        )
+        given = self._resolution
         noise = np.maximum((given * (1 + np.sqrt(n))) ** 2, DOUBLE_DOUBLE_NOISE) * sizes
         before = np.append([numeric.weight] * self.has_ones, numeric.spreads[: numeric.n_features])
         left = reduced.spreads[:n].copy()
@@ -154,9 +152,8 @@ class Elimination:
             [null_vectors(self.products, factor), np.eye(len(self.positions))[self.explained]]
         )
         vectors, sizes = self.expand(reduced.T), self._sizes
-        noise = np.einsum(
-            "jk,j->k", np.abs(vectors[self.positions]), sizes[self.positions] * self._noise
-        )
+        errors = sizes[self.positions] * np.maximum(16 * self._resolution, 1e-14)
+        noise = np.einsum("jk,j->k", np.abs(vectors[self.positions]), errors)
         is_noise = np.abs(vectors) <= noise
         is_noise[self.blocks.positions] = False
         return np.where(is_noise, 0, vectors)
@@ -169,12 +166,12 @@ class Elimination:
         return sizes
 
     @property
-    def _noise(self) -> Floats:
+    def _resolution(self) -> Floats:
+        """The relative precision that each reduced feature was stored in."""
         numeric = self.blocks.numeric
-        given = np.append(
+        return np.append(
             [0.0] * self.has_ones, np.broadcast_to(numeric.resolution, numeric.n_features)
         )
-        return np.asarray(np.maximum(16 * given, 1e-14))
 
     def projection(self, design: Design, loadings: Floats) -> "kernels.Projection":
         """Return some rows times columns of `expand`, computed about the origin."""

@@ -31,15 +31,11 @@ def quadratic_forms(system: EffectsSystem, slots: Sequence[Array]) -> tuple[Floa
     Where C is too large to invert its diagonal stands in, which is close only where the levels are
     well connected; `effect_leverages` corrects that.
     """
-    (first, *others), reduced = slots, system.reduced
+    first, reduced = slots[0], system.reduced
     gains = system.gains[first]
     if reduced is None:
         return gains, True
-    others = [
-        own + np.int32(at.start - system.first.stop)
-        for own, at in zip(others, system.slots[1:], strict=True)
-    ]
-    coupling, inverse = reduced.coupling, reduced.inverse
+    others, coupling, inverse = system.in_reduced(slots), reduced.coupling, reduced.inverse
     rows, columns, weights = coupling.entries()
     if inverse is None:
         matrix, diagonal = coupling.matrix(), system.usable[system.rest] / reduced.pivots

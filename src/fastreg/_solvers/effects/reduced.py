@@ -16,8 +16,8 @@ from fastreg._base.types import Floats, Indices, Mask
 from fastreg._moments.pairs import Pairs
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import interruptible, run, spans
-from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
-from fastreg._solvers.effects.sparse_factor import SparseFactor, factor_cost
+from fastreg._solvers.conjugate_gradient import dot
+from fastreg._solvers.effects.sparse_factor import SparseFactor, factor_cost, iterate_columns
 
 MOST_INVERTED = 5000  # slots; the inverse takes 200 MB and a second or two
 _ALWAYS_DENSE, _MOST_DENSE = 200, 2000
@@ -146,12 +146,10 @@ class ReducedSystem:
 
     def _dense(self) -> Floats:
         arrays, n = self.coupling.arrays, self.coupling.n_rows
-        cuts = spans(
-            n, n / np.clip(self._fill / max(4 * self.size**2, 2**20), 1, 8)
-        )  # each has a matrix
+        n_tasks = np.clip(self._fill / max(4 * self.size**2, 2**20), 1, 8)  # each has a matrix
         half, *rest = run(
             lambda span: kernels.sum_row_squares(arrays, self.gains, self.size, *span),
-            cuts,
+            spans(n, n / n_tasks),
             self.n_jobs,
         )
         for part in rest:
@@ -211,21 +209,18 @@ class ReducedSystem:
 
     def _iterate(self, b: Floats) -> tuple[Floats, bool]:
         """Run conjugate gradients on all the columns as one, until factoring would be quicker."""
-        times, cost, scaling = self.times, self._step_cost, np.repeat(1 / self.pivots, b.shape[1])
+        times, cost, x = self.times, self._step_cost, np.zeros(b.shape)
         if self._fill <= 4 * len(self.coupling.indices):  # C is no larger than B
             times, cost = self._sparse.dot, 3.0 * _ENTRY * self._sparse.nnz + _SLOT * self.size
-        norms = np.sqrt(np.einsum("ij,ij,i->j", b, b, 1 / self.pivots))
-        x, unit = np.zeros(b.size), (b / np.where(norms > 0, norms, 1)).ravel()
-        steps = conjugate_gradient(lambda d: times(d.reshape(b.shape)).ravel(), unit, scaling)
-        for k, (x, residual) in enumerate(steps):
-            if dot(residual * scaling, residual) <= _TOL**2:
+        for k, (x, squares) in enumerate(iterate_columns(times, self.pivots, b)):
+            if squares <= _TOL**2:
                 break
             self._spent += cost * b.shape[1]
             if k >= _STEPS and (
                 k >= _MOST_STEPS or k * cost > _MOST_WORK or self._is_worth_factoring(self._spent)
             ):
-                return x.reshape(b.shape) * norms, False
-        return x.reshape(b.shape) * norms, True
+                return x, False
+        return x, True
 
     def _is_worth_factoring(self, work: float) -> bool:
         """Return whether that much work is more than forming C, and more than factoring it."""

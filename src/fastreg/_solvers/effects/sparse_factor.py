@@ -1,5 +1,6 @@
 """Factoring a sparse positive definite matrix, whose few dense rows are a border that goes last."""
 
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -81,16 +82,25 @@ class SparseFactor:
         return out
 
 
+def iterate_columns(
+    times: Callable[[Floats], Floats], diagonal: Floats, b: Floats
+) -> Iterator[tuple[Floats, float]]:
+    """Yield the iterates of conjugate gradients on all the columns of b as one system.
+
+    Each column counts alike in the squared relative residual, which comes with each iterate.
+    """
+    norms = np.sqrt(np.einsum("ij,ij,i->j", b, b, 1 / diagonal))
+    scaling, unit = np.repeat(1 / diagonal, b.shape[1]), b / np.where(norms > 0, norms, 1)
+    steps = conjugate_gradient(lambda d: times(d.reshape(b.shape)).ravel(), unit.ravel(), scaling)
+    for x, residual in steps:
+        yield x.reshape(b.shape) * norms, dot(residual * scaling, residual)
+
+
 def solve_sparse(matrix: Any, b: Floats) -> Floats:
     """Return matrix^-1 b to rounding: by conjugate gradients, unless factoring is quicker."""
     if (work := factor_cost(matrix)) > _QUICK:
-        diagonal, n_steps = matrix.diagonal(), work / (_ENTRY * matrix.nnz * b.shape[1])
-        norms = np.sqrt(np.einsum("ij,ij,i->j", b, b, 1 / diagonal))
-        scaling, unit = np.repeat(1 / diagonal, b.shape[1]), b / np.where(norms > 0, norms, 1)
-        steps = conjugate_gradient(
-            lambda d: (matrix @ d.reshape(b.shape)).ravel(), unit.ravel(), scaling
-        )
-        for x, residual in islice(steps, int(min(n_steps, _MOST_STEPS))):
-            if dot(residual * scaling, residual) <= _TOL**2:
-                return np.asarray(x.reshape(b.shape) * norms)
+        n_steps = int(min(work / (_ENTRY * matrix.nnz * b.shape[1]), _MOST_STEPS))
+        for x, squares in islice(iterate_columns(matrix.dot, matrix.diagonal(), b), n_steps):
+            if squares <= _TOL**2:
+                return x
     return SparseFactor(matrix, work).solve(b)

@@ -12,7 +12,7 @@ from fastreg._moments.pairs import Pairs
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.effects.reduced import ReducedSystem
 
-_NEGLIGIBLE = 1e-12  # a ridge under this share of every level's weight only breaks ties
+_NEGLIGIBLE = 1e-12  # a ridge under this share of every level's weight only picks among equal fits
 _PROBES, _MOST_PROBES = 8, 512
 _NULL = 1e-4  # what a null vector keeps of a probe, at the least
 
@@ -91,9 +91,9 @@ class EffectsSystem:
             self.first
         ]
         self.free = self.usable.copy()
-        self.components: list[
+        self.components = list[
             tuple[Indices, Indices, Floats]
-        ] = []  # null vectors: slot, number, sign
+        ]()  # null vectors: slot, number, sign
         self.extra = np.zeros((self.size, 0))  # further ones, as columns
         self.has_exact_rank, self.reduced = True, None
         if len(levels) > 1:
@@ -119,25 +119,35 @@ class EffectsSystem:
         for slots, span in zip(self.slots, self.spans, strict=True):
             by_feature[span.features] = by_slot[slots][1:]
 
+    def feature_slots(self) -> Indices:
+        """Return the slot of each feature and then of the intercept; -1 for all but the levels."""
+        slots = np.full(self.blocks.n_features + 1, -1)
+        self.put(np.arange(self.size), slots)
+        return slots
+
+    def in_reduced(self, slots: Sequence[Array]) -> list[Array]:
+        """Return the slots of each factor but the first, numbered as the reduced system's are."""
+        each = zip(slots[1:], self.slots[1:], strict=True)
+        return [own + np.int32(at.start - self.first.stop) for own, at in each]
+
     def _pin_components(self, weights: Floats) -> None:
         """Hold a slot of each later factor in each component that it forms with an earlier one."""
-        is_tied = ~self.usable & (weights > 0)  # a component with such a slot has no freedom
+        is_anchored = ~self.usable & (weights > 0)  # a component with such a slot has no freedom
         if self.ridge is not None:
-            is_tied |= self.ridge > 0
+            is_anchored |= self.ridge > 0
         n_found = 0
         for b in range(1, len(self.factors)):
             options = []
             for a in range(b):
-                if is_tied[self.slots[b]].all():
+                if is_anchored[self.slots[b]].all():
                     break
                 pairs = self.blocks.between(self.factors[a], self.factors[b])
                 ours, theirs = kernels.connect(pairs.arrays, pairs.n_columns)
                 is_root = np.append(
                     self.usable[self.slots[b]] & (theirs == np.arange(len(theirs))), False
                 )
-                is_root[ours[is_tied[self.slots[a]]]] = is_root[theirs[is_tied[self.slots[b]]]] = (
-                    False
-                )
+                is_root[ours[is_anchored[self.slots[a]]]] = False
+                is_root[theirs[is_anchored[self.slots[b]]]] = False
                 options.append(_Components(a, ours, theirs, is_root))
             if not options:
                 continue
