@@ -123,3 +123,21 @@ def test_effects_leaves_a_gap_where_the_model_has_no_prediction():
     assert np.isnan(levels.lines[0].get_ydata().astype(float)).tolist() == [False, True]
     grid, line = curve.lines[0].get_data()
     assert np.array_equal(np.isnan(line), np.abs(grid) < 0.5)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.arange(60.0),
+        pd.date_range("2024-01-01", periods=60),
+        pd.date_range("2024-01-01", periods=60, tz="Asia/Tokyo"),
+        pd.to_timedelta(np.arange(60), "D"),
+    ],
+    ids=["numbers", "dates", "zoned", "durations"],
+)
+def test_a_formulas_curve_is_drawn_with_its_band(x):
+    frame, y = pd.DataFrame({"x": x}), np.sin(np.arange(60) / 9)
+    ax = plot.fit(fr.LinearRegression(formula="~ poly(x, 2)").fit(frame, y), frame, y)
+    expected = np.polyval(np.polyfit(np.arange(60), y, 2), np.linspace(0, 59, 400))
+    assert_allclose(ax.lines[0].get_ydata(), expected, atol=1e-9)
+    assert len(ax.collections) == 2

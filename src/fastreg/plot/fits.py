@@ -1,5 +1,6 @@
 """The fitted curve, and the four classic views of the residuals."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ from fastreg._base.types import Features, Floats, Target
 from fastreg._data.design import Design
 from fastreg._data.values import DATE, DURATION, NUMBER, TEXT
 from fastreg._predictors.fit import linear_fit_of
+from fastreg._terms.formula.encoding import FormulaEncoding
 from fastreg._terms.reading import read_outcome, read_source
+from fastreg.estimators.base import Estimator
 from fastreg.inference import Diagnosis
 from fastreg.plot.canvas import GUIDE, Axes, cells, date_axis, labelled, legend, points, pyplot
 
@@ -32,6 +35,19 @@ class Line(NamedTuple):
         origin = date_axis(ax) if self.is_date else 0.0
         points(ax, self.x + origin, self.y)
         return ax, origin
+
+
+def _as_input(model: Any, x: Floats) -> Any:
+    """Return values of a model's one column as it takes them: for a formula, by name and type."""
+    encoding = model._predictor().terms.encoding if isinstance(model, Estimator) else None
+    if not isinstance(encoding, FormulaEncoding):
+        return x[:, None]
+    column, values = encoding.inputs[0], list[Any](x.tolist())
+    if column.kind in (DATE, DURATION):
+        epoch = datetime(1970, 1, 1, tzinfo=UTC if column.zoned else None)
+        origin = epoch if column.kind == DATE else timedelta()
+        values = [origin + timedelta(days) for days in values]
+    return [{column.name: value} for value in values]
 
 
 def read_line(X: Features, y: Target) -> Line:
@@ -75,7 +91,8 @@ def fit(
     line = read_line(X, y)
     (ax, origin), x = line.draw(ax), line.x
     grid = np.linspace(np.nanmin(line.x), np.nanmax(line.x), 400)
-    (curve,) = ax.plot(grid + origin, model.predict(grid[:, None]), "C1")
+    rows = _as_input(model, grid)
+    (curve,) = ax.plot(grid + origin, model.predict(rows), "C1")
     entries: list[tuple[Any, str]] = [(curve, "fit")]
     own = linear_fit_of(model)
     if (
@@ -84,7 +101,7 @@ def fit(
         and hasattr(model, "predict_interval")
         and len(x) > model.coef_.size + 1
     ):
-        lower, upper = map(np.ravel, model.predict_interval(grid[:, None], level, kind))
+        lower, upper = map(np.ravel, model.predict_interval(rows, level, kind))
         band = ax.fill_between(grid + origin, lower, upper, color="C1", alpha=0.25, linewidth=0)
         entries.append((band, f"{level * 100:g}% {kind} band"))
     return legend(ax, entries)
