@@ -162,6 +162,8 @@ def test_an_estimator_that_cannot_serve_is_explained(rng):
     for estimator in fr.Ridge, "ridge":
         with pytest.raises(TypeError, match="must be an instance"):
             fr.ConformalRegressor(estimator).fit(X, y)
+    with pytest.raises(ValueError, match="cv must be from 2"):
+        fr.ConformalRegressor(cv=0).fit(X, y)
     with pytest.raises(ValueError, match="predict from X alone, use by"):
         fr.ConformalRegressor(fr.GroupedRegressor()).fit(X, y, groups=y > 2)
     table = pd.DataFrame({"x": X[:, 0], "shop": np.arange(100) // 2, "y": np.arange(100) % 2})

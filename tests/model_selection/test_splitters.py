@@ -1,11 +1,12 @@
 """Folds of sorted rows, shuffling, and the splitters."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as theirs
-from sklearn.linear_model import LassoCV
+from sklearn.linear_model import LassoCV, LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
@@ -115,3 +116,13 @@ def test_nested_validation_gives_the_inner_splitter_its_training_groups(inner, r
         splits = list(inner.split(X[train], groups=labels))
         peer = LassoCV(alphas=alphas, cv=splits, tol=1e-12).fit(X[train], y[train])
         assert_allclose(fit.mse_path_, peer.mse_path_)
+
+
+def test_groups_may_be_the_name_of_a_column():
+    (X, y), groups = make(60, 2), np.arange(60) % 7
+    table = pd.DataFrame(X, columns=["a", "b"]).assign(shop=groups, y=y)
+    model, cv = fr.LinearRegression(formula="y ~ a + b"), theirs.GroupKFold(3)
+    assert_allclose(
+        ours.cross_validate(model, table, cv=cv, groups="shop")["test_score"],
+        theirs.cross_val_score(LinearRegression(), X, y, cv=cv, groups=groups),
+    )

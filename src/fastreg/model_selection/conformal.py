@@ -155,7 +155,7 @@ class ConformalRegressor(Wrapper):
     def _splits(self, X: Features, y: Any, groups: Any, n_rows: int) -> list[Split]:
         if not is_count(self.cv) or (groups is not None and not splits_by_group(self.estimator)):
             return read_splits(self.cv, X, y, groups, n_rows)
-        n_folds = count_folds(min(self.cv or 10, max(n_rows, 2)), n_rows)
+        n_folds = count_folds(min(10 if self.cv is None else self.cv, max(n_rows, 2)), n_rows)
         length = math.ceil(n_rows / (n_folds * _RUNS_PER_FOLD))
         first = (np.arange(0, n_rows, n_folds * length)[:, None] + np.arange(length)).ravel()
         each = (first + k * length for k in range(n_folds))

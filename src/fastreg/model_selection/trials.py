@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg._base.parameters import clone
 from fastreg._base.types import Features, Floats, Indices, Target, Weights
+from fastreg._data.groups import labels_for
 from fastreg._data.targets import read_target, read_weights
 from fastreg._moments.stream import Stream
 from fastreg._predictors.fit import linear_fit_of
@@ -112,6 +113,7 @@ class Trials:
         shuffle: bool = False,
         random_state: Any = None,
     ) -> None:
+        groups = labels_for(X, groups, "groups")
         self.X, self.y, self.groups, self.params = X, y, groups, params or {}
         if not isinstance(self.params.get("exposure", ""), str):
             raise ValueError(
