@@ -12,7 +12,6 @@ from fastreg._base.docs import documented
 from fastreg._base.parameters import clone, parameters
 from fastreg._base.types import Features, Floats, Target, Weights
 from fastreg._data.containers import check_aligned, is_frame
-from fastreg._data.frames import split_columns
 from fastreg._data.groups import find_crossed_groups, labels_for, read_crossed_groups, read_groups
 from fastreg._data.names import column_names, label_intercept
 from fastreg._data.values import is_missing
@@ -21,7 +20,7 @@ from fastreg._predictors.fit import Fit
 from fastreg._predictors.predictor import LinearPredictor
 from fastreg._runtime.parallel import spans
 from fastreg._solvers.shrinkage import Departures
-from fastreg._terms.formula.parsing import parse, written_columns
+from fastreg._terms.formula.parsing import parse, split_beside
 from fastreg._terms.reading import names_of
 from fastreg.estimators.group_fits import Groupable, fit_each_group, solution_of
 from fastreg.estimators.least_squares import LinearRegression
@@ -108,9 +107,15 @@ class GroupedRegressor(Wrapper):
         recipe, by, fold_groups = pooled._recipe(), self._by(), None
         if by and groups is not None and splits_by_group(pooled):
             fold_groups, groups = labels_for(X, groups, "groups"), None
-        features, labels = self._separate(X, groups)
+        features, labels = self._separate(X, groups, pooled.formula)
         if by and pooled.formula:
-            features = _for_formula(X, pooled.formula, by)
+            formula = parse(pooled.formula, names_of(features))
+            used = formula._replace(subtracted=()).all_columns()
+            if both := [name for name in by if name in used]:
+                raise ValueError(
+                    f"{both[0]!r} is in by, so it is constant in each group. Leave it out of the "
+                    "formula."
+                )
         training = recipe.read(features, y, sample_weight)
         n_rows = training.problem.design.n_rows
         names, codes = read_crossed_groups(labels, n_rows)
@@ -360,7 +365,9 @@ class GroupedRegressor(Wrapper):
             raise ValueError(f"by must name one or more distinct columns, not {self.by!r}.")
         return list(self.by)
 
-    def _separate(self, X: Features, groups: Any) -> tuple[Features, list[Any]]:
+    def _separate(
+        self, X: Features, groups: Any, formula: str | None = None
+    ) -> tuple[Features, list[Any]]:
         if (self.by is None) == (groups is None):
             raise ValueError(
                 "Give the groups one way: as by='a column of X', or as groups=labels. Inside "
@@ -373,16 +380,4 @@ class GroupedRegressor(Wrapper):
         if self.by is None:
             check_aligned(X, "X", groups, "groups")
             return X, [groups]
-        return split_columns(X, self._by())
-
-
-def _for_formula(X: Features, formula: str, by: list[str]) -> Features:
-    """Return X without the `by` columns, but for any that the formula takes from its dot."""
-    unnamed = [name for name in by if name not in written_columns(formula)]
-    features = split_columns(X, unnamed)[0] if unnamed else X
-    used = parse(formula, names_of(features)).all_columns()
-    if both := [name for name in by if name in used]:
-        raise ValueError(
-            f"{both[0]!r} is in by, so it is constant in each group. Leave it out of the formula."
-        )
-    return features
+        return split_beside(formula, X, self._by())

@@ -10,13 +10,12 @@ from fastreg._base.docs import documented
 from fastreg._base.progress import progress
 from fastreg._base.types import Features, Target, Weights
 from fastreg._data.containers import is_frame
-from fastreg._data.frames import split_columns
 from fastreg._data.names import select_columns
 from fastreg._data.sources import as_batches
 from fastreg._moments.stream import Stream
 from fastreg._moments.training import Recipe
 from fastreg._runtime.parallel import lock_of
-from fastreg._terms.formula.parsing import parse
+from fastreg._terms.formula.parsing import parse, split_beside
 from fastreg._terms.formula.syntax import Formula
 from fastreg._terms.powers import Powers
 from fastreg._terms.statistics import ROWS_SO_FAR
@@ -60,7 +59,7 @@ def fit_batches(
 
     def summarise(batch: Any, k: int) -> Any:
         with _naming(f"In batch {k} (counting from 0)"):
-            return empty.updated(*_unpack(batch, target, sample_weight, has_response))
+            return empty.updated(*_unpack(batch, target, sample_weight, self.formula, has_response))
 
     def wanted(names: tuple[str, ...]) -> Collection[str]:
         if self.formula is None:
@@ -214,16 +213,20 @@ def empty_stream(estimator: Any) -> Stream | None:
 
 
 def _unpack(
-    batch: Any, target: str | list[str] | None, weight: str | None, has_response: bool
+    batch: Any,
+    target: str | list[str] | None,
+    weight: str | None,
+    formula: str | None,
+    has_response: bool,
 ) -> tuple[Any, ...]:
     if has_response and is_frame(batch):
-        X, (weights,) = split_columns(batch, [weight]) if weight else (batch, [None])
+        X, (weights,) = split_beside(formula, batch, [weight]) if weight else (batch, [None])
         return X, None, weights
     if target is None:
         if weight is not None or not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise TypeError("Give (X, y) pairs, or frames and target='the column to predict'.")
         return tuple(batch)
     targets = [target] if isinstance(target, str) else list(target)
-    X, columns = split_columns(batch, targets + ([weight] if weight else []))
+    X, columns = split_beside(formula, batch, targets + ([weight] if weight else []))
     y = columns[0] if isinstance(target, str) else select_columns(batch, targets)
     return X, y, columns[-1] if weight else None

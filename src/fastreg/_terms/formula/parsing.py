@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from fastreg._base.checks import suggestion
+from fastreg._data.frames import split_columns
 from fastreg._terms.formula.calls import read_call
 from fastreg._terms.formula.syntax import (
     BASES,
@@ -37,10 +38,13 @@ def parse(text: Any, columns: tuple[str, ...] = (), *, has_all: bool = False) ->
     return _parse(text, columns if re.search(r"(?<![\w.])\.(?![\w.])", bare) else (), has_all)
 
 
-def written_columns(text: str) -> set[str]:
-    """Return the columns that a valid formula names, also those that it only takes away."""
-    variables = _Parser(text, (), []).variables
-    return {name for one in variables for name in one.argument.columns()}
+def split_beside(text: str | None, X: Any, names: list[str]) -> tuple[Any, list[Any]]:
+    """As `split_columns`, but a column stays in X too if a formula takes it from its dot."""
+    rest, columns = split_columns(X, names)
+    if text is not None and (kept := {*names} & {*parse(text, tuple(names)).subtracted}):
+        others = [name for name in names if name not in kept]
+        rest = split_columns(X, others)[0] if others else X
+    return rest, columns
 
 
 @lru_cache(maxsize=64)
@@ -51,19 +55,25 @@ def _parse(text: str, columns: tuple[str, ...], has_all: bool) -> Formula:
         raise ImportError('Formulas need formulaic: pip install ".[formula]".') from None
     variables: list[Variable] = []
     try:
-        formula = _Parser(text, columns, variables).formula()
+        parser = _Parser(text, columns, variables)
+        written_out = variables.copy()  # the dot adds others
+        formula = parser.formula()
     except FormulaicError as error:
         reason = re.sub(
             r"\bv(\d+)\b", lambda found: variables[int(found[1])].name, str(error).split("\n")[0]
         )
         raise ValueError(f"The formula {text!r} is not understood: {reason}") from None
+    if not columns:
+        return formula
+    written = dict.fromkeys(name for one in written_out for name in one.argument.columns())
     known = {*columns, *(formula.response.columns() if formula.response else ())}
-    for name in (name for one in variables for name in one.argument.columns()):
-        if has_all and columns and name not in known:
+    for name in written if has_all else ():
+        if name not in known:
             raise ValueError(
                 f"The formula has {name!r}, which is no column of X.{suggestion(name, columns)}"
             )
-    return formula
+    used = _parse(text, (), False).all_columns()
+    return formula._replace(subtracted=tuple(x for x in written if x in known and x not in used))
 
 
 class _Parser:

@@ -87,6 +87,7 @@ class Formula(NamedTuple):
     terms: tuple[Product, ...]
     absorbed: tuple[Product, ...]  # whose variables are all factors
     has_intercept: bool
+    subtracted: tuple[str, ...] = ()  # columns that are named only to take them from a dot
 
     def absorbing(self, names: Collection[str]) -> "Formula":
         """Return the formula with the effects of more columns, which then are no terms."""
@@ -110,10 +111,9 @@ class Formula(NamedTuple):
         return only_factor
 
     def all_columns(self) -> list[str]:
-        """Return the columns of both sides."""
-        return list(
-            dict.fromkeys([*self.columns(), *(self.response.columns() if self.response else ())])
-        )
+        """Return the columns that a table must have: those of both sides, and any subtracted."""
+        left = self.response.columns() if self.response else ()
+        return list(dict.fromkeys([*self.columns(), *left, *self.subtracted]))
 
 
 def product_name(term: Product) -> str:
