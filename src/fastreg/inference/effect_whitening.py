@@ -165,13 +165,14 @@ class EffectWhitening(Whitening):
 
     def null_vectors_at(self, features: Indices) -> Floats:
         """Return some features' rows of a spanning set of the null space."""
-        system = self.system
-        slots, components = system.feature_slots()[features], system.null_components()
+        system, reduced = self.system, self.elimination.null_vectors(self.factor)[features]
+        if ((slots := system.feature_slots()[features]) < 0).all():
+            return reduced
+        components = system.null_components()
         own = [system.extra[slots], slots[:, None] == slots[~system.usable[slots]]]
         if components is not None:
             rows = components.tocsr()[slots]
             own.append(rows[:, np.unique(rows.indices)].toarray())
-        reduced = self.elimination.null_vectors(self.factor)[features]
         return np.hstack([reduced, np.hstack(own) * (slots >= 0)[:, None]])
 
     def _tolerances(self, vectors: Floats) -> Floats:

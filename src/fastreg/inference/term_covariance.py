@@ -20,8 +20,10 @@ def reported_loadings(whitening: Whitening, basis: Basis | None, order: Indices)
     return (whitening.loadings if basis is None else basis.to_raw(whitening.loadings))[order]
 
 
-def estimable_terms(whitening: Whitening, basis: Basis | None) -> Mask:
-    """Return which parameters are the same in every least-squares solution."""
+def estimable_terms(whitening: Whitening, basis: Basis | None, order: Indices) -> Mask:
+    """Return which of some terms are the same in every least-squares solution."""
+    if isinstance(whitening, EffectWhitening) and np.append(whitening.explicit, True)[order].all():
+        return np.asarray(~whitening.null_vectors_at(order).any(axis=1))  # whatever the levels do
     vectors = whitening.null_vectors
     if basis is None or not vectors.size:
         unmoved = vectors == 0
@@ -30,7 +32,7 @@ def estimable_terms(whitening: Whitening, basis: Basis | None) -> Mask:
         unmoved = np.abs(basis.to_raw(vectors)) <= _CANCELLED * sizes
     estimable: Mask = unmoved.all(axis=1)
     estimable[whitening.omitted] = False
-    return estimable
+    return estimable[order]
 
 
 class TermCovariance:
@@ -41,7 +43,7 @@ class TermCovariance:
     ) -> None:
         self.whitening, self.basis, self.order, self.cov = whitening, basis, order, cov
         self.loadings = reported_loadings(whitening, basis, order)
-        self.estimable = estimable_terms(whitening, basis)[order]
+        self.estimable = estimable_terms(whitening, basis, order)
         self.slots = np.full(len(order), -1)  # of the terms that are eliminated levels
         self.unit_variances = np.einsum("jk,jk->j", self.loadings, self.loadings)
         is_known = self.estimable & ~self.is_blind(self.loadings)
