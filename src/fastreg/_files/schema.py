@@ -26,11 +26,7 @@ from fastreg._terms.powers import Basis, Powers
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import NODE, Forest
 
-_BY_ROW = (
-    "cv_results_",
-    "oob_prediction_",
-    "outliers_",
-)  # a file holds nothing that grows with the rows
+_BY_ROW = "cv_results_", "oob_prediction_", "outliers_"  # left out, as they grow with the rows
 _MOST_INFERRED = 2500  # features whose cross-products are measured just to be saved
 
 

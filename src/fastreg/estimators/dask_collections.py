@@ -160,13 +160,8 @@ def only_columns(X: Any, terms: Terms, others: Iterable[Any] = ()) -> Any:
     if not (terms.encoding and terms.encoding.named and is_frame(X)):
         return X
     left = terms.response.columns() if terms.response else ()
-    return X[
-        list(
-            dict.fromkeys(
-                [*terms.encoding.kinds, *left, *(x for x in others if isinstance(x, str))]
-            )
-        )
-    ]
+    named = [one for one in others if isinstance(one, str)]
+    return X[list(dict.fromkeys([*terms.encoding.kinds, *left, *named]))]
 
 
 def predict(predictor: Predictor, X: Any, n_jobs: int | None, original_scale: bool) -> Any:

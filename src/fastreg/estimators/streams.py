@@ -65,11 +65,8 @@ def fit_batches(
         if self.formula is None:
             return names
         used = parse(self.formula, names).absorbing(self._absorbed()).all_columns()
-        return [
-            *used,
-            *([sample_weight] if sample_weight else ()),
-            *([target] if isinstance(target, str) else target or ()),
-        ]
+        targets = [target] if isinstance(target, str) else target or []
+        return [*used, *([sample_weight] if sample_weight else ()), *targets]
 
     batches = _counted(as_batches(batches, wanted), verbose or getattr(self, "verbose", False))
     for first, some in _runs(batches):
@@ -151,9 +148,7 @@ def partial_fit(
         stream = _stream_so_far(self, recipe).updated(X, y, sample_weight)
         if stream.n_rows and stream.has_features(recipe):
             self._adopt(self._solve(stream.training(recipe, ROWS_SO_FAR)))
-        elif (
-            not self.__sklearn_is_fitted__()
-        ):  # only reference levels so far, which wait for a first fit
+        elif not self.__sklearn_is_fitted__():  # rows of reference levels alone wait for others
             vars(self)["_waiting"] = stream
         return self
 

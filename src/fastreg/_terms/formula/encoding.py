@@ -1,7 +1,6 @@
 """A formula's features for any rows: codes, and columns that the kernels compute."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, reduce
 from itertools import groupby, product
@@ -13,7 +12,7 @@ from fastreg._base.types import Array, Indices
 from fastreg._data.chunks import as_part
 from fastreg._data.codes import Codes
 from fastreg._data.columns import Column
-from fastreg._data.computed import Assembler, Computed, Program
+from fastreg._data.computed import Assembler, Program
 from fastreg._data.design import Design, Unseen
 from fastreg._data.frames import Frame
 from fastreg._data.levels import combine_codes, level_array
@@ -30,9 +29,9 @@ from fastreg._terms.encoding import (
     value_in,
 )
 from fastreg._terms.formula.bases import Basis1D
-from fastreg._terms.formula.calendar import calendar_part
-from fastreg._terms.formula.evaluation import Gaps, Inputs, Matches, assemble
-from fastreg._terms.formula.syntax import CALENDAR, MISSING_ROWS, Formula, Variable
+from fastreg._terms.formula.evaluation import Gaps, Inputs, assemble
+from fastreg._terms.formula.rows import RowEncoder
+from fastreg._terms.formula.syntax import MISSING_ROWS, Formula, Variable
 from fastreg._terms.formula.term import Term
 
 _FEW_CELLS = 8  # an interaction of numbers with so few is quicker as dense columns than as codes
@@ -135,8 +134,10 @@ class FormulaEncoding(Encoding):
             frozenset(one.name for one in term.variables) - {name} in names for name in term.factors
         )
 
-    def _numbers(self, emit: Assembler, term: Term) -> list[int]:
-        """Add the instructions for a term's numeric columns, and return their registers."""
+    def assemble_term(self, emit: Assembler, term: Term) -> list[int]:
+        """Add the instructions for a term's numeric columns, or a one; return their registers."""
+        if not term.suffixes:
+            return [emit.number(1)]
         each = []
         for name, suffixes in term.suffixes.items():
             variable, basis = self.variables[name], self.bases.get(name)
@@ -174,17 +175,19 @@ class FormulaEncoding(Encoding):
                 term = self.terms[k]
                 if kind == "coded" and term.suffixes:
                     own = Assembler()
-                    coded[k] = [own.program([register]) for register in self._numbers(own, term)]
+                    coded[k] = [
+                        own.program([register]) for register in self.assemble_term(own, term)
+                    ]
                 elif kind == "dense" and term.factors:
                     cells = [
                         emit("==", emit.load(_Cells(k)), emit.number(c))
                         for c in range(term.n_cells)
                     ]
                     outputs += [
-                        emit("*", x, cell) for x in self._numbers(emit, term) for cell in cells
+                        emit("*", x, cell) for x in self.assemble_term(emit, term) for cell in cells
                     ]
                 elif kind == "dense":
-                    outputs += self._numbers(emit, term)
+                    outputs += self.assemble_term(emit, term)
             if kind.startswith("stored"):
                 parts.append(
                     (starts[members[0]], self.terms[members[0]].variables[0].argument.arguments[0])
@@ -271,7 +274,7 @@ class FormulaEncoding(Encoding):
         for term, own, rows in averaged:
             entries = [kernels.look_up(*levels[name])[rows] for name in term.factors]
             cells, emit = term.spread(entries, self.has_margins(term)).tocoo(), Assembler()
-            outputs = self._numbers(emit, term) if term.suffixes else [emit.number(1)]
+            outputs = self.assemble_term(emit, term)
             for j, values in enumerate(np.asarray(inputs.bind(emit.program(outputs))[rows]).T):
                 places = rows[cells.row], own.start + j * term.n_cells + cells.col
                 matrix += csr_array((cells.data * values[cells.row], places), shape=matrix.shape)
@@ -279,30 +282,8 @@ class FormulaEncoding(Encoding):
         return replace(Design.of(Compressed.of(matrix), design.n_jobs), names=self.label)
 
     @cached_property
-    def _row_plan(self) -> Any:
-        """One program for a row's numbers, and for each factor and term where to find its own."""
-        emit, outputs, factors, terms = Assembler(), list[int](), [], []
-        for name, factor in self.factors.items():
-            variable = self.variables[name]
-            if (column := variable.argument.column) is None:
-                outputs.append(assemble(emit, variable.argument, self.kinds))
-            part = variable.function if variable.function in CALENDAR else None
-            factors.append((name, column, len(outputs) - 1, part, factor.feature_by_level))
-        for term, own in zip(self.terms, self.slices.values(), strict=True):
-            places = dict(zip(term.cells.tolist(), term.find(term.cells).tolist(), strict=True))
-            strides = np.cumprod([1, *term.sizes]).tolist()
-            first = len(outputs)
-            outputs += self._numbers(emit, term) if term.suffixes else [emit.number(1)]
-            terms.append(
-                (
-                    list(zip(term.factors, strides, strict=False)),
-                    places,
-                    own.start,
-                    term.n_cells,
-                    slice(first, len(outputs)),
-                )
-            )
-        return emit.program(outputs), factors, terms
+    def _row_encoder(self) -> RowEncoder:
+        return RowEncoder(self)
 
     def encode_row(
         self, row: Mapping[str, Any], unseen: list[Unseen] | None = None
@@ -312,49 +293,15 @@ class FormulaEncoding(Encoding):
         for code in self.columns:
             value = value_in(row, code.name)
             values[code.name] = parse_date(value) if code.kind == DATE else value
-        if not any(map(is_missing, values.values())):
-            try:
-                return list(self._usual_row(values))
-            except LookupError:
-                pass
+        is_complete = not any(map(is_missing, values.values()))
+        if is_complete and (entries := self._row_encoder.encode(values)) is not None:
+            return entries
         design = self.apply(
             Frame([_as_column(values[one.name], one) for one in self.columns], 1), 1
         )
         design.check_finite()
         features = design.table().read(0, 1)[0]
         return [(j, features[j]) for j in np.flatnonzero(features).tolist()]
-
-    def _usual_row(self, values: dict[str, Any]) -> Iterator[tuple[int, float]]:
-        (program, factors, terms), entries = self._row_plan, {}
-        for code in self.columns:
-            values[code.name] = (
-                as_level(values[code.name]) if code.kind == TEXT else values[code.name]
-            )
-        numbers = {
-            code.name: as_number(values[code.name], code)
-            for code in self.columns
-            if code.kind != TEXT
-        }
-        given = [
-            numbers[key]
-            if isinstance(key, str)
-            else isinstance(key, Matches) and values[key.column] == key.level
-            for key in program.inputs
-        ]
-        outputs = np.asarray(
-            Computed(program, tuple(np.array(given, dtype=np.float64)[:, None]), 1)
-        )[0].tolist()
-        if not math.isfinite(sum(outputs)):
-            raise LookupError
-        for name, column, at, part, places in factors:
-            level = outputs[at] if column is None else numbers.get(column, values[column])
-            if part is not None:
-                zone = self.zones.get(column) if is_zoned(values[column]) else None
-                level = calendar_part(part, np.array([level]), zone).item()
-            entries[name] = places[level]
-        for strides, places, first, n_cells, own in terms:
-            if (place := places[sum(entries[name] * stride for name, stride in strides)]) >= 0:
-                yield from ((first + place + j * n_cells, x) for j, x in enumerate(outputs[own]))
 
 
 def _as_column(value: Any, code: ColumnEncoding) -> Column:

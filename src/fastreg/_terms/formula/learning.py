@@ -54,6 +54,10 @@ def count_formula(
     like: "FormulaEncoding | None" = None,
 ) -> Statistics:
     """Count the columns, the levels of variables and of interactions, and what bases need."""
+
+    def count(column: Column) -> ColumnStatistics:
+        return count_columns(Frame([column], frame.n_rows), weights, missing, n_jobs)[column.name]
+
     statistics, inputs = count_columns(frame, weights, missing, n_jobs), Inputs(frame)
     factors, zones = (
         {},
@@ -66,31 +70,21 @@ def count_formula(
             like is not None and variable.name in like.factors,
         )
         if inputs.is_factor(variable) or is_known:
-            column = _as_text(inputs.factor(variable, zones.get(variable.argument.column or "")))
-            factors[variable.name] = column
+            zone = zones.get(variable.argument.column or "")
+            factors[variable.name] = column = _as_text(inputs.factor(variable, zone))
             if key not in inputs.kinds:
-                statistics[key] = count_columns(
-                    Frame([column], frame.n_rows), weights, missing, n_jobs
-                )[column.name]
+                statistics[key] = count(column)
             if variable.function or key not in inputs.kinds:
                 statistics[key] = statistics[key]._replace(declared=True)
             if variable.function in CALENDAR:
-                statistics[key] = statistics[key]._replace(
-                    zone=zones.get(variable.argument.column or "")
-                )
+                statistics[key] = statistics[key]._replace(zone=zone)
         elif variable.function in BASES and like is None:
             sample = Sample.of(variable, _used_values(inputs, variable, weights))
             statistics[key] = ColumnStatistics(NUMBER, 0, 0, sample=sample)
     for term in formula.terms + formula.absorbed:
         names = sorted(one.name for one in term if one.name in factors)
-        if len(names) > 1 and ":".join(names) not in statistics:
-            cells = _cells([factors[name] for name in names])
-            statistics |= count_columns(
-                Frame([cells._replace(name=":".join(names))], frame.n_rows),
-                weights,
-                missing,
-                n_jobs,
-            )
+        if len(names) > 1 and (key := ":".join(names)) not in statistics:
+            statistics[key] = count(_cells([factors[name] for name in names])._replace(name=key))
     return statistics
 
 

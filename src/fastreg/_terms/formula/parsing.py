@@ -152,9 +152,8 @@ class _Parser:
             raise self._refusal("has a 0 or a 1 in brackets. Put it outside them")
         parser, text = DefaultFormulaParser(), " ".join(words)
         context = {"__formulaic_variables_available__": others}
-        if (tree := parser.get_ast(text, context=dict(context))) and _most_terms(
-            tree, len(others)
-        ) > MOST_TERMS + 1:
+        tree = parser.get_ast(text, context=dict(context))
+        if tree and _most_terms(tree, len(others)) > MOST_TERMS + 1:
             raise self._refusal(f"could expand to more than {MOST_TERMS:,} terms")
         appearance = {word: k for k, word in reversed(list(enumerate([*words, *others])))}
         terms, has_intercept = [], False
@@ -168,12 +167,8 @@ class _Parser:
             elif len(names) > MOST_ORDER:
                 raise self._refusal(f"has an interaction of more than {MOST_ORDER} variables")
             else:
-                terms.append(
-                    tuple(
-                        self.variables[int(x[1:])]
-                        for x in sorted(names, key=appearance.__getitem__)
-                    )
-                )
+                names.sort(key=appearance.__getitem__)
+                terms.append(tuple(self.variables[int(name[1:])] for name in names))
         return sorted(terms, key=len), has_intercept
 
 
