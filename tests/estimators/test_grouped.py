@@ -315,3 +315,18 @@ def test_a_splitter_gets_its_groups_in_the_pooled_fit_and_in_each_groups(folds, 
         model.fit(table)
     model.set_params(shrink=True).fit(table)
     assert_allclose(model.pooled_.mse_path_, chosen(table, "shop").mse_path_)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("Ridge", {}), ("Lasso", {"alpha": 0.1, "tol": 1e-12})]
+)
+@pytest.mark.parametrize("targets", [["y"], ["y", "week"]])
+def test_one_row_gets_its_groups_prediction_of_each_target(name, options, targets, rng):
+    table, model = shops(rng), getattr(fr, name)(**options)
+    grouped = fr.GroupedRegressor(model, by="shop").fit(table[["a", "b", "shop"]], table[targets])
+    rows = table[table.shop == 1]
+    peer = getattr(linear_model, name)(**options)
+    expected = peer.fit(rows[["a", "b"]].to_numpy(), rows[targets]).predict([[1, 2]])
+    prediction = grouped.predict_one({"a": 1, "b": 2, "shop": 1})
+    assert prediction.shape == (len(targets),)
+    assert_allclose(prediction, expected.ravel())
