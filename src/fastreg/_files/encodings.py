@@ -251,10 +251,8 @@ def _read_term(
 ) -> Term:
     names, margins = read_field(entry, "variables", list), read_field(entry, "margins", list)
     require(0 < len(names) == len({*names}) <= MOST_ORDER, "a term's variables")
-    cells, own = (
-        read_array(entry, "cells", None, np.int64),
-        {name: factors[name] for name in names if name in factors},
-    )
+    cells = read_array(entry, "cells", None, np.int64)
+    own = {name: factors[name] for name in names if name in factors}
     term = Term(
         tuple(variables[name] for name in names),
         own,

@@ -186,10 +186,8 @@ def _read_linear(
         fit.training_sums = read_array(linear, "training_sums", (math.prod(shape), 3))
     if terms.basis is None:
         reported = terms.reported
-        results["coef_"], results["intercept_"] = (
-            coef if reported.all() else coef[..., reported],
-            intercept,
-        )
+        results["coef_"] = coef if reported.all() else coef[..., reported]
+        results["intercept_"] = intercept
     else:
         read_array(entry["results"], "coef", coef_shape)
         require(
@@ -246,10 +244,8 @@ def _read_groups(entry: dict[str, Any], by: Any, results: Results) -> Fit:
 
 def _read_calibrated(entry: dict[str, Any], results: Results) -> Fit:
     results["estimator_"] = inner = read_model(entry["calibrated"])
-    predictor, n = (
-        inner.__fastreg_fit__().predictor,
-        read_field(entry["results"], "n_residuals", int),
-    )
+    predictor = inner.__fastreg_fit__().predictor
+    n = read_field(entry["results"], "n_residuals", int)
     ranks = read_array(entry["results"], "ranks", None, np.int64)
     require(
         ranks.ndim == 1 and ranks[0] == 1 and ranks[-1] <= n and (np.diff(ranks) > 0).all(), "ranks"

@@ -36,11 +36,9 @@ def read_stream(entry: dict[str, Any], empty: Stream) -> Stream:
     """Return the stream, with every field checked."""
     state = None
     if entry["cross_products"] is not None:
-        terms, statistics, targets = (
-            Terms(read_field(entry, "n_columns", int)),
-            None,
-            read_targets(entry),
-        )
+        terms = Terms(read_field(entry, "n_columns", int))
+        statistics = None
+        targets = read_targets(entry)
         if entry["columns"] is not None:
             statistics = dict(map(_read_statistics, entry["columns"]))
             require(len(statistics) == len(entry["columns"]) == terms.n_columns, "columns")

@@ -167,10 +167,8 @@ def only_columns(X: Any, terms: Terms, others: Iterable[Any] = ()) -> Any:
 def predict(predictor: Predictor, X: Any, n_jobs: int | None, original_scale: bool) -> Any:
     """Return a lazy array of predictions."""
     X, shape = _whole_rows(X), predictor.targets.shape
-    function, meta = (
-        partial(predictor.predict, n_jobs=n_jobs, original_scale=original_scale),
-        np.empty((0, *shape)),
-    )
+    function = partial(predictor.predict, n_jobs=n_jobs, original_scale=original_scale)
+    meta = np.empty((0, *shape))
     if is_frame(X):
         return X.map_partitions(function, meta=meta)
     if shape:

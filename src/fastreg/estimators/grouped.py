@@ -166,10 +166,8 @@ class GroupedRegressor(Wrapper):
         design = pooled.terms.read(
             features, results["pooled_"].n_jobs, type(self).__name__
         ).filled()
-        out, at = (
-            pooled.on_design(design),
-            find_crossed_groups(results["groups_"], labels, design.n_rows),
-        )
+        out = pooled.on_design(design)
+        at = find_crossed_groups(results["groups_"], labels, design.n_rows)
         own = np.flatnonzero(at >= 0)
         if len(own):
             table = design.by_rows().take(own).table()

@@ -50,10 +50,8 @@ def reading(
             return each.updated(X, y, sample_weight, *[exposure] * (exposure is not None), *labels)
         if order is not None:
             raise ValueError("A Dask collection cannot be read in another order. Sort it first.")
-        rows, each.n_jobs = (
-            dask_collections.only_columns(X, each.predictor.terms, [*labels, exposure]),
-            1,
-        )
+        rows = dask_collections.only_columns(X, each.predictor.terms, [*labels, exposure])
+        each.n_jobs = 1
         return dask_collections.summarise(each, rows, y, sample_weight, labels, exposure)
 
     return read
@@ -135,10 +133,8 @@ def predict_interval(
     level = check_number("level", level, 0, 1, strict=True)
     check_choice("kind", kind, ("prediction", "confidence"))
     fit = self._linear_fit()
-    whitening, predictor = (
-        whitening_of(least_squares_products(fit), fit.centre, n_jobs=self.n_jobs),
-        self._predictor(),
-    )
+    whitening = whitening_of(least_squares_products(fit), fit.centre, n_jobs=self.n_jobs)
+    predictor = self._predictor()
     whitening.require_freedom()
     design = predictor.terms.read(X, self.n_jobs, type(self).__name__)
     noise: Floats | float = (

@@ -119,11 +119,9 @@ def _variance_test(whitening: Whitening) -> Evidence:
     The same test of the second target, the absolute residuals, confirms it: those are less skewed.
     """
     products, (means, totals) = whitening.products, whitening.targets
-    rank, left, df = (
-        whitening.n_parameters - 1,
-        whitening.residual_squares,
-        whitening.degrees_of_freedom,
-    )
+    rank = whitening.n_parameters - 1
+    left = whitening.residual_squares
+    df = whitening.degrees_of_freedom
     if not rank or df < 1 or (totals <= _ROUNDING * products.weight * means**2).any():
         return NOTHING
     beyond_chance = max(totals[0] - left[0] - rank * left[0] / df, 0)

@@ -106,10 +106,8 @@ class ClusterSums:
                 for k, a, b in zip(kinds, ours.cells, theirs.cells, strict=True)
             ]
             codes, cells = _cells(joined, [len(labels[k]) for k in kinds])
-            adding, (dense, levels) = (
-                membership(codes, len(cells[0])),
-                ours.scores.followed_by(theirs.scores),
-            )
+            adding = membership(codes, len(cells[0]))
+            dense, levels = ours.scores.followed_by(theirs.scores)
             totals[kinds] = Totals(
                 cells,
                 (adding @ np.append(ours.n_rows, theirs.n_rows)).astype(np.intp),
@@ -237,10 +235,8 @@ def _nesting(design: Design, span: Span, kind: Clusters, is_whole: bool) -> Arra
 
 def _spectra(whitening: Whitening, design: Design, clusters: Array, directions: Floats) -> Spectra:
     order = kernels.sort_by_group(clusters.astype(np.intp), int(clusters.max()) + 1)[0]
-    rows, roots = (
-        whitening.project(design.take(order), directions),
-        np.sqrt(design.row_weights())[order],
-    )
+    rows = whitening.project(design.take(order), directions)
+    roots = np.sqrt(design.row_weights())[order]
     return Spectra.joined(
         [
             Spectra.of(

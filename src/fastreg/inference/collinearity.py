@@ -51,15 +51,11 @@ def inflation_beside_effects(
     whitening: EffectWhitening, owners: Indices
 ) -> dict[tuple[int, ...], tuple[float, int]]:
     """Return the same where factors were eliminated. `owners` has each feature's source column."""
-    numeric, positions = (
-        whitening.elimination.blocks.numeric,
-        whitening.elimination.blocks.positions,
-    )
+    numeric = whitening.elimination.blocks.numeric
+    positions = whitening.elimination.blocks.positions
     scatter = numeric.about(centre=whitening.has_constant).scatter[0]
-    aliased, loadings = (
-        np.asarray(whitening.null_vectors[:-1].any(axis=1)),
-        whitening.loadings[positions],
-    )
+    aliased = np.asarray(whitening.null_vectors[:-1].any(axis=1))
+    loadings = whitening.loadings[positions]
     used, result = loadings.any(axis=1) & numeric.marginals.varying, {}
     for factor in whitening.elimination.every.factors:  # one with every level holds the constant
         own = np.isin(positions, np.arange(whitening.n_features)[factor.span.features])

@@ -150,11 +150,9 @@ class WorkingFit(TargetFit):
     ) -> None:
         assert fit.training_sums is not None
         self.fit, self.k, self.cov, self.n_jobs, self.read = fit, k, cov, n_jobs, read
-        self.has_exposure, self.are_counts, self.expected = (
-            has_exposure,
-            are_counts,
-            fit.training_sums[k],
-        )
+        self.has_exposure = has_exposure
+        self.are_counts = are_counts
+        self.expected = fit.training_sums[k]
 
     def _pass(
         self,
@@ -164,11 +162,9 @@ class WorkingFit(TargetFit):
         counts_rows: bool = False,
     ) -> Checksum:
         each = WorkingPass(self.fit.predictor, self.k, runs, summand, self.n_jobs)
-        each.family, each.has_exposure, each.counts_rows = (
-            self.family,
-            self.has_exposure,
-            counts_rows,
-        )
+        each.family = self.family
+        each.has_exposure = self.has_exposure
+        each.counts_rows = counts_rows
         return self.read(each, list(labels))
 
     def sample_residuals(self) -> Floats:
@@ -188,20 +184,16 @@ class WorkingFit(TargetFit):
             total.sums[:3], self.expected, _SAME_ROWS, [0, 0, 1e-13 * total.sums[4]]
         ):
             raise other_rows()
-        ((products,), deviances), most_kept = (
-            total.part,
-            0 if self.cov == "classical" else MOST_KEPT,
-        )
+        (products,), deviances = total.part
+        most_kept = 0 if self.cov == "classical" else MOST_KEPT
         self.whitening = whitening = whitening_of(
             products, fit.centre, None, most_kept, self.n_jobs
         )
         if self.are_counts:
             whitening.n_rows = round(total.sums[3])
         whitening.require_freedom()
-        whitening.residual_squares, whitening.rounding_squares = (
-            np.array([whitening.degrees_of_freedom], float),
-            0.0,
-        )
+        whitening.residual_squares = np.array([whitening.degrees_of_freedom], float)
+        whitening.rounding_squares = 0.0
         return list(deviances)
 
     def add_up(

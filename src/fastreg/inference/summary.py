@@ -76,11 +76,9 @@ def summarise(
     """Return the table for one target's coefficients and then intercept."""
     from scipy.special import fdtrc
 
-    products, df, left = (
-        whitening.products,
-        whitening.degrees_of_freedom,
-        whitening.residual_squares[0],
-    )
+    products = whitening.products
+    df = whitening.degrees_of_freedom
+    left = whitening.residual_squares[0]
     n, total, floor = whitening.n_rows, whitening.total_squares, whitening.rounding_squares
     rank, null_squares = whitening.n_parameters - whitening.null_model[0], whitening.null_model[1]
     cov = robust or Covariance("classical", Meat(left / df * np.eye(whitening.size)), df)

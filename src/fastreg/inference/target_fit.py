@@ -116,11 +116,9 @@ class TargetFit:
     ) -> Any:
         """Return the sum of a function over the rows, which must be those of the fit."""
         whitening = self.whitening
-        own, left, floor = (
-            whitening.products,
-            whitening.residual_squares[0],
-            whitening.rounding_squares,
-        )
+        own = whitening.products
+        left = whitening.residual_squares[0]
+        floor = whitening.rounding_squares
         total = read(
             Pass(self.fit.predictor, self.k, self.runs, summand, self.n_jobs), list(labels)
         )

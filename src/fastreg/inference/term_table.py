@@ -201,11 +201,9 @@ def tabulate(
     """Return the fields of a `TermTable`, for one fit's coefficients and then intercept."""
     from scipy.special import stdtr, stdtrit
 
-    df, left, floor = (
-        whitening.degrees_of_freedom,
-        whitening.residual_squares[0],
-        whitening.rounding_squares,
-    )
+    df = whitening.degrees_of_freedom
+    left = whitening.residual_squares[0]
+    floor = whitening.rounding_squares
     order, labels = term_order(terms, whitening.centre), terms.labels()
     labels = label_intercept(labels) if len(order) > len(labels) else labels
     coef, covariance = parameters[order], TermCovariance(whitening, terms.basis, order, cov)

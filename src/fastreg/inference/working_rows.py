@@ -52,10 +52,8 @@ class Tweedie:
 
     def working(self, design: Design, fitted: Floats) -> Working:
         """See `Family`."""
-        loss, weights = (
-            Loss.tweedie(self.power, self.link)._replace(damping=0.0),
-            design.row_weights(),
-        )
+        loss = Loss.tweedie(self.power, self.link)._replace(damping=0.0)
+        weights = design.row_weights()
         working = _evaluate(loss, design.targets()[:, 0], fitted, weights)
         if self.is_observed and self.link == "log" and 1 <= self.power <= 2:
             return working

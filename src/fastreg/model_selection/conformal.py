@@ -260,10 +260,8 @@ class ConformalRegressor(Wrapper):
         lower, upper : ndarray of shape (n,) or (n, n_targets)
             Infinite, with a warning, if there are under ``2 / (1 - level) - 1`` residuals.
         """
-        results, tail = (
-            self.__fastreg_fit__().results,
-            (1 - check_number("level", level, 0, 1, strict=True)) / 2,
-        )
+        results = self.__fastreg_fit__().results
+        tail = (1 - check_number("level", level, 0, 1, strict=True)) / 2
         rank = math.floor((results["n_residuals_"] + 1) * tail + 1e-9)
         margins = results["margins_"][:, np.searchsorted(results["ranks_"], rank, "right") - 1]
         if not rank:
@@ -304,10 +302,8 @@ def _merged_folds(
     """Fit each fold from merged cross-products where those serve, and return all the rows too."""
     folds, held = folds_of_rows(training, splits, model._recipe(), model._task(training)), []
     for fold in map(folds.get, range(folds.n_folds)):
-        task, rows = (
-            model._task(Training(fold.train, fold.terms, training.targets)),
-            fold.test.design,
-        )
+        task = model._task(Training(fold.train, fold.terms, training.targets))
+        rows = fold.test.design
         fit = fold.with_mean_effects(solve(fold.train, task._replace(is_final=False)))
         predictions = rows.predict(fit.full_coef(rows.n_features), fit.intercept, (rows.n_targets,))
         held.append(

@@ -98,10 +98,8 @@ class _View:
             )
         design = as_rates(read_rows(fit.predictor, X, y, None, None), X, fit.predictor.exposure)
         rows = np.flatnonzero(design.row_weights())
-        self.y, self.fitted = (
-            design.targets()[rows, 0],
-            fit.predictor.on_design(design).ravel()[rows],
-        )
+        self.y = design.targets()[rows, 0]
+        self.fitted = fit.predictor.on_design(design).ravel()[rows]
         self.frame = read_named(X, self.encoding.kinds, None).take(rows)
         self.frame = self.frame._replace(
             columns=list(map(conform, self.frame.columns, self.encoding.inputs))

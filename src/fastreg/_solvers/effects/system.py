@@ -70,10 +70,8 @@ class EffectsSystem:
         *,
         with_references: bool = False,
     ) -> None:
-        self.blocks, self.factors = (
-            blocks,
-            sorted(factors, key=lambda f: -blocks.factors[f].n_slots),
-        )
+        self.blocks = blocks
+        self.factors = sorted(factors, key=lambda f: -blocks.factors[f].n_slots)
         self.n_jobs = n_jobs
         levels = [blocks.factors[f] for f in self.factors]
         edges = list(accumulate((one.n_slots for one in levels), initial=0))
@@ -243,11 +241,9 @@ class EffectsSystem:
         x = np.empty(b.shape)
         np.multiply(b[self.first], self.gains[:, None], out=x[self.first])
         if self.reduced is not None:
-            coupling, rest, first = (
-                self.reduced.coupling,
-                b[None, self.rest].copy(),
-                b[None, self.first].copy(),
-            )
+            coupling = self.reduced.coupling
+            rest = b[None, self.rest].copy()
+            first = b[None, self.first].copy()
             coupling.add_product(rest, x[None, self.first], -1, True, self.n_jobs)
             x[self.rest] = self.reduced.solve(rest[0])
             coupling.add_product(first, x[None, self.rest], -1, False, self.n_jobs)

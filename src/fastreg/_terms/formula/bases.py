@@ -191,10 +191,8 @@ def _natural_spline(knots: Floats, variable: Variable) -> Piecewise:
 def stream_basis(variable: Variable, sample: Sample) -> Basis1D:
     """Return a basis that, with a constant, spans whichever one all the rows will call for."""
     if degree := variable.option("degree"):
-        centre, size = (
-            (sample.low + sample.high) / 2 if len(sample.nodes) else 0.0,
-            (sample.high - sample.low) / 2,
-        )
+        centre = (sample.low + sample.high) / 2 if len(sample.nodes) else 0.0
+        size = (sample.high - sample.low) / 2
         gain = 1 / (size if size > 0 else abs(centre) or 1)
         return Recurrence(np.full(degree, centre), np.zeros(degree), np.full(degree, gain))
     if variable.option("knots") is None:

@@ -164,11 +164,9 @@ class FormulaEncoding(Encoding):
             is_stored = term.is_value and [one.column is None for one in term.variables] == [False]
             return f"stored {k}" if is_stored else "dense"
 
-        parts, coded, starts = (
-            list[tuple[int, Program | str]](),
-            {},
-            [own.start for own in self.slices.values()],
-        )
+        parts = list[tuple[int, Program | str]]()
+        coded = {}
+        starts = [own.start for own in self.slices.values()]
         for kind, run in groupby(range(len(self.terms)), form):
             emit, outputs, members = Assembler(), [], list(run)
             for k in members:

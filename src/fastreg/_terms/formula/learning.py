@@ -59,16 +59,12 @@ def count_formula(
         return count_columns(Frame([column], frame.n_rows), weights, missing, n_jobs)[column.name]
 
     statistics, inputs = count_columns(frame, weights, missing, n_jobs), Inputs(frame)
-    factors, zones = (
-        {},
-        {name: stats.zone for name, stats in statistics.items()} | (like.zones if like else {}),
-    )
+    factors = {}
+    zones = {name: stats.zone for name, stats in statistics.items()} | (like.zones if like else {})
     for variable in formula.variables():
         check_dates(variable.argument, zones)
-        key, is_known = (
-            _key(variable, statistics),
-            like is not None and variable.name in like.factors,
-        )
+        key = _key(variable, statistics)
+        is_known = like is not None and variable.name in like.factors
         if inputs.is_factor(variable) or is_known:
             zone = zones.get(variable.argument.column or "")
             factors[variable.name] = column = _as_text(inputs.factor(variable, zone))

@@ -21,12 +21,10 @@ class RowEncoder:
 
     def __init__(self, encoding: "FormulaEncoding") -> None:
         emit, outputs = Assembler(), list[int]()
-        self.columns, self.zones, self.factors, self.terms = (
-            encoding.columns,
-            encoding.zones,
-            [],
-            [],
-        )
+        self.columns = encoding.columns
+        self.zones = encoding.zones
+        self.factors = []
+        self.terms = []
         for name, factor in encoding.factors.items():
             variable = encoding.variables[name]
             if (column := variable.argument.column) is None:

@@ -139,10 +139,8 @@ class Term:
             every = np.tile(np.arange(len(shares)), len(unknown))
             chosen = np.append(known, np.repeat(unknown, len(shares)))
             cells = cells[chosen] + stride * np.append(entry[rows[known]], every)
-            rows, amounts = (
-                rows[chosen],
-                amounts[chosen] * np.append(np.ones(len(known)), shares[every]),
-            )
+            rows = rows[chosen]
+            amounts = amounts[chosen] * np.append(np.ones(len(known)), shares[every])
             stride *= len(shares)
         places = self.find(cells)
         held, new = places >= 0, np.bincount(rows, amounts * (places == UNSEEN), n)
