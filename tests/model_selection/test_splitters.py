@@ -1,10 +1,12 @@
 """Folds of sorted rows, shuffling, and the splitters."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as theirs
+from sklearn.linear_model import LassoCV, LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
@@ -102,3 +104,25 @@ def test_groups_are_routed_to_the_group_splitter():
 def test_a_split_that_cannot_be_made_is_refused(splitter, message):
     with pytest.raises(ValueError, match=message):
         list(splitter.split(np.zeros((6, 1))))
+
+
+@pytest.mark.parametrize("inner", [ours.GroupKFold(3), theirs.GroupKFold(3), theirs.KFold(3)])
+def test_nested_validation_gives_the_inner_splitter_its_training_groups(inner, rng):
+    (X, y), groups, alphas = make(120, 3), rng.integers(12, size=120), np.geomspace(1e-2, 1, 9)
+    model, outer = fr.LassoCV(alphas=alphas, cv=inner), theirs.GroupKFold(4)
+    fits = ours.cross_validate(model, X, y, cv=outer, groups=groups, return_estimator=True)
+    for fit, (train, _) in zip(fits["estimator"], outer.split(X, y, groups), strict=True):
+        labels = None if type(inner) is theirs.KFold else groups[train]
+        splits = list(inner.split(X[train], groups=labels))
+        peer = LassoCV(alphas=alphas, cv=splits, tol=1e-12).fit(X[train], y[train])
+        assert_allclose(fit.mse_path_, peer.mse_path_)
+
+
+def test_groups_may_be_the_name_of_a_column():
+    (X, y), groups = make(60, 2), np.arange(60) % 7
+    table = pd.DataFrame(X, columns=["a", "b"]).assign(shop=groups, y=y)
+    model, cv = fr.LinearRegression(formula="y ~ a + b"), theirs.GroupKFold(3)
+    assert_allclose(
+        ours.cross_validate(model, table, cv=cv, groups="shop")["test_score"],
+        theirs.cross_val_score(LinearRegression(), X, y, cv=cv, groups=groups),
+    )

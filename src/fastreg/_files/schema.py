@@ -26,11 +26,7 @@ from fastreg._terms.powers import Basis, Powers
 from fastreg._terms.terms import Targets, Terms
 from fastreg._trees.forest import NODE, Forest
 
-_BY_ROW = (
-    "cv_results_",
-    "oob_prediction_",
-    "outliers_",
-)  # a file holds nothing that grows with the rows
+_BY_ROW = "cv_results_", "oob_prediction_", "outliers_"  # left out, as they grow with the rows
 _MOST_INFERRED = 2500  # features whose cross-products are measured just to be saved
 
 
@@ -190,10 +186,8 @@ def _read_linear(
         fit.training_sums = read_array(linear, "training_sums", (math.prod(shape), 3))
     if terms.basis is None:
         reported = terms.reported
-        results["coef_"], results["intercept_"] = (
-            coef if reported.all() else coef[..., reported],
-            intercept,
-        )
+        results["coef_"] = coef if reported.all() else coef[..., reported]
+        results["intercept_"] = intercept
     else:
         read_array(entry["results"], "coef", coef_shape)
         require(
@@ -250,10 +244,8 @@ def _read_groups(entry: dict[str, Any], by: Any, results: Results) -> Fit:
 
 def _read_calibrated(entry: dict[str, Any], results: Results) -> Fit:
     results["estimator_"] = inner = read_model(entry["calibrated"])
-    predictor, n = (
-        inner.__fastreg_fit__().predictor,
-        read_field(entry["results"], "n_residuals", int),
-    )
+    predictor = inner.__fastreg_fit__().predictor
+    n = read_field(entry["results"], "n_residuals", int)
     ranks = read_array(entry["results"], "ranks", None, np.int64)
     require(
         ranks.ndim == 1 and ranks[0] == 1 and ranks[-1] <= n and (np.diff(ranks) > 0).all(), "ranks"

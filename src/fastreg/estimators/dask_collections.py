@@ -160,22 +160,15 @@ def only_columns(X: Any, terms: Terms, others: Iterable[Any] = ()) -> Any:
     if not (terms.encoding and terms.encoding.named and is_frame(X)):
         return X
     left = terms.response.columns() if terms.response else ()
-    return X[
-        list(
-            dict.fromkeys(
-                [*terms.encoding.kinds, *left, *(x for x in others if isinstance(x, str))]
-            )
-        )
-    ]
+    named = [one for one in others if isinstance(one, str)]
+    return X[list(dict.fromkeys([*terms.encoding.kinds, *left, *named]))]
 
 
 def predict(predictor: Predictor, X: Any, n_jobs: int | None, original_scale: bool) -> Any:
     """Return a lazy array of predictions."""
     X, shape = _whole_rows(X), predictor.targets.shape
-    function, meta = (
-        partial(predictor.predict, n_jobs=n_jobs, original_scale=original_scale),
-        np.empty((0, *shape)),
-    )
+    function = partial(predictor.predict, n_jobs=n_jobs, original_scale=original_scale)
+    meta = np.empty((0, *shape))
     if is_frame(X):
         return X.map_partitions(function, meta=meta)
     if shape:

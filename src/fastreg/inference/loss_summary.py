@@ -22,7 +22,15 @@ from fastreg._solvers.reweighted.rows import Totals, sample_rows
 from fastreg._terms.reading import as_rates
 from fastreg.inference.effect_whitening import whitening_of
 from fastreg.inference.meat import Meat
-from fastreg.inference.passes import Checksum, Pass, Reading, Summand, other_rows, read_rows
+from fastreg.inference.passes import (
+    Checksum,
+    Pass,
+    Reading,
+    Summand,
+    other_rows,
+    parameters_of,
+    read_rows,
+)
 from fastreg.inference.sandwich import Covariance
 from fastreg.inference.target_fit import TargetFit
 from fastreg.inference.term_table import TermTable, tabulate
@@ -96,19 +104,11 @@ class WorkingPass(Pass):
         """The sums are the rows, their weight and loss, their weight as given, and that of |y|."""
         if self.family is None:
             return super()._residuals(design)
-        predictor, weights, copies = self.predictor, design.row_weights(), self.copies
-        fitted = design.predict(
-            np.atleast_2d(predictor.coef)[self.k], np.ravel(predictor.intercept)[self.k]
-        )
+        weights, copies, fitted = design.row_weights(), self.copies, self._fitted(design)
         is_counted = weights > 0
         if not is_counted.all():  # the others may be outside the family's range
-            fitted = np.where(is_counted, fitted, fitted[weights.argmax()])
-            design = replace(
-                design,
-                y=np.where(
-                    is_counted, design.targets()[:, 0], design.targets()[weights.argmax(), 0]
-                ),
-            )
+            stand_ins = np.where(is_counted, np.arange(len(weights)), weights.argmax())
+            fitted, design = fitted[stand_ins], replace(design, y=design.targets()[stand_ins, 0])
         curvatures, scores, loss = self.family.working(design, fitted)
         size = np.sum(weights * np.abs(design.targets()[:, 0]))
         sums = np.array([is_counted.sum(), weights.sum(), loss, copies[is_counted].sum(), size])
@@ -150,11 +150,9 @@ class WorkingFit(TargetFit):
     ) -> None:
         assert fit.training_sums is not None
         self.fit, self.k, self.cov, self.n_jobs, self.read = fit, k, cov, n_jobs, read
-        self.has_exposure, self.are_counts, self.expected = (
-            has_exposure,
-            are_counts,
-            fit.training_sums[k],
-        )
+        self.has_exposure = has_exposure
+        self.are_counts = are_counts
+        self.expected = fit.training_sums[k]
 
     def _pass(
         self,
@@ -164,11 +162,9 @@ class WorkingFit(TargetFit):
         counts_rows: bool = False,
     ) -> Checksum:
         each = WorkingPass(self.fit.predictor, self.k, runs, summand, self.n_jobs)
-        each.family, each.has_exposure, each.counts_rows = (
-            self.family,
-            self.has_exposure,
-            counts_rows,
-        )
+        each.family = self.family
+        each.has_exposure = self.has_exposure
+        each.counts_rows = counts_rows
         return self.read(each, list(labels))
 
     def sample_residuals(self) -> Floats:
@@ -188,20 +184,16 @@ class WorkingFit(TargetFit):
             total.sums[:3], self.expected, _SAME_ROWS, [0, 0, 1e-13 * total.sums[4]]
         ):
             raise other_rows()
-        ((products,), deviances), most_kept = (
-            total.part,
-            0 if self.cov == "classical" else MOST_KEPT,
-        )
+        (products,), deviances = total.part
+        most_kept = 0 if self.cov == "classical" else MOST_KEPT
         self.whitening = whitening = whitening_of(
             products, fit.centre, None, most_kept, self.n_jobs
         )
         if self.are_counts:
             whitening.n_rows = round(total.sums[3])
         whitening.require_freedom()
-        whitening.residual_squares, whitening.rounding_squares = (
-            np.array([whitening.degrees_of_freedom], float),
-            0.0,
-        )
+        whitening.residual_squares = np.array([whitening.degrees_of_freedom], float)
+        whitening.rounding_squares = 0.0
         return list(deviances)
 
     def add_up(
@@ -226,7 +218,5 @@ class WorkingFit(TargetFit):
         if self.inflation != 1 and self.runs is None and whitening.has_constant:
             change = np.eye(whitening.size) + (self.inflation - 1) * np.outer(*[whitening.ones] * 2)
             cov = replace(cov, meat=Meat(change @ cov.meat.dense @ change))
-        parameters = np.append(
-            np.atleast_2d(predictor.coef)[self.k], np.ravel(predictor.intercept)[self.k]
-        )
+        parameters = parameters_of(predictor.coef, predictor.intercept, self.k)
         return tabulate(whitening, predictor.terms, parameters, level, cov)

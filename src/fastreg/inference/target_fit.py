@@ -22,6 +22,7 @@ from fastreg.inference.passes import (
     Reading,
     Summand,
     other_rows,
+    parameters_of,
     sum_autocorrelated,
     sum_clusters,
     sum_heteroskedastic,
@@ -100,7 +101,7 @@ class TargetFit:
         coef, intercept = predictor.coef, predictor.intercept
         if predictor.terms.basis is not None:
             coef, intercept = results["coef_"], results["intercept_"]
-        shown = np.append(np.atleast_2d(coef)[self.k], np.ravel(intercept)[self.k])
+        shown = parameters_of(coef, intercept, self.k)
         return summarise(self.whitening, predictor.terms, shown, level, robust)
 
     @property
@@ -115,11 +116,9 @@ class TargetFit:
     ) -> Any:
         """Return the sum of a function over the rows, which must be those of the fit."""
         whitening = self.whitening
-        own, left, floor = (
-            whitening.products,
-            whitening.residual_squares[0],
-            whitening.rounding_squares,
-        )
+        own = whitening.products
+        left = whitening.residual_squares[0]
+        floor = whitening.rounding_squares
         total = read(
             Pass(self.fit.predictor, self.k, self.runs, summand, self.n_jobs), list(labels)
         )
