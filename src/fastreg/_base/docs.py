@@ -105,8 +105,8 @@ shuffle : bool, default=False
 random_state : int, numpy.random.RandomState or numpy.random.Generator, optional
     For `shuffle`. All but a `Generator` give scikit-learn's folds.""",
     "scoring": """
-groups : array-like of shape (n,), optional
-    Passed to the splitter.
+groups : array-like of shape (n,) or str, optional
+    Passed to the splitter. A string names a column of X.
 scoring : str or callable, optional
     A scikit-learn scorer or its name; higher is better. By default, the estimator's own
     `score`: R2, or D2 for a generalised linear model.""",
