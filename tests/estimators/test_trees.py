@@ -62,6 +62,16 @@ def test_a_tree_makes_scikit_learns_splits(gaps, limits):
     assert (ours.get_depth(), ours.get_n_leaves()) == (theirs.get_depth(), theirs.get_n_leaves())
 
 
+@pytest.mark.parametrize("n_bins", [4, 63, 64, 65])
+def test_few_bins_and_many_make_scikit_learns_splits(n_bins, rng):
+    sizes = np.diff([*range(0, n_bins - 3, 22), n_bins])
+    X = np.column_stack([rng.integers(size, size=3000) for size in sizes])
+    y = np.sin(X).sum(axis=1) + 3 * (X[:, -1] == sizes[-1] - 1) + rng.normal(size=len(X))
+    assert len(rank_columns(Design.of(X)).bin_value) == n_bins
+    ours, theirs = (module.DecisionTreeRegressor(max_depth=4).fit(X, y) for module in (fr, tree))
+    assert_allclose(splits(ours.tree_), splits(theirs.tree_), 0, 1e-11)
+
+
 @pytest.mark.parametrize("backend", available_backends()[:-1])
 @pytest.mark.parametrize("n", [1, 2, 7, 8, 9, 300])
 @pytest.mark.parametrize("gaps", [False, True])

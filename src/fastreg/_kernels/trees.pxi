@@ -10,6 +10,9 @@ from libc.stdlib cimport qsort
 # so that the tree depends neither on rounding nor on the target's units.
 cdef double TIE_TOLERANCE = 1e-11
 
+cdef enum:
+    MASKED_ROWS = 64  # that are gathered at once
+
 cdef struct Node:
     double value  # the threshold, or at a leaf the prediction
     int32_t feature  # -1 at a leaf
@@ -56,6 +59,7 @@ cdef class TreeBuilder:
     cdef const int32_t[:, ::1] orders, ranks
     cdef const Index[::1] rank_rows
     cdef const int32_t[::1] entries, bin_feature
+    cdef const uint64_t[::1] masks
     cdef const double[::1] bin_value, y, weights
     cdef Part* values  # of each listed column
     cdef Index n, n_lists, n_features, max_depth, min_split, min_leaf, n_tried
@@ -79,7 +83,8 @@ cdef class TreeBuilder:
         Index min_split, Index min_leaf, Index n_tried, uint64_t seed,
     ):
         (values, self.listed, self.orders, self.ranks, self.rank_rows, self.slots, self.first_bin,
-         self.usual_bin, self.bin_feature, self.bin_value, self.indptr, self.entries) = columns
+         self.usual_bin, self.bin_feature, self.bin_value, self.indptr, self.entries,
+         self.masks) = columns
         self.y, self.weights, self.seed, self.memory = y, weights, seed, [values]
         self.max_depth, self.min_split, self.min_leaf = max_depth, min_split, min_leaf
         self.n, self.n_tried = np.count_nonzero(weights), n_tried
@@ -116,11 +121,12 @@ cdef class TreeBuilder:
                 tree[node.node] = Node(self.centre(), -1, 0)
                 if self.tolerance and node.depth < self.max_depth and self.search():
                     gains[self.best.feature] += self.best.gain
-                    middle = self.partition(&tree[node.node], count)
+                    middle = self.split_node(&tree[node.node], count)
                     stack[top] = Pending(count + 1, middle, node.stop, node.depth + 1)
                     stack[top + 1] = Pending(count, node.start, middle, node.depth + 1)
                     top, count = top + 2, count + 2
                 count_work(&work, 8 * (node.stop - node.start + 8) * min(self.n_features, 1000))
+            self.set_thresholds(tree, count)
         return count
 
     cdef void fill_lists(self) noexcept nogil:
@@ -266,14 +272,17 @@ cdef class TreeBuilder:
     cdef void count_bins(self) noexcept nogil:
         """Sum the node's rows in their bins, and list those bins in order."""
         cdef Index i, e, row, n = 0, n_bins = self.bin_value.shape[0]
-        cdef bint few = 16 * (self.stop - self.start) * (
-            self.entries.shape[0] // self.y.shape[0] + 1
-        ) < n_bins
         cdef Sums* sums
         cdef RowSums term
         if not self.entries.shape[0]:
             self.n_touched = 0
             return
+        if self.masks.shape[0]:
+            self.count_masks()
+            return
+        cdef bint few = 16 * (self.stop - self.start) * (
+            self.entries.shape[0] // self.y.shape[0] + 1
+        ) < n_bins
         for i in range(self.start, self.stop):
             self.fetch_bins(self.lists, i)
             row = self.lists[i]
@@ -288,6 +297,40 @@ cdef class TreeBuilder:
         for e in range(0 if few else n_bins):
             self.touched[n] = e
             n += self.bins[e].count > 0
+        self.n_touched = n
+
+    cdef void count_masks(self) noexcept nogil:
+        """The same for few bins, with one in each lane, and no branch that depends on a row."""
+        cdef uint64_t[MASKED_ROWS] masks
+        cdef RowSums[MASKED_ROWS] terms
+        cdef double[3][64] sums
+        cdef Index i, j, first, count, row, n = 0, n_bins = self.bin_value.shape[0]
+        cdef uint64_t seen = 0, shared = ~seen
+        cdef vec marks, total, weight, rows
+        for j from 0 <= j < n_bins by LANES:
+            for i in range(3):
+                store(&sums[i][j], splat(0))
+        for first from self.start <= first < self.stop by MASKED_ROWS:
+            count = min(<Index>MASKED_ROWS, self.stop - first)
+            for i in range(count):
+                row = self.lists[first + i]
+                masks[i], terms[i] = self.masks[row], self.row_sums[row]
+                seen, shared = seen | masks[i], shared & masks[i]
+            for j from 0 <= j < n_bins by LANES:
+                total, weight, rows = load(&sums[0][j]), load(&sums[1][j]), load(&sums[2][j])
+                for i in range(count):
+                    marks = ones_at_bits(masks[i] >> j)
+                    total = total + marks * splat(terms[i].total)
+                    weight = weight + marks * splat(terms[i].weight)
+                    rows = rows + marks
+                store(&sums[0][j], total)
+                store(&sums[1][j], weight)
+                store(&sums[2][j], rows)
+        seen &= ~shared  # a column with one value cannot split the node
+        while seen:
+            j, seen = lowest_bit(seen), seen & (seen - 1)
+            self.bins[j] = Sums(sums[0][j], sums[1][j], <Index>sums[2][j])
+            self.touched[n], n = j, n + 1
         self.n_touched = n
 
     cdef Index find_bin(self, Index feature) noexcept nogil:
@@ -325,41 +368,87 @@ cdef class TreeBuilder:
                 self.consider_both(left, missing, below, -1)
             self.finish_column(feature)
 
+    cdef Index split_node(self, Node* node, Index left_child) noexcept nogil:
+        """Record the best split, partition every list by it, and return where the right begins.
+
+        Until `set_thresholds`, the node's value holds the bins or the rows on the two sides.
+        """
+        cdef Split split = self.best
+        cdef Index k, slot = self.slots[split.feature]
+        cdef int32_t[2] sides = [split.below, split.above]
+        for k in range(2):
+            if slot >= 0 and sides[k] >= 0:
+                sides[k] = self.lists[slot * self.n + sides[k]]
+        node[0] = Node(0, split.feature, -left_child if split.missing_left else left_child)
+        memcpy(&node.value, sides, sizeof(sides))
+        self.mark_left(slot)
+        return self.partition()
+
+    cdef void set_thresholds(self, Node* tree, Index count) noexcept nogil:
+        """Put each split between its two values. These lie all over X, so they are prefetched."""
+        cdef Index i, k, slot
+        cdef int32_t[2] sides
+        cdef double low, high, threshold
+        cdef const Part* column
+        for i in range(-ROWS_AHEAD, count):
+            k = min(i + ROWS_AHEAD, count - 1)
+            if tree[k].feature >= 0 and self.slots[tree[k].feature] >= 0:
+                column = &self.values[self.slots[tree[k].feature]]
+                memcpy(sides, &tree[k].value, sizeof(sides))
+                for k in range(2):
+                    prefetch(column.data + max(sides[k], 0) * column.row_stride * column.size)
+            if i < 0 or tree[i].feature < 0:
+                continue
+            slot = self.slots[tree[i].feature]
+            memcpy(sides, &tree[i].value, sizeof(sides))
+            low, high = self.value_at(slot, sides[0]), self.value_at(slot, sides[1])
+            # A value at the midpoint goes left, however its units round.
+            threshold = (low / 2 + high / 2) + 4 * DBL_EPSILON * max(fabs(low), fabs(high))
+            if not low <= threshold < high and sides[1] >= 0:  # neighbouring floats
+                threshold = low
+            tree[i].value = threshold
+
     cdef double value_at(self, Index slot, Index place) noexcept nogil:
         cdef double value = INFINITY
         if place >= 0 and slot < 0:
             value = self.bin_value[place]
         elif place >= 0:
-            place = self.lists[slot * self.n + place]
             copy_part(&self.values[slot], NULL, place, 1, 0, 1, NULL, &value, 1)
         return value
 
-    cdef Index partition(self, Node* node, Index left_child) noexcept nogil:
-        """Record the best split, partition every list by it, and return where the right begins."""
+    cdef inline bint bin_goes_left(self, Index k) noexcept nogil:
+        return self.best.missing_left if isnan(self.bin_value[k]) else k <= self.best.below
+
+    cdef void mark_left(self, Index slot) noexcept nogil:
+        """Say of each of the node's rows whether the best split sends it left."""
         cdef Split split = self.best
-        cdef Index i, k, row, n_left = 0, n_right, slot = self.slots[split.feature]
-        cdef double low = self.value_at(slot, split.below), high = self.value_at(slot, split.above)
-        cdef double threshold = low / 2 + high / 2
-        cdef int32_t* rows = self.lists + max(slot, 0) * self.n
-        cdef int32_t* spare = self.spare
-        cdef const uint8_t* goes_left = self.goes_left
-        # A value at the midpoint goes left, however its units round.
-        threshold += 4 * DBL_EPSILON * max(fabs(low), fabs(high))
-        if not low <= threshold < high and split.above >= 0:  # neighbouring floats
-            threshold = low
-        node[0] = Node(threshold, split.feature, -left_child if split.missing_left else left_child)
+        cdef Index i, row
+        cdef const int32_t* rows = self.lists + max(slot, 0) * self.n
+        cdef uint8_t* goes_left = self.goes_left
+        cdef uint64_t unusual = 0  # the bins that go the other way from the commonest value
+        cdef bint usual
+        if slot < 0 and self.masks.shape[0]:
+            usual = self.bin_goes_left(self.usual_bin[split.feature])
+            for i in range(self.first_bin[split.feature], self.first_bin[split.feature + 1]):
+                unusual |= <uint64_t>(self.bin_goes_left(i) != usual) << i
+            for i in range(self.start, self.stop):
+                goes_left[rows[i]] = usual != ((self.masks[rows[i]] & unusual) != 0)
+            return
         for i in range(self.start, self.stop):
             row = rows[i]
             if slot < 0:
                 self.fetch_bins(rows, i)
-                k = self.bin_of(row, split.feature)
-                self.goes_left[row] = (
-                    split.missing_left if isnan(self.bin_value[k]) else k <= split.below
-                )
+                goes_left[row] = self.bin_goes_left(self.bin_of(row, split.feature))
             elif self.rank_rows[slot] >= 0 and self.ranks[self.rank_rows[slot], row] < 0:
-                self.goes_left[row] = split.missing_left
+                goes_left[row] = split.missing_left
             else:
-                self.goes_left[row] = i <= split.below
+                goes_left[row] = i <= split.below
+
+    cdef Index partition(self) noexcept nogil:
+        cdef Index i, k, row, n_left = 0, n_right
+        cdef int32_t* rows
+        cdef int32_t* spare = self.spare
+        cdef const uint8_t* goes_left = self.goes_left
         for k in range(self.n_lists):
             rows, n_left, n_right = self.lists + k * self.n + self.start, 0, 0
             for i in range(self.stop - self.start):

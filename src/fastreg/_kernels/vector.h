@@ -121,6 +121,19 @@ static inline vec power_of_two(vec k) { return (vec)((bits)(k + (0x1p52 + 1023))
 static inline int lowest_bit(unsigned long long x) { int i = 0; while (!(x >> i & 1)) i++; return i; }
 #endif
 
+/* ones_at_bits has a one in each lane whose bit is set, and else a zero. */
+#if LANES == 8
+#define ones_at_bits(x) _mm512_maskz_mov_pd((__mmask8)(x), splat(1))
+#elif defined(__GNUC__)
+static inline vec ones_at_bits(unsigned long long x) {
+    bits own;
+    for (int i = 0; i < LANES; i++) own[i] = 1 << i;
+    return (vec)((bits)((own & (long long)x) == own) & (bits)splat(1));
+}
+#else
+#define ones_at_bits(x) ((double)((x) & 1))
+#endif
+
 #if defined(__GNUC__) && defined(__x86_64__)
 #define RUNS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #define RUNS_AVX512 (RUNS_AVX2 && __builtin_cpu_supports("avx512f") \

@@ -46,6 +46,7 @@ cdef extern from "vector.h" nogil:
     double lane(vec, int)
     double lane_sum(vec)
     unsigned nonzero_lanes(vec)
+    vec ones_at_bits(uint64_t)
     int lowest_bit(uint64_t)
     void prefetch(const void*)
 

@@ -62,7 +62,7 @@ def plan(problem: Problem, task: Task) -> tuple[str, ...]:
     first = _ridge_route(problem, task) if smooth else _elastic_net_route(problem, task)
     if forced and forced in (_SURER_RIDGE if smooth else _SURER_NET) and forced != ELIMINATION:
         first = forced if problem.rows or forced in _ON_PRODUCTS else first
-    if first == ELIMINATION and _has_many_factors(problem, task):
+    if first == ELIMINATION and _has_many_factors(problem) and _is_one_ridge(problem, task):
         return CONJUGATE_GRADIENT, ELIMINATION, PRECISE_ELIMINATION
     if first == CONJUGATE_GRADIENT and (direct := _direct_route(problem.design)):
         return first, direct, *_SURER_RIDGE[direct]
@@ -117,7 +117,7 @@ def _direct_route(rows: Design) -> str | None:
 def affordable_passes(problem: Problem) -> int | None:
     """Return how many passes cost as much as factoring would, or None if that is impossible."""
     rows = problem.design
-    if len(problem.spans) >= _MANY_FACTORS and has_many_levels(problem) and not _forced:
+    if _has_many_factors(problem) and not _forced:
         return _ITERATIONS * len(problem.spans)
     passes = int(_ITERATIONS + 2 * _direct_cost(rows, 1) / _pass_cost(rows))
     return passes if _direct_route(rows) else None
@@ -146,18 +146,16 @@ def _is_elimination_cheaper(problem: Problem, task: Task) -> bool:
     )
 
 
-def _has_many_factors(problem: Problem, task: Task) -> bool:
-    """Whether one ridge fit is quicker by passes than by counting each pair of factors."""
+def _has_many_factors(problem: Problem) -> bool:
+    """Whether counting each pair of factors costs as much as many passes."""
+    return len(problem.spans) >= _MANY_FACTORS and has_many_levels(problem)
+
+
+def _is_one_ridge(problem: Problem, task: Task) -> bool:
+    """Whether it is a single ridge fit to little else than factors, which are yet to be counted."""
     n_others = problem.n_features - sum(span.size for span in problem.spans)
-    is_one_ridge = (
-        len(task.alphas) * problem.n_targets == 1 and task.alphas[0] > 0 and task.is_final
-    )
-    return bool(
-        is_one_ridge
-        and not problem.known_blocks
-        and len(problem.spans) >= _MANY_FACTORS
-        and n_others <= 2
-    )
+    is_one = len(task.alphas) * problem.n_targets == 1 and task.alphas[0] > 0 and task.is_final
+    return bool(is_one and not problem.known_blocks and n_others <= 2)
 
 
 def _ridge_route(problem: Problem, task: Task) -> str:

@@ -11,6 +11,7 @@ from fastreg._runtime.parallel import run
 
 # A column is binned if it has at most this many values, or one value fills this share of it.
 _FEW_VALUES, _DOMINANT = 32, 0.75
+_MASK_BITS = 64
 _THREADED_ROWS = 20_000
 
 
@@ -29,6 +30,7 @@ class RankedColumns(NamedTuple):
     bin_value: Floats
     indptr: Indices  # each row's other bins, compressed
     entries: Array
+    masks: Array  # the same with a bit for each bin, if 64 bits are enough; else empty
 
 
 class _Binned(NamedTuple):
@@ -122,7 +124,10 @@ def rank_columns(design: Design) -> RankedColumns:
         indptr[1:][column.rows] += 1
     first_bin, indptr = np.append(0, np.cumsum(sizes)), np.cumsum(indptr)
     entries, filled = np.empty(indptr[-1], dtype=np.int32), indptr[:-1].copy()
+    masks = np.zeros(n * (0 < first_bin[-1] <= _MASK_BITS), dtype=np.uint64)
     for j, column in binned.items():
+        if len(masks):
+            masks[column.rows] |= np.uint64(1) << (first_bin[j] + column.bins).astype(np.uint64)
         entries[filled[column.rows]] = first_bin[j] + column.bins
         filled[column.rows] += 1
     return RankedColumns(
@@ -138,4 +143,5 @@ def rank_columns(design: Design) -> RankedColumns:
         np.concatenate([np.zeros(0), *(column.levels for column in binned.values())]),
         indptr,
         entries,
+        masks,
     )
