@@ -8,7 +8,7 @@ from fastreg._base.exceptions import warn
 from fastreg._base.types import Floats
 from fastreg._moments.problem import Problem
 from fastreg._moments.products import factorise
-from fastreg._solvers.task import Solution, Task
+from fastreg._solvers.task import Task
 
 MATTERS = 0.01  # the share of the held-out error that is worth a longer grid
 CLEARLY_WORSE = 1.05  # times the least error; a curve that has risen so far does not come back
@@ -30,16 +30,16 @@ def is_default_grid(alphas: Any) -> bool:
 
 
 def training_excess(
-    problem: Problem, task: Task, fits: Solution, *, is_falling: bool
+    problem: Problem, task: Task, path_errors: Floats, *, is_falling: bool
 ) -> tuple[Floats, Floats]:
     """Return each target's training error at a task's last alpha, and how far it could still fall.
 
-    `fits` are at its last two alphas. Cross-products give the limit, which is least squares.
+    `path_errors` are at its last two alphas. Cross-products give the limit: least squares.
     Otherwise the excess falls as alpha squared, unless the penalty still holds back a column in
     small units: by l1^2 / variance + error * (l2 / (l2 + variance))^2.
     """
     k, p, marginals = problem.n_targets, problem.n_features, problem.marginals
-    before, errors = fits.errors(problem).clip(0).reshape(-1, k)[[0, -1]]
+    before, errors = path_errors.clip(0).reshape(-1, k)[[0, -1]]
     if (
         problem.has_products
         and task.shape.bounds is None

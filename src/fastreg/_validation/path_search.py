@@ -175,7 +175,8 @@ class PathSearch:
                 )
                 if not k:
                     falls = errors[-1][-1] <= CLEARLY_WORSE * errors[-1].min()
-                    excess.append(training_excess(fold.train, task, ends[-1], is_falling=falls)[1])
+                    fitted = ends[-1].errors(fold.train)
+                    excess.append(training_excess(fold.train, task, fitted, is_falling=falls)[1])
             return errors, ends, excess
 
         count = self.folds.n_folds

@@ -62,6 +62,10 @@ class RidgeScores:
         """Return every target's fit to all the rows at each alpha."""
         return solve(self.whole, self.task._replace(alphas=alphas, is_final=False), warn=True)
 
+    def training_errors(self, alphas: Floats) -> Floats:
+        """Return the mean squared errors of those fits."""
+        return self.path(alphas).errors(self.whole)
+
     def final(self, alphas: Floats) -> Solution:
         """Return the exact fit to all the rows, at one alpha or at one for each target."""
         return solve(
@@ -163,6 +167,11 @@ class RowScores(RidgeScores):
     def path(self, alphas: Floats) -> Solution:
         """See `RidgeScores`."""
         return self.method.path(alphas) or super().path(alphas)
+
+    def training_errors(self, alphas: Floats) -> Floats:
+        """See `RidgeScores`."""
+        errors = self.method.training_errors(alphas)
+        return super().training_errors(alphas) if errors is None else errors
 
     def final(self, alphas: Floats) -> Solution:
         """See `RidgeScores`."""

@@ -26,11 +26,11 @@ _PAST_THE_SPECTRUM = 1e3  # times the trace of X'X, where every coefficient has 
 def search_ridge(scores: RidgeScores, may_extend: bool, rule: str) -> tuple[Solution, Results]:
     """Return the fit at the best alpha, for all targets or for each, and what the search found."""
     alphas, k = np.asarray(scores.task.alphas), scores.whole.n_targets
-    curve, path = _Curve(scores), scores.path(alphas)
+    curve = _Curve(scores)
     if curve.edges[0] < curve.edges[1]:
-        curve.explore(path)
+        curve.explore()
     if (gains := curve.gains()).any() and may_extend:
-        path = scores.path(alphas := curve.longer_grid())
+        alphas = curve.longer_grid()
     elif gains.any() and rule == "min":
         curve.warn()
     (by_fold, mse), chosen = scores.at(alphas), []
@@ -43,7 +43,8 @@ def search_ridge(scores: RidgeScores, may_extend: bool, rule: str) -> tuple[Solu
             choice = int(np.where(close, alphas, -1).argmax())
         chosen.append((alphas[choice], own[choice]))
     alpha, best_score = np.array(chosen).T if len(chosen) > 1 else chosen[0]
-    coefs = path.full_coef(scores.whole.n_features).reshape(len(alphas), k, -1).transpose(1, 2, 0)
+    coefs = scores.path(alphas).full_coef(scores.whole.n_features)
+    coefs = coefs.reshape(len(alphas), k, -1).transpose(1, 2, 0)
     return scores.final(np.ravel(alpha)), Results(
         alpha_=alpha,
         best_score_=best_score,
@@ -75,21 +76,19 @@ class _Curve:
         scores, self.mse = self._by_part(found.sum(axis=3) / found.shape[3])
         self.losses = np.fmin((self.scores.scoring in _BEST_AT_ONE) - scores, np.inf)
 
-    def explore(self, path: Solution) -> None:
-        """Probe past each edge for as long as a gain is possible. `path` has the grid's fits."""
-        whole, task, k = self.scores.whole, self.scores.task, self.scores.whole.n_targets
-        rows = (np.argsort(task.alphas)[1::-1, None] * k + np.arange(k)).ravel()
-        ends = path._replace(coef=path.coef[rows], intercept=path.intercept[rows])
+    def explore(self) -> None:
+        """Probe past each edge for as long as a gain is possible."""
+        whole, task = self.scores.whole, self.scores.task
         decades = 10.0 ** np.arange(1, self.scores.round_size + 1)
         variances = whole.target_variances
-        for step in range(MOST_DECADES // len(decades)):
+        for _ in range(MOST_DECADES // len(decades)):
             last = self.mse[0]
             least = self.mse.min(axis=0)
             lowest = task._replace(alphas=self.alphas[1::-1])
             falls = bool((last <= CLEARLY_WORSE * least).any())
-            ends = self.scores.path(self.alphas[1::-1]) if step else ends
+            fitted = self.scores.training_errors(self.alphas[1::-1])
             training, excess = map(
-                self._by_part, training_excess(whole, lowest, ends, is_falling=falls)
+                self._by_part, training_excess(whole, lowest, fitted, is_falling=falls)
             )
             hopes = might_gain(excess, last, least, whole.n_rows) & (
                 least > _EXACT * self._by_part(variances)

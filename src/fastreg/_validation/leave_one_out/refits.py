@@ -32,6 +32,10 @@ class LeaveOneOut:
         """Return the fits to all rows at each alpha, if this method has them at hand."""
         return None
 
+    def training_errors(self, alphas: Floats) -> Floats | None:
+        """As `path`, for those fits' mean squared errors."""
+        return None
+
     def final(self, alpha: float) -> Solution | None:
         """As `path`, for the exact fit at one alpha."""
         return None

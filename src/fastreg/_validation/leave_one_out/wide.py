@@ -46,6 +46,13 @@ class WideLeaveOneOut(LeaveOneOut):
         duals = self._inverses(alphas)[0].reshape(-1, self.dual.n_rows)
         return self.dual.solution(self.dual.correlate(duals), DUAL, EXACT)
 
+    def training_errors(self, alphas: Floats) -> Floats | None:
+        """See `LeaveOneOut`. The weighted residuals are alpha * a."""
+        if not self.is_clear:
+            return None
+        squares = (self._inverses(alphas)[0] ** 2).sum(axis=2) * alphas[:, None] ** 2
+        return np.ravel(squares / self.dual.columns.weight)
+
     def residuals(self, alphas: Floats) -> Floats:
         """See `LeaveOneOut`."""
         columns, (duals, diagonals) = self.dual.columns, self._inverses(alphas)
