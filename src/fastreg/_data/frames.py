@@ -161,18 +161,14 @@ def read_frame(
     labels = keys_by_name(X.columns.tolist() if frame is X else frame.columns)
     kinds, named = _wanted_kinds(labels, kinds or {}, factors), _is_named(labels)
     names = list(kinds)
-    if frame is not X:
-        series = {name: frame.get_column(labels[name]).to_native() for name in names}
-    elif (
-        names == list(labels)
-        and TEXT not in kinds.values()
-        and (matrix := _as_matrix(X)) is not None
-    ):
+    is_whole = frame is X and names == list(labels)
+    if is_whole and TEXT not in kinds.values() and (matrix := _as_matrix(X)) is not None:
         return Frame.of(as_numbers(matrix, "X"), names, named)
-    elif len(labels) > _SERIES_COST * len(names):
-        series = {name: X[labels[name]] for name in names}
-    else:
+    if frame is X and len(labels) <= _SERIES_COST * len(names):
         series = _pandas_arrays(X, list(labels))
+    else:
+        native = X if frame is X else frame.to_native()
+        series = {name: native[labels[name]] for name in names}
 
     def read(name: str) -> Column:
         return read_column(series[name], name, kinds.get(name), n_jobs)

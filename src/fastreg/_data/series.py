@@ -25,7 +25,7 @@ from fastreg._data.values import (
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans
 
-_TASK_ROWS = 2**17  # of text that one call encodes
+_TASK_ROWS = 2**14  # of text that one call encodes
 _FEW_CATEGORIES = 10_000  # unused ones are worth dropping only past this many
 
 
@@ -147,7 +147,10 @@ def _arrow_codes(series: Any, n_jobs: int | None) -> tuple[Array, Any]:
 
     if not len(series):
         return np.zeros(0, dtype=np.int8), []
-    if not pyarrow.types.is_dictionary(series.type):
+    is_encoded = pyarrow.types.is_dictionary(series.type)
+    if not is_encoded and len(series) < 2 * _TASK_ROWS:
+        series = series.dictionary_encode()
+    elif not is_encoded:
         pieces = [series[a:b] for a, b in spans(len(series), max(_TASK_ROWS, len(series) / 16))]
         encoded = run(lambda piece: piece.dictionary_encode().chunks, pieces, n_jobs)
         series = pyarrow.chunked_array([chunk for chunks in encoded for chunk in chunks])
@@ -164,7 +167,11 @@ def _arrow_codes(series: Any, n_jobs: int | None) -> tuple[Array, Any]:
         if series.null_count:
             codes[series.is_null().to_numpy()] = -1
     is_bins = isinstance(dictionary.type, pyarrow.ExtensionType)
-    if not is_bins and (dictionary.null_count or len(dictionary.unique()) < len(dictionary)):
+    if (
+        is_encoded
+        and not is_bins
+        and (dictionary.null_count or len(dictionary.unique()) < len(dictionary))
+    ):
         distinct = dictionary.dictionary_encode()  # Arrow allows nulls and repeats in one
         lookup = np.append(-1, distinct.indices.fill_null(-1)).astype(np.int32)
         codes, dictionary = kernels.look_up(codes, lookup), distinct.dictionary

@@ -13,7 +13,13 @@ from fastreg._moments.columns import Columns
 from fastreg._moments.level_sums import measure_blocks
 from fastreg._moments.marginals import Marginals
 from fastreg._moments.measuring import is_small, measure
-from fastreg._moments.products import CANCELLATION_LIMIT, CrossProducts, factorise, too_coarse
+from fastreg._moments.products import (
+    CANCELLATION_LIMIT,
+    CONDITION_LIMIT,
+    CrossProducts,
+    factorise,
+    too_coarse,
+)
 from fastreg._runtime.backend import kernels
 
 _SAMPLE_SHARE = 64  # one row in this many predicts whether float64 will do
@@ -115,9 +121,13 @@ class Problem:
         assert known is not None
         return known
 
-    def sample_is_coarse(self, ridge: float = 0.0) -> bool:
-        """Whether a sample of the rows shows that a float64 pass would be wasted on ridge."""
+    def looks_coarse(self, ridge: float = 0.0) -> bool:
+        """Whether the factors or a sample of rows show that a float64 pass would be wasted."""
         rows, count = self.rows, 8 * self.n_features + 256
+        if rows and rows.codes and not self.has_products and self.centre:
+            # Indicators that sum to one leave an eigenvalue of `ridge`, beside their rows.
+            sizes = [one.n_features for one in rows.factors if one.lookup[1:].min(initial=0) >= 0]
+            return any(CONDITION_LIMIT * ridge * size < rows.n_rows for size in sizes if size > 1)
         if (
             self.has_products
             or not rows
@@ -143,7 +153,7 @@ class Problem:
         in every direction, and so beside any scatter that includes it.
         """
         is_flat = not self.has_products and self.design.n_rows <= 2 * self.n_features
-        if is_flat or self.sample_is_coarse() or self._is_coarse(self.products()):
+        if is_flat or self.looks_coarse() or self._is_coarse(self.products()):
             return self.products(precise=True).widened()
         return self.products().widened()
 

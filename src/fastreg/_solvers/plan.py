@@ -181,7 +181,7 @@ def _ridge_route(problem: Problem, task: Task) -> str:
     if problem.is_precise:
         return PRECISE_CHOLESKY
     is_plain = not any(task.alphas) or (task.shape is UNIFORM and not task.per_weight)
-    return PRECISE_CHOLESKY if is_plain and problem.sample_is_coarse(min(task.alphas)) else CHOLESKY
+    return PRECISE_CHOLESKY if is_plain and problem.looks_coarse(min(task.alphas)) else CHOLESKY
 
 
 def _elastic_net_route(problem: Problem, task: Task) -> str:

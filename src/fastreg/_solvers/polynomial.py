@@ -41,7 +41,7 @@ def solve_terms(problem: Problem, terms: Terms, task: Task) -> tuple[Solution, I
     elif p <= _FEW_TERMS and (fit := solve(problem)).rank == p:
         return fit, None
     else:
-        problem.products(precise=problem.sample_is_coarse() or _has_collinear_columns(problem))
+        problem.products(precise=problem.looks_coarse() or _has_collinear_columns(problem))
     if not len(redundant := _redundant_terms(problem, terms)):
         return solve(problem), None
     kept = np.delete(np.arange(p), redundant)

@@ -50,7 +50,7 @@ def prepare(problem: Problem, descent: Descent, n_passes: int) -> tuple[Quadrati
     """Return the sum of squares to descend on and, if it has cross-products, the ridge solution."""
     if not descends_on_products(problem.design, n_passes):
         return RowQuadratic(problem), None
-    problem.products(precise=problem.sample_is_coarse(descent.l2 * problem.design.n_rows))
+    problem.products(precise=problem.looks_coarse(descent.l2 * problem.design.n_rows))
     exact = solve(problem, Task((descent.l2,), per_weight=True) if descent.l2 else LEAST_SQUARES)
     return GramQuadratic(problem.products(), centre=problem.centre), exact
 
