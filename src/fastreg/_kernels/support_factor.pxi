@@ -43,8 +43,7 @@ cdef class SupportFactor:
         const double* ridge_weights, Index limit,
     ) except -1 nogil:
         """Append columns, a tile's width at a time. The support never exceeds `limit`."""
-        cdef Index start, width, i, j, k, work = 0
-        cdef const double* source
+        cdef Index start, width, j, k, work = 0
         if self.size + count > self.capacity:
             with gil:
                 self.reserve(min(limit, 4 * (self.size + count) + 32))
@@ -52,18 +51,35 @@ cdef class SupportFactor:
             width, k = min(<Index>(TILE_WIDTH * LANES), count - start), self.size
             for j in range(width):
                 self.columns[k + j] = entering[start + j]
-            for i in range(k + width):
-                clear(self.upper + i * self.pitch + k, round_up(width, LANES))
-                source = gram + self.columns[i]
-                for j in range(width):
-                    self.upper[i * self.pitch + k + j] = source[entering[start + j] * gram_pitch]
+            self.gather(gram, gram_pitch, width)
             self.eliminate(width, ridge_weights)
             self.size += width
             count_work(&work, k * k * width // 8)
         return 0
 
+    cdef void gather(self, const double* gram, Index gram_pitch, Index width) noexcept nogil:
+        """Copy in the Gram matrix's entries for the next `width` columns.
+
+        It is symmetric, so a few columns are read as rows, and many across each row.
+        """
+        cdef Index i, j, k = self.size, pitch = self.pitch, last = (width - 1) // LANES * LANES
+        cdef Index down = gram_pitch if width > LINE else 1
+        cdef Index across = 1 if width > LINE else gram_pitch
+        cdef const Index* columns = self.columns
+        cdef const double* source
+        cdef double* row = self.upper + k
+        cdef Index[TILE_WIDTH * LANES] offsets
+        for j in range(width):
+            offsets[j] = columns[k + j] * across
+        for i in range(k + width):
+            source = gram + columns[i] * down
+            store(row + last, splat(0))
+            for j in range(width):
+                row[j] = source[offsets[j]]
+            row += pitch
+
     cdef void eliminate(self, Index width, const double* ridge_weights) noexcept nogil:
-        """Factor the `width` columns of the Gram matrix that `extend` has just copied in."""
+        """Factor the `width` columns of the Gram matrix that `gather` has just copied in."""
         cdef Index i, j, k = self.size, pitch = self.pitch, padded = round_up(width, LANES)
         cdef double* above = self.upper + k
         cdef double* corner = above + k * pitch
@@ -78,8 +94,7 @@ cdef class SupportFactor:
         multiply(&update, width, width)
         for i in range(width):
             row, floor = corner + i * pitch, self.floors[k + i] * self.floors[k + i]
-            for j in range(i):
-                add_scaled(-corner[j * pitch + i], corner + j * pitch, row, padded)
+            substitute_row(corner + i, pitch, corner, pitch, i, width, 1)
             if row[i] <= floor:
                 floor = clip(fabs(row[i]), floor * (MIN_PIVOT / WEAK_PIVOT), floor / 2)
                 clear(row, padded)

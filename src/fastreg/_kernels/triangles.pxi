@@ -24,6 +24,19 @@ cdef void solve_transposed(Planes upper, Index pitch, Index size, Planes x) noex
         )
 
 
+cdef inline void substitute_row(
+    const double* factors, Index stride, double* x, Index pitch, Index i, Index width, double scale
+) noexcept nogil:
+    """x[i] = scale * (x[i] - factors @ x[:i]), for padded rows, with the sums in registers."""
+    cdef Index j, k
+    cdef vec total
+    for k from 0 <= k < width by LANES:
+        total = load(x + i * pitch + k)
+        for j in range(i):
+            total = multiply_add(splat(-factors[j * stride]), load(x + j * pitch + k), total)
+        store(x + i * pitch + k, total * splat(scale))
+
+
 cdef void solve_transposed_block(
     const double* upper, Index pitch, Index size, double* x, Index x_pitch, Index width,
     const double* floors,
@@ -32,7 +45,7 @@ cdef void solve_transposed_block(
 
     A row whose pivot is not above its entry in `floors` (if not NULL) becomes zero.
     """
-    cdef Index first, i, j, padded = round_up(width, LANES)
+    cdef Index first, i
     cdef double* row
     cdef double pivot
     cdef Product update
@@ -42,11 +55,11 @@ cdef void solve_transposed_block(
         update.sign = -1
         multiply(&update, min(<Index>LINE, size - first), width)
         for i in range(first, min(first + LINE, size)):
-            row = x + i * x_pitch
-            for j in range(first, i):
-                add_scaled(-upper[j * pitch + i], x + j * x_pitch, row, padded)
             pivot = upper[i * pitch + i]
-            scale_by(0 if floors and pivot <= floors[i] else 1 / pivot, row, padded)
+            substitute_row(
+                upper + first * pitch + i, pitch, row, x_pitch, i - first, width,
+                0 if floors and pivot <= floors[i] else 1 / pivot,
+            )
 
 
 cdef void solve_upper(Planes upper, Index pitch, Index size, Planes x) noexcept nogil:
