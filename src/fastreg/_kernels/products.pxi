@@ -148,6 +148,7 @@ cdef class Reader:
     cdef Index depth, span  # the most rows and columns in a block
     cdef double* spare
     cdef const double* shift  # to subtract from the dense columns, if not NULL
+    cdef bint adds_sparse  # whether products include the table's compressed rows
 
     def __cinit__(self, Table table, Index n_rows, bint whole_rows):
         cdef const Part* part = table.parts
@@ -158,7 +159,8 @@ cdef class Reader:
             self.span = min(width, 16 if by_columns else 2048)
         self.depth = max(BLOCK_VALUES // self.span // LINE * LINE, <Index>STREAMS)
         self.depth = min(self.depth, 2048, n_rows)
-        if table.indptr and not table.centre:  # keep a block's entries in the L1 cache
+        self.adds_sparse = table.indptr != NULL and not table.centre
+        if self.adds_sparse:  # keep a block's entries in the L1 cache
             self.depth = min(self.depth, 128)
         if table.centre or table.rows or table.n_parts > 1 or not holds_doubles(part):
             self.spare = scratch(self.memory, self.depth * self.span)
@@ -222,7 +224,7 @@ cdef class Reader:
         cdef const Index* entries
         if not self.table.centre:
             add_levels(self.table, start, count, coef, pitch, out)
-        if self.table.indptr and not self.table.centre:
+        if self.adds_sparse:
             for i in range(count):
                 entries = self.table.indptr + self.table.row(start + i)
                 first, width = entries[0], entries[1] - entries[0]
@@ -253,7 +255,7 @@ cdef class Reader:
                 load_entries(&self.table.coded[k], self.table.rows, start + first, n, at, values)
                 for i in range(n):
                     out[max(at[i], 0)] += vector[first + i] * values[i]
-        if self.table.indptr and not self.table.centre:
+        if self.adds_sparse:
             for i in range(count):
                 row = self.table.row(start + i)
                 first = self.table.indptr[row]
@@ -350,20 +352,34 @@ def correlate_residuals(
     cdef double[::1] out = np.zeros(table.n_features)
     cdef double* fitted = scratch(reader.memory, 2 * reader.depth)
     cdef double* residual = fitted + reader.depth
-    cdef double r, total = 0, squares = 0
-    cdef Index i, first, count
+    cdef double r, weighted, total = 0, squares = 0
+    cdef Index i, first, count, at = 0, n = 0
     cdef View last
+    # A compressed row is gathered and scattered in turn, so that its length is mispredicted once.
+    cdef const Index* indptr = table.indptr if reader.adds_sparse else NULL
+    cdef const int32_t* indices = table.indices
+    cdef const double* values = table.values
+    cdef const double* w = &coef[0]
+    cdef double* sums = &out[0]
+    reader.adds_sparse = False
     with nogil:
         for first from start <= first < stop by reader.depth:
             count = min(reader.depth, stop - first)
             clear(fitted, 2 * reader.depth)
-            last = reader.add_predictions(first, count, &coef[0], 1, fitted)
+            last = reader.add_predictions(first, count, w, 1, fitted)
             if with_target:
                 copy_part(&table.target, table.rows, first, count, 0, 1, NULL, residual, 1)
             for i in range(count):
-                r = (residual[i] - intercept) - fitted[i]
-                residual[i] = r * table.weight(first + i)
-                total += residual[i]
-                squares += residual[i] * r
-            reader.add_correlations(first, count, residual, &out[0], last)
+                r = fitted[i]
+                if indptr:
+                    at = indptr[table.row(first + i)]
+                    n = indptr[table.row(first + i) + 1] - at
+                    r += sparse_dot(values + at, indices + at, n, w)
+                r = (residual[i] - intercept) - r
+                residual[i] = weighted = r * table.weight(first + i)
+                total += weighted
+                squares += weighted * r
+                if indptr:
+                    sparse_add_scaled(weighted, values + at, indices + at, n, sums)
+            reader.add_correlations(first, count, residual, sums, last)
     return out.base, total, squares
