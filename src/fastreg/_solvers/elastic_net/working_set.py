@@ -32,6 +32,7 @@ class WorkingSet:
         norms = np.sqrt(self.columns.squares)
         self._inverse_norms = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
         self._known: Floats | None = None  # the correlations at the subproblem's coefficients
+        self._slopes: Floats | None = None  # of the correlations, against the strength
 
     def start_at(self, coef: Floats | float) -> None:
         """Set the warm start."""
@@ -62,7 +63,7 @@ class WorkingSet:
         subproblem, goal = self.subproblem, int(intermediate.argmin())
         at_once = self._admit_dense_support(l1[goal], l2[goal])
         first, may_replace, accepted = goal if at_once else 0, not at_once, []
-        self._strength, self._slopes = l1[first], np.zeros(len(self.penalty.l1))
+        self._strength, self._slopes = l1[first], None
         while first < len(l1):
             batch = slice(first, first + self._batch_size(l1[first:]))
             if not subproblem.has_every_column:
@@ -93,9 +94,11 @@ class WorkingSet:
 
     def _excess(self, correlations: Floats, l1: Floats, skipped: Indices) -> tuple[Floats, Floats]:
         """Return the largest (|x_j' r| - l1) / |x_j|, by column and by strength."""
-        scale = self._inverse_norms.copy()
+        scale, kept = self._inverse_norms, self._inverse_norms[skipped]
         scale[skipped] = 0
-        return kernels.largest_excess(correlations, l1, self.penalty.table, scale)
+        excess = kernels.largest_excess(correlations, l1, self.penalty.table, scale)
+        scale[skipped] = kept
+        return excess
 
     def _check(self, coefs: Floats, l1: Floats, intermediate: Mask, *, learn: bool) -> int:
         """Return how many leading fits are good, and go on from the first that is not.
@@ -117,7 +120,7 @@ class WorkingSet:
         if learn and l1[-1] < self._strength:
             self._slopes = (correlations[:, -1] - self.correlations()) / (l1[-1] - self._strength)
         k = min(n_good, len(good) - 1)
-        subproblem.coef, self._known = coefs[k].copy(), correlations[:, k].copy()
+        subproblem.coef, self._known = coefs[k].copy(), np.ascontiguousarray(correlations[:, k])
         self._strength = l1[k]
         return n_good
 
@@ -125,8 +128,12 @@ class WorkingSet:
         """Admit the columns nearest to entering at some strengths, in place of the furthest."""
         subproblem = self.subproblem
         held = subproblem.in_use() if may_replace else np.ones(len(subproblem.index), dtype=bool)
-        changes = np.outer(self._slopes, _TREND * (l1 - self._strength))
-        scores, _ = self._excess(self.correlations()[:, None] + changes, l1, subproblem.index[held])
+        if self._slopes is None:
+            ahead, l1 = self.correlations()[None], l1.min(keepdims=True)
+        else:
+            ahead = np.outer(_TREND * (l1 - self._strength), self._slopes)
+            ahead += self.correlations()
+        scores, _ = self._excess(ahead.T, l1, subproblem.index[held])
         n_held, budget = np.count_nonzero(held), _SPARES * len(scores)
         n_close = np.count_nonzero(scores > -subproblem.margin(subproblem.coef[None]))
         growth = np.inf if is_thin(self.columns.design) else max(n_held, _LEAST_GROWTH)
