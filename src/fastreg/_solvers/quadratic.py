@@ -48,21 +48,18 @@ class RowQuadratic(Centred):
         far = np.flatnonzero(self.weight * self.means**2 > _FAR**2 * self.squares)
         self._offsets = self.means.copy()
         self._offsets[far] = 0
-        self.design = (
-            _centre_columns(design, far, self.means[far]) if len(far) else design
-        ).by_rows()
-        self._table = self.design.table()
-        # Each task returns a vector of all features, so it must read much more than that; and a
-        # pass from cache is too quick to repay waking a thread.
-        least = max(max(4 * design.n_features, 2 * TASK_VALUES) / design.row_values, 8)
-        self._spans = row_spans(design.n_rows, design.row_values, least)
+        self._lay_out(_centre_columns(design, far, self.means[far]) if len(far) else design)
+
+    def _lay_out(self, design: Design) -> None:
+        self.design = design.by_rows()
+        self._table, self._spans = self.design.table(), pass_spans(design)
 
     def with_target(self, y: Floats) -> "RowQuadratic":
         """Return the sum of squares of another target on the same rows."""
         twin, weights = copy.copy(self), self.design.row_weights()
-        twin.design, mean = replace(self.design, y=y), dot(weights, y) / self.weight * self.centre
+        mean = dot(weights, y) / self.weight * self.centre
         twin.target_means, twin.target_squares = np.array([[mean], [dot(weights, (y - mean) ** 2)]])
-        twin._table = twin.design.table()
+        twin._lay_out(replace(self.design, y=y))
         return twin
 
     @property
@@ -90,6 +87,14 @@ class RowQuadratic(Centred):
     def curvature(self, direction: Floats) -> Floats:
         """Return X'X times a direction."""
         return self._pass(-direction, 0.0, False)[0]
+
+
+def pass_spans(design: Design) -> list[tuple[int, int]]:
+    """Cut the rows for a pass that sums them."""
+    # Each task returns a vector of all features, so it must read much more than that; and a
+    # pass from cache is too quick to repay waking a thread.
+    least = max(max(4 * design.n_features, 2 * TASK_VALUES) / design.row_values, 8)
+    return row_spans(design.n_rows, design.row_values, least)
 
 
 def _centre_columns(design: Design, columns: Indices, means: Floats) -> Design:

@@ -13,6 +13,7 @@ from fastreg._moments.products import CANCELLATION_LIMIT, CONDITION_LIMIT, facto
 from fastreg._solvers.certificate import Certificate
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.least_squares import cholesky
+from fastreg._solvers.least_squares.wide import WideQuadratic, is_wide
 from fastreg._solvers.null_space import (
     factor_columns,
     null_component,
@@ -47,7 +48,7 @@ class _Passes:
 
     def __init__(self, problem: Problem, budget: int | None) -> None:
         self.problem, self.budget = problem, budget
-        self.quadratic = RowQuadratic(problem)
+        self.quadratic = (WideQuadratic if is_wide(problem.design) else RowQuadratic)(problem)
 
     def solve(self, shape: PenaltyShape, alpha: float) -> Solution:
         problem = self.problem
@@ -67,13 +68,13 @@ class _Passes:
         self, quadratic: RowQuadratic, ridge: Floats, usable: Mask
     ) -> tuple[Floats, int, Certificate]:
         """Return the coefficients, the number of passes, and a certificate from one more."""
-        start = coef = np.zeros(len(ridge))
-        steps = minimise(
-            quadratic, ridge, usable, start, _SLOPE_TOL, 2 * (self.budget or _MOST_PASSES // 2)
-        )
-        n_iter, converged = 0, False
-        for n_iter, step in enumerate(islice(steps, self.budget), 1):  # noqa: B007
-            coef, _, converged = step
+        coef, n_iter, converged = np.zeros(len(ridge)), 0, False
+        stage = self.budget or _MOST_PASSES // 2
+        if isinstance(quadratic, WideQuadratic):
+            coef, n_iter = quadratic.solve_dual(ridge, usable, _SLOPE_TOL, stage - 1)
+        steps = minimise(quadratic, ridge, usable, coef, _SLOPE_TOL, 2 * (stage - n_iter))
+        for step in islice(steps, self.budget and self.budget - n_iter):
+            (coef, _, converged), n_iter = step, n_iter + 1
         total = float(quadratic.target_squares[0]) or 1.0
         gradient = (quadratic.evaluate(coef)[0] - ridge * coef)[usable]
         diagonal = (quadratic.squares + ridge)[usable]
