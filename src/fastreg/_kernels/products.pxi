@@ -4,33 +4,51 @@ cdef enum:
     # Values in a block that is converted, or read twice: half of a second-level cache.
     BLOCK_VALUES = 32768
     SHORT_COLUMN = 64  # values, up to which sums are quicker in registers than in memory
+    LONG_ROW = 256  # values, from which the hardware follows each row better than prefetches do
+    CACHED_VALUES = 2_097_152  # of a table that stays in the last-level cache
 
 
 cdef inline void add_columns(
-    const double* at, Index stride, const vec* factors, double* out, Index n
+    const double* at, Index stride, int width, const double* vector, double* out, Index count,
+    Index ahead,
 ) noexcept nogil:
-    """Add one vector's worth of `STREAMS` columns, each times its factor."""
-    cdef vec total = load_some(out, n)
-    cdef Index k
-    for k in range(STREAMS):
-        total = multiply_add(factors[k], load_some(at + k * stride, n), total)
-    store_some(out, total, n)
+    """Add `width` columns, each times its factor."""
+    cdef vec[2 * STREAMS] factors
+    cdef vec total
+    cdef Index i, k, whole = count - count % LANES, rest = count - whole
+    for k in range(width):
+        factors[k] = splat(vector[k])
+    for i from 0 <= i < whole by LANES:
+        total = load(out + i)
+        for k in range(width):
+            if ahead:
+                prefetch(at + ahead + k * stride + i)
+            total = multiply_add(factors[k], load(at + k * stride + i), total)
+        store(out + i, total)
+    if rest:
+        total = load_some(out + whole, rest)
+        for k in range(width):
+            total = multiply_add(factors[k], load_some(at + k * stride + whole, rest), total)
+        store_some(out + whole, total, rest)
 
 
 cdef inline void add_dots(
-    const double* at, Index stride, int count, Index width, const double* vector, double* out
+    const double* at, Index stride, int count, Index width, const double* vector, double* out,
+    bint fetches,
 ) noexcept nogil:
     """Add the dot products of `count` rows. A row's sum is the same whatever the count."""
-    cdef vec[STREAMS] sums
+    cdef vec[2 * STREAMS] sums
     cdef Index j, k, whole = width - width % LANES, rest = width - whole
     for k in range(count):
         sums[k] = splat(0)
     for j from 0 <= j < whole by LANES:
         for k in range(count):
-            prefetch(at + k * stride + j + 64 * LINE)
+            if fetches:
+                prefetch(at + k * stride + j + 64 * LINE)
             sums[k] = multiply_add(load(vector + j), load(at + k * stride + j), sums[k])
     for k in range(count if rest else 0):
-        prefetch(at + k * stride + whole + 64 * LINE)
+        if fetches:
+            prefetch(at + k * stride + whole + 64 * LINE)
         sums[k] = multiply_add(
             load_some(vector + whole, rest), load_some(at + k * stride + whole, rest), sums[k]
         )
@@ -72,9 +90,7 @@ cdef void add_product(
 
     If x is in cache, `ahead` is the offset of the next block, which is prefetched.
     """
-    cdef Index i, j, k, whole = count - count % LANES, across = x.column_stride
-    cdef const double* at
-    cdef vec[STREAMS] factors
+    cdef Index i = 0, j = 0, k, down = x.row_stride, across = x.column_stride
     cdef double total
     if x.row_stride == 1 and count <= SHORT_COLUMN and width > SHORT_COLUMN:
         for i from 0 <= i < count by STREAMS * LANES:
@@ -88,28 +104,28 @@ cdef void add_product(
             else:
                 add_short_columns(x.data + i, across, width, vector, out + i, k, 1, ahead)
     elif x.row_stride == 1:
-        for j from 0 <= j < width - STREAMS + 1 by STREAMS:
-            at = x.data + j * across
-            for k in range(STREAMS):
-                factors[k] = splat(vector[j + k])
-            for i from 0 <= i < whole by LANES:
-                for k in range(STREAMS if ahead else 0):
-                    prefetch(at + ahead + k * across + i)
-                add_columns(at + i, across, factors, out + i, LANES)
-            if whole < count:
-                add_columns(at + whole, across, factors, out + whole, count - whole)
-        for j in range(width - width % STREAMS, width):
+        while count >= LONG_ROW and j + 2 * STREAMS <= width:
+            add_columns(x.data + j * across, across, 2 * STREAMS, vector + j, out, count, ahead)
+            j += 2 * STREAMS
+        while j + STREAMS <= width:
+            add_columns(x.data + j * across, across, STREAMS, vector + j, out, count, ahead)
+            j += STREAMS
+        for j in range(j, width):
             add_scaled(vector[j], x.data + j * across, out, count)
     elif across == 1 and width > 3:
-        for i from 0 <= i < count - STREAMS + 1 by STREAMS:
-            add_dots(x.data + i * x.row_stride, x.row_stride, STREAMS, width, vector, out + i)
-        for i in range(count - count % STREAMS, count):
-            add_dots(x.data + i * x.row_stride, 0, 1, width, vector, out + i)
+        while width >= LONG_ROW and i + 2 * STREAMS <= count:
+            add_dots(x.data + i * down, down, 2 * STREAMS, width, vector, out + i, False)
+            i += 2 * STREAMS
+        while i + STREAMS <= count:
+            add_dots(x.data + i * down, down, STREAMS, width, vector, out + i, width < LONG_ROW)
+            i += STREAMS
+        for i in range(i, count):
+            add_dots(x.data + i * down, 0, 1, width, vector, out + i, True)
     else:
         for i in range(count):
             total = 0
             for j in range(width):
-                total += x.data[i * x.row_stride + j * across] * vector[j]
+                total += x.data[i * down + j * across] * vector[j]
             out[i] += total
 
 
@@ -242,12 +258,16 @@ cdef class Reader:
         cdef Index piece, i, row, first, k, n
         cdef int32_t[CODE_ROWS] at
         cdef double[CODE_ROWS] values
+        # The next block is prefetched if it comes from memory, and fits in cache beside this one.
+        cdef bint fetches = (
+            self.table.n_rows * self.span > CACHED_VALUES and count * self.span <= BLOCK_VALUES
+        )
         for piece in reversed(range(self.n_pieces())):
             if piece < self.n_pieces() - 1 or not last.data:
                 last = self.view(piece, start, count, 0, self.width(piece))
             add_product(
                 transposed(last), self.width(piece), count, vector,
-                out + self.position(piece), count * last.row_stride,
+                out + self.position(piece), count * last.row_stride * fetches,
             )
         for k in range(0 if self.table.centre else self.table.n_coded):
             for first from 0 <= first < count by CODE_ROWS:

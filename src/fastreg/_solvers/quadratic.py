@@ -19,6 +19,7 @@ from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 
 _FAR = 1e3
 _PASS_NOISE = 16 * float(np.finfo(np.float64).eps)  # of the magnitudes that a pass sums
+_TASK_ROWS = 100  # so that clearing and adding up a task's vector costs little beside them
 _CACHED_COLUMNS = 256  # wider, only row-major data can be read twice from cache
 
 
@@ -94,6 +95,7 @@ def pass_spans(design: Design) -> list[tuple[int, int]]:
     # Each task returns a vector of all features, so it must read much more than that; and a
     # pass from cache is too quick to repay waking a thread.
     least = max(max(4 * design.n_features, 2 * TASK_VALUES) / design.row_values, 8)
+    least = max(least, min(_TASK_ROWS, design.n_rows // 2))
     return row_spans(design.n_rows, design.row_values, least)
 
 
