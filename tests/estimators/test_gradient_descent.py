@@ -229,3 +229,23 @@ def test_descent_reaches_ridge_on_wide_columns_of_any_scale():
     expected = fr.Ridge(1e-3 * 60).fit(X, y).coef_
     model = Descent(alpha=1e-3, l1_ratio=0).fit(X, y)
     assert_allclose(model.coef_, expected, 0, 1e-8 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("n", "p"), [(230, 400), (250, 400), (600, 700)])
+@pytest.mark.parametrize(("share", "momentum"), [(0.05, 0.0), (1.0, 0.0), (1.5, 0.9)])
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_steps_on_wide_rows_match_a_plain_loop(n, p, share, momentum, alpha, rng):
+    X = rng.normal(0.02, size=(n, p)) * np.geomspace(0.3, 1, p)
+    X[:, 0], y = 1, rng.normal(2, size=n)
+    A, penalised = np.column_stack([X, np.ones(n)]), np.arange(p + 1) < p
+    rate, w, costs = share * n / np.linalg.norm(A, 2) ** 2, np.zeros(p + 1), []
+    previous = w
+    for _ in range(400):
+        ahead = w + momentum * (w - previous) - rate / n * (A @ w - y) @ A
+        previous, w = w, ahead / (1 + rate * alpha * penalised)
+        costs.append(np.mean((A @ w - y) ** 2) / 2 + alpha * w[:p] @ w[:p] / 2)
+    model = fr.GradientDescentRegressor(
+        rate, max_iter=400, tol=0, momentum=momentum, alpha=alpha, l1_ratio=0
+    ).fit(X, y)
+    assert_allclose(np.append(model.coef_, model.intercept_), w, 0, 1e-12 * np.abs(w).max())
+    assert_allclose(model.cost_history_, costs, 1e-6, 1e-24)

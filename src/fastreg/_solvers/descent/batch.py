@@ -10,6 +10,7 @@ from fastreg._moments.problem import Problem
 from fastreg._moments.products import factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.conjugate_gradient import dot
+from fastreg._solvers.descent.subspace import for_linear_steps
 from fastreg._solvers.null_space import null_component, null_vectors
 from fastreg._solvers.penalty import UNIFORM
 from fastreg._solvers.plan import descends_on_products
@@ -192,7 +193,8 @@ def _proximal_steps(
         )
         rates = np.append(np.full(p, descent.rate), descent.rate * quadratic.centre)
         means = np.append(quadratic.means, quadratic.target_means)
-    kernel, limits, done = quadratic.kernel, slope_limits(quadratic, descent), 0
+    kernel = quadratic.kernel if descent.l1 else for_linear_steps(quadratic)
+    limits, done = slope_limits(quadratic, descent), 0
     size = max(_RUN_VALUES // (p + 8) ** 2, 1) if isinstance(quadratic, GramQuadratic) else 32
     least = np.inf
     certain = isinstance(quadratic, GramQuadratic)
