@@ -12,6 +12,8 @@ cdef enum:
     CHEAP_FACTOR = 2_000_000
     # How much faster a multiply-add runs in tiles than in a sweep, which waits for memory.
     TILE_SPEEDUP = 6
+    # Neighbours that a shuffled sweep visits in turn. More stream better, and converge worse.
+    RUN_COLUMNS = 4
     MAX_REFINEMENTS = 12
     REFACTOR_INTERVAL = 16  # Newton steps; updates may have let errors build up in the factor
 
@@ -212,17 +214,19 @@ cdef class CoordinateDescent:
         Without a factor, each sweep takes a different order. On data with more columns than
         rows, that needs several times fewer sweeps than a fixed order.
         """
-        cdef Index _i, j, following = 0, stride = 1
+        cdef Index _i, j, following = 0, run = 0, stride = 1
+        cdef Index n_runs = round_up(self.size, RUN_COLUMNS) // RUN_COLUMNS
         cdef double step, c, threshold, ridge, curvature
         cdef double unit_error = self.correlation_error(self.rounding)
         cdef Progress progress = Progress(0, 0)
         self.n_sweeps += 1
         if self.factor is None:
-            stride = coprime_stride(self.size, self.n_sweeps)
+            stride = coprime_stride(n_runs, self.n_sweeps)
         for _i in range(self.size):
-            j, following = following, following + stride
-            if following >= self.size:
-                following -= self.size
+            j, following = following, following + 1
+            if following % RUN_COLUMNS == 0 or following == self.size:
+                run += stride - n_runs if run + stride >= n_runs else stride
+                following = run * RUN_COLUMNS
             if skip_free and self.is_free(j):
                 continue
             self.problem.prefetch_column(following)

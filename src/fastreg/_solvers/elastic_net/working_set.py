@@ -15,6 +15,7 @@ _BATCH, _SHORT_BATCH = 8, 3  # strengths checked per pass over X; eight cost no 
 _BATCH_RATIO = 0.3  # a batch ends before the strength falls by this much
 _SOLVING_COST = 40  # of a batch, per squared size of the support, in values of a pass
 _MARGIN = 1.4  # candidates for each column that is expected to enter
+_THIN_MARGIN = 2  # more where a candidate costs little, and a second round as much as the first
 _LEAST_GROWTH = 80  # candidates allowed beside a small support; a larger one may double
 _VIOLATORS = 0.3  # columns that an intermediate fit may leave out, as a share of its support
 _DENSE_SUPPORT = 1.5  # coefficients per row, past which the support is not grown step by step
@@ -136,8 +137,9 @@ class WorkingSet:
         scores, _ = self._excess(ahead.T, l1, subproblem.index[held])
         n_held, budget = np.count_nonzero(held), _SPARES * len(scores)
         n_close = np.count_nonzero(scores > -subproblem.margin(subproblem.coef[None]))
-        growth = np.inf if is_thin(self.columns.design) else max(n_held, _LEAST_GROWTH)
-        expected = min(_MARGIN * n_close, growth)
+        expected = min(_MARGIN * n_close, max(n_held, _LEAST_GROWTH))
+        if is_thin(self.columns.design):
+            expected = _THIN_MARGIN * n_close
         spares = budget / (n_held + np.sqrt(budget))
         subproblem.keep(_best(scores, max(int(expected + spares), 1)), held)
 
