@@ -27,8 +27,8 @@ cdef class SupportFactor:
 
     cdef int reserve(self, Index capacity) except -1:
         cdef Index i, pitch = pitch_for(capacity + LANES)
-        cdef list memory = []
-        cdef double* upper = scratch(memory, capacity * pitch)
+        cdef list memory = [np.empty(capacity * pitch + LINE)]  # `gather` writes all that is read
+        cdef double* upper = <double*>round_up(<Index>values_of(memory[0]), LINE * sizeof(double))
         cdef Index* columns = index_scratch(memory, capacity)
         cdef double* floors = scratch(memory, capacity)
         for i in range(self.size):

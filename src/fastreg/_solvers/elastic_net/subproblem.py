@@ -175,9 +175,9 @@ class Subproblem:
         return kernels.Gram(self._gram, size, self._gram.shape[1] - 1)
 
     def _make_room(self, size: int) -> None:
-        old, held = self._gram[0], self._gram.shape[1] - 1
-        if size > held:
+        if size >= len(old := self._gram[0]):
+            held = int(np.flatnonzero(~self._stale).max(initial=-1)) + 1
             room = min(2 * size, _MOST_COLUMNS) // 16 * 16 + 24  # an odd number of cache lines
-            self._gram = np.zeros((1, room, room))
+            self._gram = np.empty((1, room, room))
             self._gram[0, :held, :held] = old[:held, :held]
             self._gram[0, -1, :held], self._gram[0, -1, -1] = old[-1, :held], self.total
