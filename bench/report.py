@@ -53,7 +53,7 @@ def _warm_up(call, check):
         seconds = time.perf_counter() - start
     except ImportError:
         return "absent"
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return "failed"
     if not check(answer):
         return "inexact"

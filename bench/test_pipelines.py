@@ -62,7 +62,7 @@ def test_groups(race):
         order = np.argsort(groups)
         rows, targets = np.column_stack([X, np.ones(len(y))])[order], y[order]
         edges = np.searchsorted(groups[order], np.arange(10_001))
-        spans = map(slice, edges[:-1], edges[1:])
+        spans = map(slice, edges[:-1], edges[1:], strict=True)
         return np.array([np.linalg.lstsq(rows[span], targets[span])[0][:-1] for span in spans])
 
     race(

@@ -210,7 +210,8 @@ def test_no_result_depends_on_a_later_row(kind, options, rng):
     for i in 20, 47, 71:
         assert_array_equal(fit(X[:i], y[:i], time[:i], by[:i], weights[:i]), whole[:i])
         late = np.arange(90) >= i
-        others = np.where(late, 1e15, y), time + 99 * late, by, np.where(late, 1e9, weights)
+        delayed = time + late * np.timedelta64(99, "D")
+        others = np.where(late, 1e15, y), delayed, by, np.where(late, 1e9, weights)
         assert_array_equal(fit(X, *others)[i, 4], whole[i, 4])  # the forecast
         changed = fit(X + 1e13 * late[:, None], *others[:2], by * ~late, others[3])
         assert_array_equal(changed[:i], whole[:i])

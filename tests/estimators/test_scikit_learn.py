@@ -138,7 +138,6 @@ def test_scalars_tags_and_the_notebook_display_are_scikit_learns(new, tmp_path):
     assert get_tags(new()).input_tags.allow_nan == (
         "Tree" in new.__name__ or "Forest" in new.__name__
     )
-    assert (model._estimator_type, model._more_tags()["allow_nan"]) == ("regressor", True)
     assert new.__name__ in model._repr_html_()
 
 

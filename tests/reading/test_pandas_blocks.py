@@ -3,8 +3,11 @@
 import copy
 import pickle
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,3 +83,13 @@ def test_other_objects_among_text_are_refused(cell):
     frame = pd.DataFrame({"x": pd.Series(["a", "b", cell, "a"], dtype=object)})
     with pytest.raises(TypeError, match="Column 'x' holds"):
         fr.Ridge().fit(frame, np.arange(4.0))
+
+
+@pytest.mark.parametrize("native", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frame_of_narwhals_is_read_as_the_one_that_it_wraps(native):
+    frame = nw.from_native(native({"x": [0.0, 1, 2, 4], "text": ["a", "b", "a", "b"]}))
+    y = np.array([1.0, 6, 5, 12])
+    model = fr.LinearRegression().fit(frame, y)
+    assert_allclose(model.coef_, [2, 3])
+    assert_allclose(model.predict(frame), y)
+    assert_allclose(fr.LinearRegression(formula="x + text").fit(frame, y).coef_, [2, 3])

@@ -65,7 +65,7 @@ def check_non_negative(name: str, values: Any) -> Floats:
     """Return one or more finite, non-negative numbers as a vector."""
     try:
         array = np.array(values, dtype=np.float64, ndmin=1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(f"{name} must hold numbers, not {values!r}.") from None
     if array.ndim > 1 or not array.size or not (array.min() >= 0 and array.max() < math.inf):
         raise ValueError(f"{name} must be finite, non-negative numbers in a list, not {values!r}.")
@@ -96,7 +96,7 @@ def check_memory(n_values: int, what: str, remedy: str) -> None:
         )
 
 
-def random_generator(random_state: Any) -> "np.random.Generator":
+def random_generator(random_state: Any) -> np.random.Generator:
     """Return the generator for a seed, a generator of either kind, or None: NumPy's global one."""
     if random_state is None:
         random_state = np.random.randint(2**31)  # noqa: NPY002
@@ -104,7 +104,7 @@ def random_generator(random_state: Any) -> "np.random.Generator":
         random_state = random_state.randint(2**31)
     try:
         return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             "random_state must be a non-negative integer, a generator or None, not "
             f"{random_state!r}."

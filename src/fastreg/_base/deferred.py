@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 
-class Deferred(Sequence[Item]):
+class Deferred[Item](Sequence[Item]):
     """One item for each name. A table of plain numbers seldom needs an object for each column."""
 
     def __init__(self, names: Sequence[str], make: Callable[[], Iterable[Item]]) -> None:

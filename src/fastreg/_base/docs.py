@@ -1,9 +1,6 @@
 """Docstring entries that several public names share."""
 
 import re
-from typing import TypeVar
-
-Documented = TypeVar("Documented")
 
 _METRIC_ROWS = """
 y_true, y_pred : array-like of shape (n,) or (n, n_targets)
@@ -167,7 +164,7 @@ feature_names_in_ : ndarray of str
 }
 
 
-def documented(thing: Documented) -> Documented:
+def documented[Documented](thing: Documented) -> Documented:
     """Replace each docstring line of the form ``{name}`` with that entry."""
 
     def entry(match: re.Match[str]) -> str:

@@ -34,35 +34,35 @@ class DoubleDouble:
         """Return the high and low parts along a new first axis."""
         return np.ascontiguousarray([self.high, self.low])
 
-    def __getitem__(self, index: Any) -> "DoubleDouble":
+    def __getitem__(self, index: Any) -> DoubleDouble:
         return DoubleDouble(self.high[index], self.low[index])
 
-    def __setitem__(self, index: Any, value: "DoubleDouble") -> None:
+    def __setitem__(self, index: Any, value: DoubleDouble) -> None:
         self.high[index], self.low[index] = value.high, value.low
 
-    def __add__(self, other: "DoubleDouble") -> "DoubleDouble":
+    def __add__(self, other: DoubleDouble) -> DoubleDouble:
         high, low = _two_sum(self.high, other.high)
         return DoubleDouble(*_two_sum(high, low + (self.low + other.low)))
 
-    def __sub__(self, other: "DoubleDouble") -> "DoubleDouble":
+    def __sub__(self, other: DoubleDouble) -> DoubleDouble:
         return self + DoubleDouble(-other.high, -other.low)
 
-    def __mul__(self, other: "DoubleDouble") -> "DoubleDouble":
+    def __mul__(self, other: DoubleDouble) -> DoubleDouble:
         (a1, a2), (b1, b2) = _split(self.high), _split(other.high)
         high = self.high * other.high
         low = (a1 * b1 - high) + a1 * b2 + a2 * b1 + a2 * b2
         return DoubleDouble(*_two_sum(high, low + (self.high * other.low + self.low * other.high)))
 
-    def __truediv__(self, other: "DoubleDouble") -> "DoubleDouble":
+    def __truediv__(self, other: DoubleDouble) -> DoubleDouble:
         first = DoubleDouble(self.high / other.high)
         return first + DoubleDouble((self - other * first).high / other.high)
 
-    def sqrt(self) -> "DoubleDouble":
+    def sqrt(self) -> DoubleDouble:
         """Return the square root, by one Newton step."""
         first = DoubleDouble(np.sqrt(self.high))
         return first + DoubleDouble((self - first * first).high / (2 * first.high))
 
-    def sum(self) -> "DoubleDouble":
+    def sum(self) -> DoubleDouble:
         """Add along the first axis, in pairs."""
         n = len(self.high)
         if n < 2:

@@ -44,8 +44,7 @@ def _cpu_quota() -> float:
 
 def usable_cores() -> int:
     """Return the number of cores within the affinity mask and any container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(min(cores or 1, _cpu_quota()))
+    return int(min(os.process_cpu_count() or 1, _cpu_quota()))
 
 
 @cache

@@ -2,13 +2,11 @@
 
 import copy
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
-
-Class = TypeVar("Class", bound=type)
+from typing import Any, ClassVar, Self, dataclass_transform
 
 
 @dataclass_transform(eq_default=False)
-def parameters(cls: Class) -> Class:
+def parameters[Class: type](cls: Class) -> Class:
     """Give a class the `__init__` of a dataclass, but leave no sign that it is one.
 
     Dask and others hash, copy and rebuild a dataclass from its fields alone, which would make all

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
-Advance: TypeAlias = Callable[[int], object]
+type Advance = Callable[[int], object]
 
 
 def silent(_: int) -> None:

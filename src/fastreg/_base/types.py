@@ -1,15 +1,15 @@
 """Names for the types that recur."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[np.float64]
-Mask: TypeAlias = NDArray[np.bool_]
-Indices: TypeAlias = NDArray[np.intp]
+type Array = NDArray[Any]
+type Floats = NDArray[np.float64]
+type Mask = NDArray[np.bool_]
+type Indices = NDArray[np.intp]
 
-Features: TypeAlias = Any  # an array-like, a SciPy sparse matrix or a data frame
-Target: TypeAlias = ArrayLike
-Weights: TypeAlias = ArrayLike | None
+type Features = Any  # an array-like, a SciPy sparse matrix or a data frame
+type Target = ArrayLike
+type Weights = ArrayLike | None

@@ -20,7 +20,7 @@ class Chunks:
     fill: float = math.nan  # their value
 
     @classmethod
-    def of(cls, chunks: list[Array], gaps: Mask | None = None) -> "Array | Chunks":
+    def of(cls, chunks: list[Array], gaps: Mask | None = None) -> Array | Chunks:
         """Return some vectors as one column: as a vector, if that is all there is to it."""
         chunks = [chunk for chunk in chunks if len(chunk)] or chunks[:1]
         is_uniform = len({chunk.dtype for chunk in chunks}) == 1
@@ -60,7 +60,7 @@ class Chunks:
             values[self.gaps] = self.fill
         return values[:, None]
 
-    def __getitem__(self, rows: slice | Indices) -> "Chunks":
+    def __getitem__(self, rows: slice | Indices) -> Chunks:
         """Return some rows: a run of them where it lies, and any others as a copy."""
         start, stop, step = rows.indices(len(self)) if isinstance(rows, slice) else (0, 0, 0)
         if step != 1:  # with any fill in place
@@ -74,12 +74,12 @@ class Chunks:
         return replace(self, chunks=(*some,) or (self.chunks[0][:0],), gaps=gaps)
 
 
-def filled(values: "Array | Chunks", gaps: Mask, fill: float) -> Chunks:
+def filled(values: Array | Chunks, gaps: Mask, fill: float) -> Chunks:
     """Return a column with a number in its gaps."""
     chunks = values.chunks if isinstance(values, Chunks) else (np.ascontiguousarray(values),)
     return Chunks(chunks, gaps, fill)
 
 
-def as_part(values: "Array | Chunks") -> Any:
+def as_part(values: Array | Chunks) -> Any:
     """Return a column as a matrix."""
     return values if isinstance(values, Chunks) else values[:, None]

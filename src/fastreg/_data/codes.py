@@ -27,13 +27,13 @@ class Codes(NamedTuple):
         """The number of its indicators."""
         return int(self.features.stop - self.features.start)
 
-    def take(self, rows: slice | Indices) -> "Codes":
+    def take(self, rows: slice | Indices) -> Codes:
         """Return some rows."""
         return self._replace(
             values=self.values[rows], times=None if self.times is None else self.times[rows]
         )
 
-    def by_slot(self) -> "Codes":
+    def by_slot(self) -> Codes:
         """Return codes whose positions count its own features from 1, with 0 for none."""
         lookup = np.maximum(self.lookup - np.int32(self.features.start - 1), 0) * (self.lookup >= 0)
         return self._replace(lookup=lookup, features=slice(0, self.n_features + 1))

@@ -94,7 +94,7 @@ class Computed:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return kernels.Table(*self.shape, ((0, self),)).read(0, self.n_rows)
 
-    def __getitem__(self, index: Any) -> "Computed":
+    def __getitem__(self, index: Any) -> Computed:
         """Return some rows or, for ``[:, columns]``, some columns."""
         if isinstance(index, tuple):
             outputs = self.program.outputs[index[1]].copy()

@@ -57,7 +57,7 @@ class Design:
     incomplete: Mask | None = None  # stored rows with stand-in values, whose predictions are NaN
 
     @classmethod
-    def of(cls, matrix: Array | Compressed, n_jobs: int | None = None) -> "Design":
+    def of(cls, matrix: Array | Compressed, n_jobs: int | None = None) -> Design:
         """Wrap one checked matrix."""
         if isinstance(matrix, np.ndarray):
             n_rows, n_features = matrix.shape
@@ -125,7 +125,7 @@ class Design:
             resolution[at : at + width] = _EPS32
         return resolution
 
-    def table(self) -> "kernels.Table":
+    def table(self) -> kernels.Table:
         """Return the kernels' view."""
         if self.unseen:
             return self.filled().table()
@@ -142,7 +142,7 @@ class Design:
             self.codes,
         )
 
-    def plain(self) -> "Design":
+    def plain(self) -> Design:
         """Return the design in arrays and sparse rows alone, without chunks or codes."""
         if self._is_plain:
             return self
@@ -155,7 +155,7 @@ class Design:
         """The codes that are indicators."""
         return [one for one in self.codes if one.times is None]
 
-    def dense_features(self) -> tuple["Design", Indices]:
+    def dense_features(self) -> tuple[Design, Indices]:
         """Return the design of the features other than `factors`, and their positions."""
         kept = np.ones(self.n_features, dtype=bool)
         for one in self.factors:
@@ -173,7 +173,7 @@ class Design:
         design.names = partial(_name_at, self.names, positions)
         return design, positions
 
-    def filled(self) -> "Design":
+    def filled(self) -> Design:
         """Return the design with the indicators of unseen levels written out."""
         if not self.unseen:
             return self
@@ -191,13 +191,13 @@ class Design:
         matrix.sort_indices()
         return replace(plain, sparse=Compressed.of(matrix), unseen=())
 
-    def by_rows(self) -> "Design":
+    def by_rows(self) -> Design:
         """Return the design that is quickest to read row by row, again and again."""
         if self.sparse is None:
             return self
         return replace(self, sparse=self.sparse.oriented(by_rows=True))
 
-    def take(self, rows: slice | Indices) -> "Design":
+    def take(self, rows: slice | Indices) -> Design:
         """Return some rows, without copying features."""
         parts, sparse, y, weights, chosen = self.parts, self.sparse, self.y, self.weights, None
         unseen, codes = self.unseen, self.codes
@@ -216,7 +216,7 @@ class Design:
         rest = self.expansion, self.names, self.n_jobs, self.first_resolution, unseen, codes
         return Design(n_rows, self.n_features, parts, sparse, y, weights, chosen, *rest)
 
-    def gathered(self) -> "Design":
+    def gathered(self) -> Design:
         """Return a selection of rows as a copy, in which codes stay codes."""
         if self.rows is None:
             return self
@@ -227,7 +227,7 @@ class Design:
         codes = tuple(one.take(self.rows) for one in self.codes)
         return replace(self, parts=parts, codes=codes, y=y, weights=weights, rows=None)
 
-    def select(self, columns: Indices) -> "Design":
+    def select(self, columns: Indices) -> Design:
         """Return a copy of some columns."""
         if self.factors and self.expansion is None:
             dense, positions = self.dense_features()
@@ -252,7 +252,7 @@ class Design:
             first_resolution=resolution,
         )
 
-    def widened(self, columns: Floats) -> "Design":
+    def widened(self, columns: Floats) -> Design:
         """Return the design with more features, whose values are exact."""
         rows = self if self.expansion is None and self.rows is None else self.consolidated()
         rows, p = rows.filled().by_rows(), self.n_features + columns.shape[1]
@@ -280,17 +280,17 @@ class Design:
         """Return each row's weight."""
         return np.ones(self.n_rows) if self.weights is None else self.chosen(self.weights)
 
-    def weighted(self, weights: Floats) -> "Design":
+    def weighted(self, weights: Floats) -> Design:
         """Return the design with other weights, several times sooner than `replace` would."""
         first = self.n_rows, self.n_features, self.parts, self.sparse, self.y
         rest = self.rows, self.expansion, self.names, self.n_jobs, self.first_resolution
         return Design(*first, weights, *rest, self.unseen, self.codes, self.incomplete)
 
-    def for_target(self, k: int) -> "Design":
+    def for_target(self, k: int) -> Design:
         """Return the design with one of its targets."""
         return self if self.y is None or self.y.ndim == 1 else replace(self, y=self.y[:, k])
 
-    def consolidated(self) -> "Design":
+    def consolidated(self) -> Design:
         """Return the rows as one dense matrix or one set of compressed columns."""
         if self.unseen:
             return self.filled().consolidated()
@@ -378,9 +378,9 @@ class Design:
         for at, part in (*self.parts, *factors):
             for start, stop in spans(len(part), 2**20 / part.shape[1]):
                 if len(bad := np.argwhere(~np.isfinite(np.asarray(part[start:stop])))):
-                    i, j = bad[0]
+                    i, j = bad[0].tolist()
                     if isinstance(part, Computed):
-                        raise part.error_at(start + int(i))
+                        raise part.error_at(start + i)
                     raise unusable_values(self.name(at + j), np.asarray(part)[:, j], start + i)
         if self.sparse and not np.isfinite(self.sparse.values).all():
             entries = self.sparse.matrix().tocoo()

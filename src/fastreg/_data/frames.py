@@ -42,7 +42,7 @@ class Frame(NamedTuple):
     named: bool = True
 
     @classmethod
-    def of(cls, matrix: Array, names: list[str] | None = None, named: bool = False) -> "Frame":
+    def of(cls, matrix: Array, names: list[str] | None = None, named: bool = False) -> Frame:
         """Wrap a matrix, by default naming its columns x0, x1, ..."""
         own = default_names(matrix.shape[1]) if names is None else names
         columns = Deferred(own, lambda: map(Column, own, repeat(NUMBER), matrix.T))
@@ -54,7 +54,7 @@ class Frame(NamedTuple):
         columns = self.columns
         return columns.names if type(columns) is Deferred else [column.name for column in columns]
 
-    def take(self, rows: slice | Indices) -> "Frame":
+    def take(self, rows: slice | Indices) -> Frame:
         """Return some rows."""
         columns = [column._replace(values=column.values[rows]) for column in self.columns]
         columns = [
@@ -154,6 +154,7 @@ def read_frame(
     """
     if is_records(X):
         return _read_records(X, kinds or {}, factors)
+    X = X.to_native() if type_has(type(X), "to_native") else X  # a frame of narwhals
     if not by_name and hasattr(X, "iloc") and not X.columns.is_unique:
         X = X.set_axis(range(X.shape[1]), axis=1)
     # narwhals is slow to take a pandas frame apart, and pandas to make a series of each column.

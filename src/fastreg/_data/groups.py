@@ -160,7 +160,7 @@ def find_crossed_groups(known: Array, columns: list[Any], n_rows: int) -> Indice
         np.ravel_multi_index(tuple(found), sizes, mode="clip"),
     )
     at = np.searchsorted(cells, wanted).clip(max=len(cells) - 1)
-    return np.where((cells[at] == wanted) & (found >= 0).all(axis=0), at, -1)
+    return np.asarray(np.where((cells[at] == wanted) & (found >= 0).all(axis=0), at, -1))
 
 
 def sort_order(keys: Any, n_rows: int) -> Indices:

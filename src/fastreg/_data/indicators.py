@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ _LEAST_FEATURES, _LEAST_WORK = 24, 2**26  # and rows times their square; less is
 _SAMPLE_ROWS = 128
 _MOST_FACTORS, _LEVELS_PER_FACTOR = 32, 6  # past these, codes save nothing
 
-_Ones: TypeAlias = tuple[Indices, Array]  # rows of sorted columns, compressed
+type _Ones = tuple[Indices, Array]  # rows of sorted columns, compressed
 
 
 def find_indicators(design: Design) -> Design:

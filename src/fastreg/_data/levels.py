@@ -112,7 +112,7 @@ class LevelIndex:
         table = np.full(most - least + 1, -1)
         table[levels - least] = order
         within = values.clip(least, most)
-        return np.where(within == values, table[within - least], -1)
+        return np.asarray(np.where(within == values, table[within - least], -1))
 
 
 def join_levels(first: Array, second: Array) -> tuple[Array, Indices]:

@@ -3,12 +3,12 @@
 import itertools
 import re
 from collections.abc import Collection, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from fastreg._base.types import Array
 from fastreg._data.containers import is_frame
 
-TargetNames: TypeAlias = tuple[str, ...] | None
+type TargetNames = tuple[str, ...] | None
 
 # What pandas and Dask call an index without a name when they write it to Arrow or Parquet.
 _STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
-Records: TypeAlias = Sequence[Mapping[Any, Any]]
+type Records = Sequence[Mapping[Any, Any]]
 
 
 def record_keys(records: Records) -> dict[str, Any]:

@@ -230,11 +230,8 @@ def _polars_codes(series: Any) -> tuple[Array, list[Any]]:
     ).to_numpy()
     if series.dtype == polars.Enum:
         return codes, series.dtype.categories.to_list()
-    if (
-        hasattr(series.dtype, "categories")
-        and (n := int(codes.max(initial=0)) + 1) <= _FEW_CATEGORIES
-    ):
-        return codes, series.dtype.categories.to_series()[:n].to_list()  # in Polars 1.32 and later
+    if (n := int(codes.max(initial=0)) + 1) <= _FEW_CATEGORIES:
+        return codes, series.dtype.categories.to_series()[:n].to_list()
     distinct = series.unique().drop_nulls()
     used, names = distinct.to_physical().to_numpy(), distinct.to_list()
     if used.max(initial=0) > _FEW_CATEGORIES + len(codes):

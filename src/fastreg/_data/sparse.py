@@ -22,7 +22,7 @@ class Compressed(NamedTuple):
     resolution: float = 0.0  # the precision that the values were given in, if coarser than float64
 
     @classmethod
-    def of(cls, matrix: Any, resolution: float = 0.0) -> "Compressed":
+    def of(cls, matrix: Any, resolution: float = 0.0) -> Compressed:
         """Wrap a canonical CSR or CSC matrix."""
         by_rows = matrix.format == "csr"
         return cls(
@@ -56,7 +56,7 @@ class Compressed(NamedTuple):
         )
         return rows if self.by_rows else rows.T
 
-    def oriented(self, *, by_rows: bool) -> "Compressed":
+    def oriented(self, *, by_rows: bool) -> Compressed:
         """Return the same matrix compressed by rows or by columns."""
         if by_rows == self.by_rows:
             return self

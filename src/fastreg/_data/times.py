@@ -71,7 +71,7 @@ def _series_times(series: Any) -> Array:
 
 def _from_days(days: Array, kind: str) -> Array:
     durations = np.rint(days * MICROSECONDS_A_DAY).astype("m8[us]")
-    return durations + np.datetime64(0, "us") if kind == DATE else durations
+    return np.asarray(durations + np.datetime64(0, "us") if kind == DATE else durations)
 
 
 def read_times(time: Any, n_rows: int) -> Array:

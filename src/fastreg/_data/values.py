@@ -3,11 +3,11 @@
 import datetime
 import decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Level: TypeAlias = str | int | float | bool
+type Level = str | int | float | bool
 
 NUMBER, DATE, DURATION, TEXT = "number", "date", "duration", "text"
 MICROSECONDS_A_DAY = 86_400e6

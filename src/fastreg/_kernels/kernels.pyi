@@ -2,13 +2,13 @@
 # arguments: `Design` and the solvers see to shapes, types and indices.
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from fastreg._base.types import Array, Floats, Indices
 
-_Compressed: TypeAlias = tuple[Indices, Array, Floats]
-_Codes: TypeAlias = tuple[Array, Array, slice, bool, Any]
-_Moments: TypeAlias = tuple[Floats, Floats]
+type _Compressed = tuple[Indices, Array, Floats]
+type _Codes = tuple[Array, Array, slice, bool, Any]
+type _Moments = tuple[Floats, Floats]
 
 def aligned_zeros(shape: tuple[int, ...]) -> Floats: ...
 def inner(a: Floats, b: Floats) -> float: ...

@@ -137,14 +137,14 @@ class BlockProducts:
         """Return the weights that two factors' slots share, by those of the first."""
         return self.pairs[f, g] if (f, g) in self.pairs else self.pairs[g, f].transposed()
 
-    def with_targets(self, targets: Sequence[int]) -> "BlockProducts":
+    def with_targets(self, targets: Sequence[int]) -> BlockProducts:
         """Return the products with some of the targets."""
         q = len(self.positions)
         columns = [*range(1 + q), *(1 + q + t for t in targets)]
         factors = tuple(one._replace(sums=one.sums.take(columns, axis=2)) for one in self.factors)
         return replace(self, numeric=self.numeric.select(np.arange(q), targets), factors=factors)
 
-    def with_numeric(self, features: Indices) -> "BlockProducts":
+    def with_numeric(self, features: Indices) -> BlockProducts:
         """Return the products with some of the numeric features, in their old places."""
         columns: Indices = np.r_[
             0, 1 + features, 1 + len(self.positions) + np.arange(self.n_targets)
@@ -154,7 +154,7 @@ class BlockProducts:
             self.numeric.select(features), self.positions[features], factors, self.pairs
         )
 
-    def for_target(self, k: int) -> "BlockProducts":
+    def for_target(self, k: int) -> BlockProducts:
         """Return the products with one of the targets."""
         return self if self.n_targets == 1 else self.with_targets([k])
 
@@ -162,7 +162,7 @@ class BlockProducts:
         """Return the same as one matrix."""
         return self.keeping(range(len(self.factors))).numeric
 
-    def keeping(self, kept: Collection[int]) -> "BlockProducts":
+    def keeping(self, kept: Collection[int]) -> BlockProducts:
         """Return the products with some factors' indicators among the numeric features."""
         if not kept:
             return self
@@ -184,7 +184,7 @@ class BlockProducts:
         numeric = self._with_indicators(kept).select(order)
         return BlockProducts(numeric, positions[order], tuple(factors), self.only(others).pairs)
 
-    def only(self, chosen: Sequence[int]) -> "BlockProducts":
+    def only(self, chosen: Sequence[int]) -> BlockProducts:
         """Return the products with only some factors, in that order and in their old places."""
         pairs = {
             (chosen.index(f), chosen.index(g)): one
@@ -282,7 +282,7 @@ class BlockProducts:
         return numeric._replace(mean=mean, scatter=centred)
 
     @classmethod
-    def of(cls, products: CrossProducts, spans: Sequence[Span]) -> "BlockProducts":
+    def of(cls, products: CrossProducts, spans: Sequence[Span]) -> BlockProducts:
         """Cut one matrix into blocks. No row may have two features of one factor."""
         p, raw = products.n_features, products.widened().about(centre=False).scatter
         positions = np.delete(np.arange(p), [j for span in spans for j in range(p)[span.features]])

@@ -22,7 +22,7 @@ def product(matrix: Array | Compressed, vectors: Floats, n_jobs: int | None) -> 
     return design.predict(vectors, 0.0, (len(vectors),))
 
 
-def squared_norms(rows: "kernels.Projection", design: Design) -> Floats:
+def squared_norms(rows: kernels.Projection, design: Design) -> Floats:
     """Return z'z for each projected row of a design."""
     out, rank = np.empty((design.n_rows, 1)), rows.width
     gains, nothing = np.ones((rank, 1)), np.zeros((0, rank, 1))

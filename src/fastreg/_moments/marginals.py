@@ -23,7 +23,7 @@ class Marginals(NamedTuple):
     resolution: float | Floats  # the relative precision that each feature was stored in
 
     @classmethod
-    def measure(cls, design: Design) -> "Marginals":
+    def measure(cls, design: Design) -> Marginals:
         """Read a design that has neither a selection of rows nor polynomial terms."""
         design = design.filled()
         design = design if len(design.factors) == len(design.codes) else design.plain()
@@ -51,8 +51,8 @@ class Marginals(NamedTuple):
             tasks,
             n_jobs,
         )
-        design.check_range(weight := float(weights.sum()), *table)
-        return cls(weight, table[0], table[1], p, design.resolution)
+        design.check_range(total := float(weights.sum()), *table)
+        return cls(total, table[0], table[1], p, design.resolution)
 
     @property
     def deviations(self) -> Floats:
@@ -70,14 +70,14 @@ class Marginals(NamedTuple):
         means, spreads = self.means[: self.n_features], self.spreads[: self.n_features]
         return spreads > self.resolution**2 * (spreads + self.weight * means**2)
 
-    def about(self, *, centre: bool) -> "Marginals":
+    def about(self, *, centre: bool) -> Marginals:
         """Return these about the means or, for a fit with no intercept, about zero."""
         if centre:
             return self
         squares = self.spreads + self.weight * self.means**2
         return self._replace(means=np.zeros_like(self.means), spreads=squares)
 
-    def for_target(self, k: int) -> "Marginals":
+    def for_target(self, k: int) -> Marginals:
         """Return these with one of the targets."""
         kept = np.append(np.arange(self.n_features), self.n_features + k)
         return self._replace(means=self.means[kept], spreads=self.spreads[kept])

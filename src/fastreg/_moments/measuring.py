@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -25,7 +24,7 @@ _STRIPED_COLUMNS = 256  # wider, threads with few tasks share one set of sums
 _TARGETS_AT_ONCE = 256  # so that a block of rows stays in cache
 _FAN_IN, _THREADED_MERGE = 8, 64  # parts to a merge; the columns from which merges use threads
 
-_Pair: TypeAlias = tuple[Floats, Floats]  # `CrossProducts.mean` and `scatter`
+type _Pair = tuple[Floats, Floats]  # `CrossProducts.mean` and `scatter`
 
 
 def is_small(design: Design) -> bool:
@@ -82,7 +81,7 @@ def exact_combinations(columns: Array, factors: Floats, *, centre: bool) -> Floa
 
 
 def _checked(
-    design: Design, table: "kernels.Table", pair: _Pair, whole: Design | None
+    design: Design, table: kernels.Table, pair: _Pair, whole: Design | None
 ) -> CrossProducts:
     n_rows, logs = (design.n_rows, 0.0) if design.weights is None else kernels.count_weights(table)
     mean, scatter = pair
@@ -95,7 +94,7 @@ def _checked(
 
 
 def _accumulate(
-    designs: Sequence[Design], tables: list["kernels.Table"], precise: bool, *, centred: bool
+    designs: Sequence[Design], tables: list[kernels.Table], precise: bool, *, centred: bool
 ) -> list[_Pair]:
     """Cut each design into chunks and tasks by its size alone, and merge in a fixed tree."""
     first, tasks = designs[0], []

@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
     @classmethod
     def of(
         cls, rows: Array, columns: Array, weights: Floats | None, shape: tuple[int, int]
-    ) -> "Pairs":
+    ) -> Pairs:
         """Add up the weights, or ones, at each (row, column)."""
         rows, columns = (np.ascontiguousarray(x, np.int32) for x in (rows, columns))
         weights = None if weights is None else np.ascontiguousarray(weights)
@@ -33,7 +33,7 @@ class Pairs(NamedTuple):
     @classmethod
     def joined(
         cls, entries: Sequence[tuple[Array, Array, Floats]], shape: tuple[int, int]
-    ) -> "Pairs":
+    ) -> Pairs:
         """Add up several lists of rows, columns and weights."""
         rows, columns, weights = zip(*entries, strict=True)
         planes = max(map(len, weights))
@@ -41,7 +41,7 @@ class Pairs(NamedTuple):
         return cls.of(np.concatenate(rows), np.concatenate(columns), np.hstack(padded), shape)
 
     @classmethod
-    def one_per_row(cls, columns: Array, values: Floats, n_columns: int) -> "Pairs":
+    def one_per_row(cls, columns: Array, values: Floats, n_columns: int) -> Pairs:
         """Return the matrix with one entry in each row."""
         indices, values = np.asarray(columns, np.int32), np.ascontiguousarray(values)
         return cls(np.arange(len(indices) + 1), indices, values, n_columns)
@@ -61,7 +61,7 @@ class Pairs(NamedTuple):
         rows = np.repeat(np.arange(self.n_rows, dtype=np.int32), np.diff(self.indptr))
         return rows, self.indices, self.values
 
-    def transposed(self) -> "Pairs":
+    def transposed(self) -> Pairs:
         """Return the matrix compressed by its other factor."""
         rows, columns, weights = self.entries()
         return Pairs.of(columns, rows, weights, (self.n_columns, self.n_rows))

@@ -1,7 +1,6 @@
 """Rows, their cross-products, or both: what every solver and scorer is given."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -24,8 +23,8 @@ from fastreg._runtime.backend import kernels
 
 _SAMPLE_SHARE = 64  # one row in this many predicts whether float64 will do
 
-Products: TypeAlias = CrossProducts | BlockProducts
-Measure: TypeAlias = Callable[[bool], CrossProducts]  # given whether they must be precise
+type Products = CrossProducts | BlockProducts
+type Measure = Callable[[bool], CrossProducts]  # given whether they must be precise
 
 
 class Problem:
@@ -178,7 +177,7 @@ class Problem:
             return self.marginals.target_variances
         y, weights = self.design.targets(), self.design.row_weights()
         y = y - y[weights.argmax()]
-        return np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
+        return np.asarray(np.average((y - np.average(y, 0, weights)) ** 2, 0, weights))
 
     @property
     def columns(self) -> Columns:
@@ -193,7 +192,7 @@ class Problem:
         self,
         on_rows: Callable[[Design], Design],
         on_products: Callable[[CrossProducts], CrossProducts],
-    ) -> "Problem":
+    ) -> Problem:
         """Return the problem after a change: to the cross-products, if there are any."""
         if not self.has_products:
             is_joined = self._columns is not None and self.design.expansion is None
@@ -204,7 +203,7 @@ class Problem:
             lambda precise: on_products(self.products(precise=precise)),
         )
 
-    def for_target(self, k: int) -> "Problem":
+    def for_target(self, k: int) -> Problem:
         """Return the problem of one of the targets."""
         if self.n_targets == 1:
             return self
@@ -219,7 +218,7 @@ class Problem:
             problem._marginals = self._marginals.for_target(k)
         return problem
 
-    def select(self, features: Indices) -> "Problem":
+    def select(self, features: Indices) -> Problem:
         """Return the problem of some of the features."""
         return self.changed(
             lambda rows: rows.select(features), lambda products: products.select(features)

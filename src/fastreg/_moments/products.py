@@ -78,20 +78,20 @@ class CrossProducts(NamedTuple):
         """The means and the diagonal alone."""
         return Marginals(self.weight, self.means, self.spreads, self.n_features, self.resolution)
 
-    def about(self, *, centre: bool) -> "CrossProducts":
+    def about(self, *, centre: bool) -> CrossProducts:
         """Return the moments about the means, or about zero for a fit with no intercept."""
         if centre:
             return self
         mean, scatter = kernels.uncentre(self.mean, self.scatter)
         return CrossProducts(mean, scatter, *self[2:])
 
-    def widened(self) -> "CrossProducts":
+    def widened(self) -> CrossProducts:
         """Return the moments with low parts, so that merging them rounds nothing more."""
         if self.precise:
             return self
         return self._replace(scatter=np.concatenate([self.scatter, np.zeros_like(self.scatter)]))
 
-    def select(self, features: Indices, targets: Sequence[int] | None = None) -> "CrossProducts":
+    def select(self, features: Indices, targets: Sequence[int] | None = None) -> CrossProducts:
         """Return the moments of some columns."""
         p, resolution = self.n_features, self.resolution
         chosen = np.arange(self.n_targets) if targets is None else np.array(targets, dtype=np.intp)
@@ -108,7 +108,7 @@ class CrossProducts(NamedTuple):
             resolution=resolution[features] if isinstance(resolution, np.ndarray) else resolution,
         )
 
-    def recombine(self, sources: Indices, steps: Steps, kept: Indices) -> "CrossProducts":
+    def recombine(self, sources: Indices, steps: Steps, kept: Indices) -> CrossProducts:
         """Return the moments of linear combinations of the features.
 
         Working columns start as the features in `sources`, or as zeros where that is -1, and
@@ -152,7 +152,7 @@ class CrossProducts(NamedTuple):
             resolution=resolution,
         )
 
-    def _with_zero(self) -> "CrossProducts":
+    def _with_zero(self) -> CrossProducts:
         """Return the moments with one more feature, which is zero."""
         p, resolution = self.n_features, self.resolution
         return self._replace(
@@ -164,15 +164,15 @@ class CrossProducts(NamedTuple):
             else resolution,
         )
 
-    def with_targets(self, targets: Sequence[int]) -> "CrossProducts":
+    def with_targets(self, targets: Sequence[int]) -> CrossProducts:
         """Return the moments with some of the targets."""
         return self.select(np.arange(self.n_features), targets)
 
-    def dense(self) -> "CrossProducts":
+    def dense(self) -> CrossProducts:
         """Return the moments as one matrix, which these are."""
         return self
 
-    def for_target(self, k: int) -> "CrossProducts":
+    def for_target(self, k: int) -> CrossProducts:
         """Return the moments with one of the targets."""
         return self if self.n_targets == 1 else self.with_targets([k])
 
@@ -199,14 +199,14 @@ def merge(parts: Sequence[CrossProducts]) -> CrossProducts:
     )
 
 
-def factorise(products: CrossProducts, ridge: float | Floats = 0.0) -> "kernels.Factor":
+def factorise(products: CrossProducts, ridge: float | Floats = 0.0) -> kernels.Factor:
     """Return the pivoted Cholesky factor of the features' scatter plus a ridge."""
     return kernels.Factor(
         products.mean, products.scatter, products.n_features, ridge, products.resolution
     )
 
 
-def too_coarse(products: CrossProducts, factor: "kernels.Factor", fit: Floats) -> bool:
+def too_coarse(products: CrossProducts, factor: kernels.Factor, fit: Floats) -> bool:
     """Whether a result of `factor.regress` magnifies the rounding of float64 products too far."""
     return not products.precise and (
         factor.condition() > CONDITION_LIMIT

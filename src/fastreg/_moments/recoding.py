@@ -7,7 +7,6 @@ a stream can put off those decisions until it has seen every row.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from fastreg._terms.formula.encoding import FormulaEncoding
 from fastreg._terms.powers import Basis, Steps
 from fastreg._terms.terms import TermKey, Terms
 
-_Step: TypeAlias = tuple[TermKey, TermKey, float]  # the first gains a multiple of the second
+type _Step = tuple[TermKey, TermKey, float]  # the first gains a multiple of the second
 
 
 def recode(products: CrossProducts, old: Terms, new: Terms) -> CrossProducts:

@@ -57,7 +57,7 @@ class Stream:
             )
 
     @classmethod
-    def resume(cls, recipe: Recipe, products: Products, terms: Terms, targets: Targets) -> "Stream":
+    def resume(cls, recipe: Recipe, products: Products, terms: Terms, targets: Targets) -> Stream:
         """Take up the cross-products that a fit in memory left."""
         encoding = terms.encoding
         statistics = None if encoding is None else _recount(encoding, products)
@@ -123,11 +123,11 @@ class Stream:
             may_be_empty=True,
         )
 
-    def updated(self, X: Features, y: Target | None, sample_weight: Weights = None) -> "Stream":
+    def updated(self, X: Features, y: Target | None, sample_weight: Weights = None) -> Stream:
         """Return the stream with more rows."""
         return self + self.of(self.read(X, y, sample_weight))
 
-    def of(self, batch: Batch) -> "Stream":
+    def of(self, batch: Batch) -> Stream:
         """Return the stream of one batch alone."""
         if not batch.source.n_rows or (batch.weights is not None and not batch.weights.any()):
             return Stream(self.recipe, None, batch.n_dropped)
@@ -143,7 +143,7 @@ class Stream:
         targets = Targets(batch.y.shape[1:], batch.target_names)
         return Stream(self.recipe, State(products, terms, statistics, targets), batch.n_dropped)
 
-    def of_parts(self, batch: Batch, parts: Iterable[slice | Indices]) -> list["Stream"]:
+    def of_parts(self, batch: Batch, parts: Iterable[slice | Indices]) -> list[Stream]:
         """Return a stream for each of some parts of a batch."""
         try:
             return [self.of(batch.take(rows)) for rows in parts]
@@ -151,7 +151,7 @@ class Stream:
             self.of(batch)  # fails too, counting rows as the caller does
             raise
 
-    def __add__(self, other: "Stream") -> "Stream":
+    def __add__(self, other: Stream) -> Stream:
         keeps_own = other.encoder.missing == "error" and (self.state or not other.state)
         merged = Stream(
             self.recipe if keeps_own else other.recipe,
@@ -164,7 +164,7 @@ class Stream:
             )
         return merged
 
-    def matched(self, names: TargetNames) -> "Stream":
+    def matched(self, names: TargetNames) -> Stream:
         """Return the stream with its targets in the order of `names`, if they have those names."""
         products, _, _, targets = state = self.filled
         if (order := target_order(targets.names, names)) is None:
@@ -188,7 +188,7 @@ class Stream:
                 return bool(self._learn(statistics, encoding, recipe, ROWS_SO_FAR).n_features)
         return True
 
-    def with_samples_of(self, whole: "Stream") -> "Stream":
+    def with_samples_of(self, whole: Stream) -> Stream:
         """Return the stream with the ranges of a larger one, within which a spline is exact."""
         if not (own := self.filled.statistics) or not (all_rows := whole.filled.statistics):
             return self

@@ -33,7 +33,7 @@ class Training(NamedTuple):
     targets: Targets
     source: Any = None  # the `Batch` in memory, or the `Stream`
 
-    def each_target(self) -> list["Training"]:
+    def each_target(self) -> list[Training]:
         """Return the same data with one target at a time."""
         if (count := self.problem.n_targets) == 1:
             return [self]

@@ -105,7 +105,7 @@ class LinearPredictor(Predictor):
     link: str = "identity"  # or "log"
     exposure: str | None = None  # the column that multiplies the mean, or `GIVEN`
     quantiles: tuple[float, ...] = ()  # if there are several, predictions are put in their order
-    _pruned: "tuple[bytes, LinearPredictor] | None" = field(default=None, init=False, repr=False)
+    _pruned: tuple[bytes, LinearPredictor] | None = field(default=None, init=False, repr=False)
 
     def linear(self, design: Design) -> Floats:
         """Return the linear predictor of encoded rows."""
@@ -148,12 +148,12 @@ class LinearPredictor(Predictor):
         """See `Predictor`. A column whose coefficients are all zero cannot make it fail."""
         try:
             return self._predict_row(row)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             if (pruned := self._without_unused_columns()).terms.n_columns == self.terms.n_columns:
                 raise
         return pruned._predict_row(row)
 
-    def _without_unused_columns(self) -> "LinearPredictor":
+    def _without_unused_columns(self) -> LinearPredictor:
         stamp = self.coef.tobytes()  # as `coef_` can be changed in place
         if self._pruned is None or self._pruned[0] != stamp:
             terms, kept = prune(self.terms, np.asarray(np.atleast_2d(self.coef).any(axis=0)))

@@ -6,7 +6,7 @@ from fastreg._base.types import Array, Floats
 
 
 def _columns(values: Array, rows: slice) -> Floats:
-    return np.c_[values[rows]].astype(np.float64).T  # type: ignore[no-any-return]
+    return np.c_[values[rows]].astype(np.float64).T
 
 
 def is_pair(truth: object, predicted: object) -> bool:

@@ -51,7 +51,7 @@ class Gram(Quadratic):
 
     def curvature(self, direction: Floats) -> Floats:
         """Return X'X times a direction, in float64."""
-        return self.matrix.high @ direction
+        return np.asarray(self.matrix.high @ direction)
 
     def sums_of_squares(self, coefs: Floats) -> Floats:
         """Return the sum of squares at each row of `coefs`."""

@@ -24,7 +24,7 @@ def _null_vectors(factor: Factor, squares: Floats, noise: Floats, is_exact: bool
     """Return one row for each dependent column: the combination that is constant."""
     norms = np.sqrt(squares)
     vectors = np.eye(factor.n)[factor.order[factor.rank :]]
-    for vector, j in zip(vectors, factor.order[factor.rank :], strict=True):
+    for vector, j in zip(vectors, factor.order[factor.rank :].tolist(), strict=True):
         if norms[j] > noise[j]:
             coef = factor.regress(j, j + 1)[0, 0, : factor.n]
             least = min(noise[j] * (1e-11 if is_exact else 8), 1e-3 * norms[j])

@@ -11,15 +11,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from fastreg._base.interrupt import checkpoint, current
 from fastreg._base.limits import thread_limit, usable_cores
 from fastreg._runtime.backend import backend
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Values read by one task: several times the 80 us that waking a thread costs.
 TASK_VALUES = 2**18
@@ -28,7 +24,7 @@ _MOST_TASKS = 64  # until tasks grow long; each one takes the GIL twice
 
 _LONG_CALL = 5e8  # multiply-adds, which can take LAPACK a few tenths of a second
 
-_locks: "WeakKeyDictionary[object, threading.RLock]" = WeakKeyDictionary()
+_locks: WeakKeyDictionary[object, threading.RLock] = WeakKeyDictionary()
 
 
 @cache
@@ -43,7 +39,7 @@ if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's t
     os.register_at_fork(after_in_child=_locks.clear)
 
 
-def lock_of(owner: object) -> "threading.RLock":
+def lock_of(owner: object) -> threading.RLock:
     """Return an object's lock. It is kept outside, so that the object can be copied and pickled."""
     return _locks.setdefault(owner, threading.RLock())
 
@@ -71,7 +67,7 @@ def row_spans(n_rows: int, row_values: float, least: float = 8) -> list[tuple[in
     return spans(n_rows, max(task / row_values, least))
 
 
-def run(
+def run[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
 ) -> list[Result]:
     """Return `function` of each item, sharing the items between this thread and the pool."""
@@ -111,7 +107,7 @@ def run(
     return [results[k] for k in range(len(items))]
 
 
-def once(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+def once[Item, Result](function: Callable[[Item], Result]) -> Callable[[Item], Result]:
     """Cache a function that several tasks may ask for. The first call may use every thread."""
     results: dict[Item, Result] = {}
     lock = threading.RLock()
@@ -129,7 +125,7 @@ def once(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
     return cached
 
 
-def interruptible(function: Callable[[], Result], work: float) -> Result:
+def interruptible[Result](function: Callable[[], Result], work: float) -> Result:
     """Return the result of a LAPACK call, waiting for a long one so that Ctrl-C gets through."""
     if work < _LONG_CALL:
         return function()

@@ -25,7 +25,7 @@ class Certificate(NamedTuple):
     is_singular: bool = False  # whether nearly dependent columns could mislead descent
 
     @classmethod
-    def worst(cls, certificates: Iterable["Certificate"]) -> "Certificate":
+    def worst(cls, certificates: Iterable[Certificate]) -> Certificate:
         """Return the certificate of several fits together."""
         return cls._make(map(max, zip(*certificates, strict=True)))
 

@@ -23,7 +23,7 @@ _NEARLY_SPANNED = 1e-6  # the share of its squares under which a column might be
 _FEASIBLE = 1e-13  # relative; a bound may be missed by this much, and is then clipped
 
 
-def null_vectors(products: CrossProducts, factor: "kernels.Factor") -> Floats:
+def null_vectors(products: CrossProducts, factor: kernels.Factor) -> Floats:
     """Return one row for each dependent, varying column: the combination that vanishes."""
     p, norms = products.n_features, np.sqrt(products.spreads[: products.n_features])
     noise = products.resolution * np.hypot(norms, np.sqrt(products.weight) * products.means[:p])
@@ -49,7 +49,7 @@ def null_component(coef: Floats, vectors: Floats, metric: Floats | None = None) 
     return design.predict(amounts, 0.0, (len(coef),)).T
 
 
-def factor_columns(problem: Problem, columns: Indices) -> tuple[CrossProducts, "kernels.Factor"]:
+def factor_columns(problem: Problem, columns: Indices) -> tuple[CrossProducts, kernels.Factor]:
     """Return some features' cross-products about the fit's origin, and their factor."""
     products = problem.select(columns).trusted_products().about(centre=problem.centre)
     return products, factorise(products)
@@ -63,7 +63,7 @@ class NullSpace(NamedTuple):
     redundant: Indices  # those of the columns that the others can stand in for
 
     @classmethod
-    def among(cls, problem: Problem, columns: Indices) -> "NullSpace | None":
+    def among(cls, problem: Problem, columns: Indices) -> NullSpace | None:
         """Return the null space of some columns, if they have one."""
         if not 1 < len(columns) <= MOST_COLUMNS:
             return None

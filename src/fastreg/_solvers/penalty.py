@@ -29,11 +29,11 @@ class Penalty:
         """Which coefficients have a bound."""
         return (self.lower > -np.inf) | (self.upper < np.inf)
 
-    def take(self, columns: Indices) -> "Penalty":
+    def take(self, columns: Indices) -> Penalty:
         """Return a copy for some of the features."""
         return Penalty(self.table.take(columns, axis=1))
 
-    def times(self, l1: float, l2: float) -> "Penalty":
+    def times(self, l1: float, l2: float) -> Penalty:
         """Return a copy with the weights at some strengths."""
         return Penalty(self.table * [[l1], [l2], [1], [1]])
 

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import TypeAlias
 
 import numpy as np
 
@@ -55,7 +54,7 @@ class RowQuadratic(Centred):
         self.design = design.by_rows()
         self._table, self._spans = self.design.table(), pass_spans(design)
 
-    def with_target(self, y: Floats) -> "RowQuadratic":
+    def with_target(self, y: Floats) -> RowQuadratic:
         """Return the sum of squares of another target on the same rows."""
         twin, weights = copy.copy(self), self.design.row_weights()
         mean = dot(weights, y) / self.weight * self.centre
@@ -64,7 +63,7 @@ class RowQuadratic(Centred):
         return twin
 
     @property
-    def kernel(self) -> "kernels.Quadratic":
+    def kernel(self) -> kernels.Quadratic:
         """The form that kernels take."""
         return kernels.Evaluated(self.evaluate, self.design.n_features)
 
@@ -112,7 +111,7 @@ def _centre_columns(design: Design, columns: Indices, means: Floats) -> Design:
     return replace(design, sparse=design.sparse._replace(values=values))
 
 
-Quadratic: TypeAlias = GramQuadratic | RowQuadratic
+type Quadratic = GramQuadratic | RowQuadratic
 
 
 def minimise(

@@ -58,7 +58,7 @@ class Departures(NamedTuple):
     @classmethod
     def measure(
         cls, problem: Problem, pooled: Solution, k: int, codes: Indices, n_groups: int
-    ) -> "Departures":
+    ) -> Departures:
         """Measure the rows of the pooled fit's target k. A constant feature takes no part."""
         p, centre, coef = problem.n_features, problem.centre, pooled.coef[k]
         marginals = problem.marginals.about(centre=centre)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 from fastreg._moments.problem import Problem
 from fastreg._runtime.parallel import run
@@ -13,7 +12,7 @@ from fastreg._solvers.elastic_net import active_set, path
 from fastreg._solvers.least_squares import cholesky, dual, iterative, row_space, spectrum
 from fastreg._solvers.task import LEAST_SQUARES, Solution, Task, stack
 
-_Route: TypeAlias = Callable[[Problem, Task, Solution | None], Solution]  # given the last answer
+type _Route = Callable[[Problem, Task, Solution | None], Solution]  # given the last answer
 _ROUTES: dict[str, _Route] = {
     routes.CHOLESKY: partial(cholesky.solve, precise=False),
     routes.PRECISE_CHOLESKY: cholesky.solve,

@@ -38,7 +38,7 @@ class Task(NamedTuple):
     def strengths(self, problem: Problem) -> Floats:
         """Return l1 + l2 at each alpha."""
         weight = problem.marginals.weight if self.per_weight else 1.0
-        return np.minimum(self.alphas, LARGEST_SQUARES / max(weight, 1)) * weight
+        return np.asarray(np.minimum(self.alphas, LARGEST_SQUARES / max(weight, 1)) * weight)
 
     def penalty(self, problem: Problem) -> Penalty:
         """Return a new penalty for a problem's features."""

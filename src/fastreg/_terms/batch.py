@@ -59,7 +59,7 @@ class Batch(NamedTuple):
         text: str | None = None,
         *,
         may_be_empty: bool = False,
-    ) -> "Batch":
+    ) -> Batch:
         """Check the arguments of a `fit`. `text` is any formula."""
         if (
             encoder is None
@@ -107,7 +107,7 @@ class Batch(NamedTuple):
         """The number of incomplete rows."""
         return 0 if self.dropped is None else int(np.count_nonzero(self.dropped))
 
-    def take(self, rows: slice | Indices) -> "Batch":
+    def take(self, rows: slice | Indices) -> Batch:
         """Return some rows."""
         weights = None if self.weights is None else np.ascontiguousarray(self.weights[rows])
         source = self.source

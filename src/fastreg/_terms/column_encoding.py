@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastreg._terms.encoder import ROUTE, Encoder
 from fastreg._terms.statistics import ColumnStatistics, declared_order
 
 # A feature's identity across encodings: its column, and one of these or a level's tag.
-Key: TypeAlias = tuple[str, str]
+type Key = tuple[str, str]
 VALUE, MISSING, RARE = "", "(missing)", "(rare)"
 
 # In place of a feature's position: none, the mean of the column's features, or an error.
@@ -54,7 +54,7 @@ class ColumnEncoding:
         *,
         drops_first: bool = False,
         is_absorbed: bool = False,
-    ) -> "ColumnEncoding":
+    ) -> ColumnEncoding:
         """Return the encoding that a column's statistics call for."""
         if stats.kind == NUMBER and encoder.missing == "error" and encoder.min_count == 1:
             return cls.of_numbers(name)
@@ -73,7 +73,7 @@ class ColumnEncoding:
         )
 
     @classmethod
-    def of_numbers(cls, name: str) -> "ColumnEncoding":
+    def of_numbers(cls, name: str) -> ColumnEncoding:
         """Return ``cls(name, NUMBER)``, at far less cost, which wide frames feel."""
         code = object.__new__(cls)
         object.__setattr__(code, "__dict__", {**_NUMBERS, "name": name})
@@ -82,7 +82,7 @@ class ColumnEncoding:
     def __getstate__(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}
 
-    def gives_same_features(self, other: "ColumnEncoding") -> bool:
+    def gives_same_features(self, other: ColumnEncoding) -> bool:
         """Whether every training row has the same features under both."""
         return self is other or (
             (self.kind, self.n_features, self.drops_first, bool(self.n_missing))
@@ -209,7 +209,7 @@ class ColumnEncoding:
     def shares(self) -> Floats:
         """Return the share of the training weight that each feature of a text column had."""
         weights = np.append(self.counts, self.n_missing) if self.weights is None else self.weights
-        return self._by_entry(weights)[self.drops_first :] / weights.sum()  # type: ignore[no-any-return]
+        return self._by_entry(weights)[self.drops_first :] / weights.sum()
 
 
 _NUMBERS = vars(ColumnEncoding("", NUMBER)) | {"n_features": 1}

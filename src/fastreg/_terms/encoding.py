@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -41,7 +41,7 @@ from fastreg._terms.statistics import Statistics
 
 # The text columns whose first level is a reference: "later" spares the first such column.
 # A stream has none, and with a formula also keeps what any basis or fill could need.
-References: TypeAlias = Literal["all", "later", "no", "stream"]
+type References = Literal["all", "later", "no", "stream"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ class Encoding:
         references: References,
         named: bool,
         absorbed: Collection[str] = (),
-    ) -> "Encoding":
+    ) -> Encoding:
         """Return the encoding that some columns' statistics call for."""
         codes, drops = [], references == "all" or (references == "later" and bool(absorbed))
         absorbed = absorbed_names(absorbed, statistics)
@@ -78,7 +78,7 @@ class Encoding:
         return cls(tuple(codes), named, encoder.unseen == "ignore", encoder.missing == "drop")
 
     @classmethod
-    def of_numbers(cls, names: Sequence[str], named: bool) -> "Encoding":
+    def of_numbers(cls, names: Sequence[str], named: bool) -> Encoding:
         """Return the encoding of columns that are all numbers without gaps."""
         encoding = object.__new__(cls)  # a frozen class is slow to set its fields one by one
         vars(encoding).update(
@@ -106,13 +106,13 @@ class Encoding:
         """The input columns of each of the `codes`."""
         return [[j] for j in range(len(self.codes))]
 
-    def gives_same_features(self, other: "Encoding") -> bool:
+    def gives_same_features(self, other: Encoding) -> bool:
         """Whether every training row has the same features under both."""
         return list(self.kinds) == list(other.kinds) and all(
-            map(ColumnEncoding.gives_same_features, self.codes, other.codes)
+            map(ColumnEncoding.gives_same_features, self.codes, other.codes, strict=False)
         )
 
-    def restricted(self, columns: Collection[str]) -> "Encoding":
+    def restricted(self, columns: Collection[str]) -> Encoding:
         """Return the encoding of the features that need only some columns."""
         return replace(self, codes=tuple(code for code in self.codes if code.name in columns))
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import VALUE
 from fastreg._terms.encoding import Encoding
 
-Term: TypeAlias = tuple[int, ...]  # the features multiplied together, in order
-Steps: TypeAlias = tuple[Indices, Indices, Floats]  # row operations; see `kernels.add_rows`
+type Term = tuple[int, ...]  # the features multiplied together, in order
+type Steps = tuple[Indices, Indices, Floats]  # row operations; see `kernels.add_rows`
 
 _MOST_TERMS = 10**30  # counting stops here
 
@@ -31,7 +31,7 @@ class Powers(NamedTuple):
     partners: tuple[int, ...]
 
     @classmethod
-    def of(cls, degree: int, interaction_only: bool, n: int, encoding: Encoding | None) -> "Powers":
+    def of(cls, degree: int, interaction_only: bool, n: int, encoding: Encoding | None) -> Powers:
         """Return the terms of `n` features."""
         partners = [j + interaction_only for j in range(n)]
         if encoding is not None:

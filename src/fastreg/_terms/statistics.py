@@ -56,7 +56,7 @@ class ColumnStatistics(NamedTuple):
         chosen = np.sort(np.argsort(-self.counts, kind="stable")[:_CHECKED_LEVELS])
         return as_counter(self.levels[chosen], self.counts[chosen])
 
-    def arranged(self, at: Indices) -> "ColumnStatistics":
+    def arranged(self, at: Indices) -> ColumnStatistics:
         """Return these with some of the levels, in another order."""
         weights = None if self.weights is None else self.weights[np.append(at, -1)]
         return self._replace(levels=self.levels[at], counts=self.counts[at], weights=weights)

@@ -1,6 +1,6 @@
 """What a model's features are: input columns, encoded ones, or polynomial terms of those."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from fastreg._terms.formula.syntax import Expression
 from fastreg._terms.powers import Basis
 from fastreg._terms.reading import read_features
 
-Polynomial: TypeAlias = tuple[int, bool]  # its degree, and whether it lacks powers
-TermKey: TypeAlias = tuple[Key, ...]  # the encoded features that a term multiplies, sorted
+type Polynomial = tuple[int, bool]  # its degree, and whether it lacks powers
+type TermKey = tuple[Key, ...]  # the encoded features that a term multiplies, sorted
 
 
 class Targets(NamedTuple):

@@ -1,7 +1,7 @@
 """Columns ranked once, for every tree of a forest."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -115,7 +115,8 @@ def rank_columns(design: Design) -> RankedColumns:
     columns = run(rank, range(p), design.n_jobs if n > _THREADED_ROWS else 1)
     binned = {j: column for j, column in enumerate(columns) if isinstance(column, _Binned)}
     listed = np.array([j for j in range(p) if j not in binned], dtype=np.intp)
-    values, orders, ranks = ([columns[j][k] for j in listed] for k in range(3))
+    kept: list[Any] = [columns[j] for j in listed]
+    values, orders, ranks = ([column[k] for column in kept] for k in range(3))
     has_ranks = np.array([ranked is not None for ranked in ranks], dtype=bool)
     slots, sizes, usual = np.full(p, -1, dtype=np.intp), np.zeros(p, np.intp), np.zeros(p, np.intp)
     slots[listed], indptr = np.arange(len(listed)), np.zeros(n + 1, dtype=np.intp)

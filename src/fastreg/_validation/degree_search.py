@@ -1,7 +1,6 @@
 """Choosing a polynomial's degree by held-out errors."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from fastreg._validation.scoring import standard_error
 
 _ROUNDING = 1e-24  # errors closer than this share of the variance of y are equal
 
-TaskFor: TypeAlias = Callable[[Problem, Terms], Task]
+type TaskFor = Callable[[Problem, Terms], Task]
 
 
 def search_degrees(
@@ -50,7 +49,7 @@ def _errors(
         if fit is None or not (is_own or fit.rank == train.n_features):
             return _errors(_about_training_means(fold), degrees, task_for, is_own=True)
         fit.certificate.warn_unless_optimal(task.tol, task.max_iter, fit.n_iter)
-        errors.append([fit.errors(rows).mean() for rows in (train, test)])
+        errors.append([float(fit.errors(rows).mean()) for rows in (train, test)])
     return errors
 
 

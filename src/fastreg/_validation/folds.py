@@ -56,7 +56,7 @@ class Folds(NamedTuple):
     n_folds: int
     get: Callable[[int], Fold]
 
-    def each_target(self) -> list["Folds"]:
+    def each_target(self) -> list[Folds]:
         """Return the folds with one target at a time."""
         if self.whole.problem.n_targets == 1:
             return [self]
@@ -146,9 +146,7 @@ class StreamFolds:
     def __init__(self, parts: list[Stream], n_seen: int = 0) -> None:
         self.parts, self.n_seen = parts, n_seen
 
-    def updated(
-        self, X: Features, y: Target | None, sample_weight: Weights = None
-    ) -> "StreamFolds":
+    def updated(self, X: Features, y: Target | None, sample_weight: Weights = None) -> StreamFolds:
         """Return the folds with a batch's rows dealt to them."""
         first, count = self.parts[0], len(self.parts)
         batch = first.read(X, y, sample_weight)
@@ -160,7 +158,7 @@ class StreamFolds:
         """See `Stream`."""
         return sum(part.n_level_values for part in self.parts)
 
-    def __add__(self, other: "StreamFolds") -> "StreamFolds":
+    def __add__(self, other: StreamFolds) -> StreamFolds:
         turned = np.roll(np.arange(len(self.parts)), self.n_seen).tolist()
         parts = [part + other.parts[k] for part, k in zip(self.parts, turned, strict=True)]
         return StreamFolds(parts, self.n_seen + other.n_seen)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from fastreg._validation.scoring import (
 )
 
 # Returns an estimator with those coefficients and intercepts, for a scorer to call.
-AsModel: TypeAlias = Callable[[Floats, Any], Any]
+type AsModel = Callable[[Floats, Any], Any]
 
 
 class RidgeScores:

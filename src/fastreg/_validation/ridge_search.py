@@ -149,7 +149,7 @@ class _Curve:
     def longer_grid(self) -> Floats:
         """Return the grid, going on to one alpha past the best of any targets that gain."""
         best = [self._best(part) for part in np.flatnonzero(self.gains()).tolist()]
-        on_grid = np.flatnonzero(~self.is_beyond(self.alphas))
+        on_grid = np.flatnonzero(~self.is_beyond(self.alphas)).tolist()
         first = min(max(min(best) - 1, 0), on_grid[0])
         return self.alphas[first : max(max(best) + 1, on_grid[-1]) + 1]
 

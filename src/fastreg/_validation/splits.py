@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from itertools import pairwise, starmap
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastreg._base.checks import check_flag, permutation
 from fastreg._base.exceptions import warn
 from fastreg._base.types import Array, Floats, Indices
 
-Rows: TypeAlias = slice | Indices
+type Rows = slice | Indices
 
 # y drifts if the folds' means explain this share of its variance, beyond chance at p = exp(-7).
 _DRIFT_SHARE, _DRIFT_LOG_P = 0.05, 7.0

@@ -35,7 +35,6 @@ class Estimator(Parameters):
 
     n_features_in_: int
     _fit: Fit | None = None
-    _estimator_type = "regressor"  # what scikit-learn reads before version 1.6
     _requests: Mapping[tuple[str, str], bool | str | None] = MappingProxyType({})
 
     def __fastreg_fit__(self) -> Fit:
@@ -184,10 +183,6 @@ class Estimator(Parameters):
             regressor_tags=RegressorTags(),
             input_tags=InputTags(sparse=True, allow_nan=self._allows_nan()),
         )
-
-    def _more_tags(self) -> dict[str, bool]:
-        """Return the tags for scikit-learn before version 1.6."""
-        return {"requires_y": True, "multioutput": True, "allow_nan": self._allows_nan()}
 
     def _allows_nan(self) -> bool:
         return getattr(getattr(self, "encoder", None), "missing", None) in ("impute", "drop")

@@ -1,6 +1,6 @@
 """Fitting a pooled model and then each group: alone, cross-validated, or shrunk."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.ridge_cv import RidgeCV
 from fastreg.estimators.wrapping import splits_by_group
 
-Validated: TypeAlias = RidgeCV | LassoCV | ElasticNetCV
-Groupable: TypeAlias = LinearRegression | Ridge | Lasso | ElasticNet | Validated
+Validated = RidgeCV | LassoCV | ElasticNetCV
+Groupable = LinearRegression | Ridge | Lasso | ElasticNet | Validated
 
 
 def fit_each_group(

@@ -82,7 +82,7 @@ class Moments:
             vars(self).update(vars(self.merge(new)))
         return self
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         """Return the moments of the rows of both. Neither changes.
 
         Parameters
@@ -105,13 +105,13 @@ class Moments:
             merged._between = merge([self._between, theirs])
         return merged
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         return self.merge(other) if isinstance(other, Moments) else NotImplemented
 
-    def __radd__(self, other: int) -> "Moments":  # so that `sum` works
+    def __radd__(self, other: int) -> Moments:  # so that `sum` works
         return copy.copy(self) if other == 0 else NotImplemented
 
-    def __mul__(self, factor: float) -> "Moments":
+    def __mul__(self, factor: float) -> Moments:
         if not isinstance(factor, Real):
             return NotImplemented
         factor, scaled = float(check_number("The factor of the weights", factor)), copy.copy(self)
@@ -140,7 +140,7 @@ class Moments:
         write_document(entry | {"target_products": between and write_products(between)}, path)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Moments":
+    def load(path: str | os.PathLike[str]) -> Moments:
         """Read what `save` wrote, as `fastreg.load` does too.
 
         Parameters

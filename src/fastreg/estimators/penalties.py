@@ -91,7 +91,7 @@ def _read_bounds(bounds: Any, terms: Terms) -> Floats:
             upper = {name: high for name, (_, high) in bounds.items()}
         else:
             lower, upper = (None, None) if bounds is None else bounds
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{usage}, not {bounds!r}.") from None
     if not isinstance(bounds, tuple | Mapping) and np.shape(lower) == np.shape(upper) == (2,):
         raise ValueError(f"{usage}. A 2 x 2 list could also mean one pair per column.")
@@ -119,8 +119,8 @@ def _per_feature(name: str, values: Any, default: float, terms: Terms) -> Floats
         values = [by_name.get(column) for column in columns]
     try:
         given = np.asarray(values)
-        array = np.where(np.equal(given, None), default, given).astype(np.float64)  # type: ignore[call-overload]
-    except (TypeError, ValueError):
+        array = np.where(np.equal(given, None), default, given).astype(np.float64)
+    except TypeError, ValueError:
         raise TypeError(f"{name} must hold numbers, not {values!r}.") from None
     if array.shape not in ((), (width,)):
         raise ValueError(f"{name} needs one value for each of {width} columns, not {array.shape}.")

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from fastreg._base.docs import documented
 from fastreg._base.progress import progress
@@ -21,13 +21,11 @@ from fastreg._terms.powers import Powers
 from fastreg._terms.statistics import ROWS_SO_FAR
 from fastreg.estimators.linear import LinearModel
 
-Model = TypeVar("Model", bound=LinearModel)
-
 _FEW_VALUES = 2**15
 _JOINED_BYTES, _MOST_JOINED = 2**26, 256  # of Arrow batches that are read as one table
 
 
-def fit_batches(
+def fit_batches[Model: LinearModel](
     self: Model,
     batches: Any,
     target: str | list[str] | None = None,
@@ -72,7 +70,7 @@ def fit_batches(
     for first, some in _runs(batches):
         try:
             parts.append(summarise(some[0] if len(some) == 1 else _as_table(some), first))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             for k, batch in enumerate(some[len(some) == 1 :], first):  # to name the one at fault
                 summarise(batch, k)
             raise
@@ -129,7 +127,7 @@ def _naming(place: str) -> Iterator[None]:
 
 
 @documented
-def partial_fit(
+def partial_fit[Model: LinearModel](
     self: Model, X: Features, y: Target | None = None, sample_weight: Weights = None
 ) -> Model:
     """Add rows, and become the exact fit to all the rows so far.

@@ -43,7 +43,9 @@ def _chi_squared(statistic: float, df: int, effect: float) -> Evidence:
 
 
 def _autocorrelations(series: Floats, lags: int) -> Floats:
-    return np.array([series[k:] @ series[:-k] for k in range(1, lags + 1)]) / (series @ series)
+    return np.asarray(
+        np.array([series[k:] @ series[:-k] for k in range(1, lags + 1)]) / (series @ series)
+    )
 
 
 def independence(
@@ -73,7 +75,7 @@ def independence(
     # Each has a variance of at most n / df^2. Box and Pierce's sum suits a short series better.
     p = _chi_squared(df**2 / n * float(found @ found), lags, 0).p
     # Correlations multiply the variance of a mean by 1 + 2 * their sum.
-    is_costly = 1 + 2 * found.sum() > ERROR_RATIO**2 and p < significance
+    is_costly = 1 + 2 * float(found.sum()) > ERROR_RATIO**2 and p < significance
     return (
         watson._replace(confirmation=math.erfc(abs(first) * df / math.sqrt(2 * n))),
         ljung._replace(confirmation=p, is_costly=is_costly),

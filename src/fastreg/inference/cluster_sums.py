@@ -50,7 +50,7 @@ class Spectra(NamedTuple):
     clusters: Array
 
     @classmethod
-    def of(cls, rows: Floats, clusters: Array) -> "Spectra":
+    def of(cls, rows: Floats, clusters: Array) -> Spectra:
         """Decompose each cluster's rows. Those of one size are decomposed together."""
         order, starts = kernels.sort_by_group(
             clusters.astype(np.intp), int(clusters.max(initial=0)) + 1
@@ -68,7 +68,7 @@ class Spectra(NamedTuple):
         return cls(*map(np.concatenate, zip(*found, strict=True)))
 
     @classmethod
-    def joined(cls, parts: Sequence["Spectra"]) -> "Spectra":
+    def joined(cls, parts: Sequence[Spectra]) -> Spectra:
         """Return those of all the parts' rows."""
         roots, clusters = map(np.concatenate, zip(*parts, strict=True))
         n_parts = np.bincount(np.concatenate([np.unique(part.clusters) for part in parts]))
@@ -82,7 +82,7 @@ class Spectra(NamedTuple):
     @property
     def values(self) -> Floats:
         """The eigenvalues, from 0 to 1."""
-        return np.einsum("ij,ij->i", self.roots, self.roots)  # type: ignore[no-any-return]
+        return np.einsum("ij,ij->i", self.roots, self.roots)
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,8 @@ class ClusterSums:
     ]  # by kind and by factor: the one cluster that each slot's rows are in
     spectra: dict[int, Spectra]  # by kind, where they were asked for
 
-    def __add__(self, other: "ClusterSums") -> "ClusterSums":
-        labels, places = zip(*map(join_levels, self.labels, other.labels), strict=True)
+    def __add__(self, other: ClusterSums) -> ClusterSums:
+        labels, places = zip(*map(join_levels, self.labels, other.labels, strict=True), strict=True)
         totals = {}
         for kinds, ours in self.totals.items():
             theirs = other.totals[kinds]
@@ -147,7 +147,7 @@ def _cells(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, list[Ar
 
 
 def total_scores(
-    rows: "kernels.Projection",
+    rows: kernels.Projection,
     design: Design,
     errors: Floats,
     codes: Array,

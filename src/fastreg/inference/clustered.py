@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _MOST_ROOT_VALUES, _MOST_CROSSED_LEVELS = 2**26, 1000  # that CR2 takes on for c
 _MOST_DIRECTIONS, _MOST_SETS, _SET_VALUES = 16, 32, 2**22  # of `_crossed_share`
 
 # Makes one pass: `cluster_sums` for a whitening, some terms, and the directions of any spectra.
-Summing: TypeAlias = Callable[[Whitening, Floats, dict[int, Floats]], ClusterSums]
+type Summing = Callable[[Whitening, Floats, dict[int, Floats]], ClusterSums]
 
 
 def clustered(
@@ -100,7 +100,7 @@ def _blind_levels(whitening: Whitening, sums: ClusterSums) -> Mask | None:
     if not (isinstance(whitening, EffectWhitening) and whitening.has_level_scores):
         return None
     f = whitening.elimination.every.spans.index(whitening.system.spans[0])
-    return np.any([lie_in_one_cluster(nesting[f]) for nesting in sums.nesting], axis=0)  # type: ignore[no-any-return]
+    return np.any([lie_in_one_cluster(nesting[f]) for nesting in sums.nesting], axis=0)
 
 
 def _nested_factors(sums: ClusterSums) -> list[int]:

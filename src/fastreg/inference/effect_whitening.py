@@ -181,7 +181,7 @@ class EffectWhitening(Whitening):
         noise = sizes * np.maximum(64 * marginals.resolution, _ALIASED)
         return (noise[:, None] * np.abs(vectors)).max(axis=0)  # type: ignore[no-any-return]
 
-    def project(self, design: Design, directions: Floats | None = None) -> "kernels.Projection":
+    def project(self, design: Design, directions: Floats | None = None) -> kernels.Projection:
         """See `Whitening`."""
         loadings = (
             self.loadings
@@ -229,7 +229,7 @@ class EffectWhitening(Whitening):
         reduced = coefs[elimination.positions]
         if elimination.has_ones:
             reduced[0] += elimination.origin[: len(positions)] @ coefs[positions]
-        return self.factor.root() @ reduced
+        return np.asarray(self.factor.root() @ reduced)
 
 
 def whitening_of(

@@ -53,7 +53,7 @@ def error_ratio(
             second, third = shares @ sizes, shares @ sizes**2
             df = second**3 / third**2
             p_values[j] = chdtrc(df, max(df + (ratios[j] - 1) * second / third, 0))
-    j = int(np.lexsort([-ratios, p_values])[0])
+    j = np.lexsort([-ratios, p_values])[0]
     ratio = math.sqrt(max(ratios[j], 0))
     subject = f"The standard error of {names[j]} should be {ratio:.2g} times as large."
     return Evidence(ratio, min(float(p_values[j]) * len(names), 1.0), ratio, subject=subject)

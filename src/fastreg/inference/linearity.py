@@ -39,7 +39,7 @@ class ColumnPowers(NamedTuple):
         np.multiply(out[:, 0], z, out=out[:, 1])
         return out.reshape(len(z), -1)
 
-    def select(self, j: int) -> "ColumnPowers":
+    def select(self, j: int) -> ColumnPowers:
         """Return those of one column."""
         at = np.array([j])
         return ColumnPowers(self.columns.select(at), self.centres[at], self.scales[at], self.first)

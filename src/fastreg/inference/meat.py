@@ -22,14 +22,14 @@ class Meat:
     crossed: Floats | None = None  # of the levels (rows) with z
     levels: Any = None  # sparse
 
-    def __add__(self, other: "Meat") -> "Meat":
+    def __add__(self, other: Meat) -> Meat:
         if self.crossed is None or other.crossed is None:
             return Meat(self.dense + other.dense)
         return Meat(
             self.dense + other.dense, self.crossed + other.crossed, self.levels + other.levels
         )
 
-    def __mul__(self, factor: float) -> "Meat":
+    def __mul__(self, factor: float) -> Meat:
         if self.crossed is None:
             return Meat(self.dense * factor)
         return Meat(self.dense * factor, self.crossed * factor, self.levels * factor)
@@ -41,11 +41,11 @@ class Scores(NamedTuple):
     dense: Floats
     levels: Any = None
 
-    def take(self, rows: slice) -> "Scores":
+    def take(self, rows: slice) -> Scores:
         """Return some rows."""
         return Scores(self.dense[rows], None if self.levels is None else self.levels[rows])
 
-    def followed_by(self, other: "Scores") -> "Scores":
+    def followed_by(self, other: Scores) -> Scores:
         """Return the rows of both."""
         if self.levels is None:
             return Scores(np.vstack([self.dense, other.dense]))

@@ -4,7 +4,7 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Checksum:
     sums: Floats  # the rows of positive weight, their weights and the logs of those, and w * r^2
     part: Any = None
 
-    def __add__(self, other: "Checksum") -> "Checksum":
+    def __add__(self, other: Checksum) -> Checksum:
         is_one = self.part is None or other.part is None
         return Checksum(
             self.sums + other.sums, self.part or other.part if is_one else self.part + other.part
@@ -62,9 +62,9 @@ class Checksum:
 
 
 # Given rows, their residuals and their labels, it returns their part in a covariance.
-Summand: TypeAlias = Callable[[Design, Floats, list[Any]], Any]
+type Summand = Callable[[Design, Floats, list[Any]], Any]
 # Returns the sum of `Pass.updated` over the blocks of X, y, the weights and some labels.
-Reading: TypeAlias = Callable[["Pass", list[Any]], Checksum]
+type Reading = Callable[["Pass", list[Any]], Checksum]
 
 
 class Pass:

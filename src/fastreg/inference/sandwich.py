@@ -122,12 +122,12 @@ class Lagged(NamedTuple):
     lags: int
 
     @classmethod
-    def of(cls, scores: Scores, lags: int) -> "Lagged":
+    def of(cls, scores: Scores, lags: int) -> Lagged:
         """Return it for some rows' scores."""
         tail = slice(max(len(scores.dense) - lags, 0), None)
         return cls(_bartlett(scores, lags), scores.take(slice(lags)), scores.take(tail), lags)
 
-    def __add__(self, later: "Lagged") -> "Lagged":  # type: ignore[override]
+    def __add__(self, later: Lagged) -> Lagged:  # type: ignore[override]
         lags, n = self.lags, len(self.tail.dense) + len(later.tail.dense)
         apart = _bartlett(self.tail, lags) + _bartlett(later.head, lags)
         across = _bartlett(self.tail.followed_by(later.head), lags) + apart * -1

@@ -93,7 +93,7 @@ class TermCovariance:
             gains = system.gains[slots]
             crossed = np.einsum("jk,jk->j", self.loadings[terms], cov.meat.crossed[slots])
             variances = 2 * np.sqrt(gains) * crossed + gains * cov.meat.levels.diagonal()[slots]
-            return (
+            return np.asarray(
                 variances
                 if cov.blind_levels is None
                 else np.where(cov.blind_levels[slots], np.nan, variances)

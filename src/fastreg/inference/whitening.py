@@ -195,7 +195,7 @@ class Whitening:
         errors = products.weight * _FEW_ROUNDINGS**2 * (terms @ terms + target**2)
         return float(errors + DOUBLE_DOUBLE_NOISE * squares[0])
 
-    def project(self, design: Design, directions: Floats | None = None) -> "kernels.Projection":
+    def project(self, design: Design, directions: Floats | None = None) -> kernels.Projection:
         """Return z for some rows, or z @ directions."""
         offset = np.zeros(self.size)
         offset[self.factor.rank :] = self.products.weight**-0.5
@@ -253,4 +253,4 @@ class Whitening:
 
     def _tolerances(self, vectors: Floats) -> Floats:
         noise = self._sizes * np.maximum(_ROUNDINGS * self.products.resolution, _ALIASED)
-        return noise @ np.abs(vectors)
+        return np.asarray(noise @ np.abs(vectors))

@@ -78,7 +78,9 @@ class Tweedie:
     def combine(self, blocks: list[list[float]]) -> tuple[float, float, float]:
         """Return the deviance, Pearson's statistic and the null deviance of all the blocks."""
         deviances, pearsons, weights, means, within = np.transpose(blocks)
-        between = weights @ tweedie_deviances(means, np.average(means, weights=weights), self.power)
+        between = weights @ tweedie_deviances(
+            means, np.average(means, weights=weights, keepdims=True), self.power
+        )
         return float(deviances.sum()), float(pearsons.sum()), float(within.sum() + between)
 
 
@@ -120,7 +122,7 @@ class Quantile:
     @classmethod
     def of(
         cls, quantile: float, residuals: Floats, weights: Floats, n_rows: float, n_parameters: int
-    ) -> "Quantile":
+    ) -> Quantile:
         """Choose the bandwidth that spans Hall and Sheather's share of the residuals."""
         from scipy.special import ndtri
 

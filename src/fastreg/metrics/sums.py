@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +16,11 @@ from fastreg._data.targets import fill_unweighted, read_target, read_weights
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run
 
-Score: TypeAlias = Any  # a float, or one per target under "raw_values"
-Multioutput: TypeAlias = str | ArrayLike
+type Score = Any  # a float, or one per target under "raw_values"
+type Multioutput = str | ArrayLike
 
 # One target's weight; squared, absolute and largest error; and the truth's mean and spread.
-ErrorSums: TypeAlias = tuple[float, float, float, float, float, float]
+type ErrorSums = tuple[float, float, float, float, float, float]
 
 
 def read_pair(y_true: Any, y_pred: Any) -> tuple[Array, Array]:
@@ -70,7 +70,7 @@ def error_sums(
             None,
         )
         for part in parts:
-            sums = list(map(_merge, sums, part))
+            sums = list(map(_merge, sums, part, strict=True))
     for target in sums:
         if not target[2] < math.inf:
             if weights is not None and np.isnan(truth[weights == 0]).any():

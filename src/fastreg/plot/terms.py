@@ -102,7 +102,7 @@ class _View:
         self.fitted = fit.predictor.on_design(design).ravel()[rows]
         self.frame = read_named(X, self.encoding.kinds, None).take(rows)
         self.frame = self.frame._replace(
-            columns=list(map(conform, self.frame.columns, self.encoding.inputs))
+            columns=list(map(conform, self.frame.columns, self.encoding.inputs, strict=True))
         )
         self.factors = {
             column.name for column in self.frame.columns if column.kind == TEXT or column.is_logical

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 import sqlglot
 from sqlglot import exp
@@ -11,7 +11,7 @@ from sqlglot.dialects.sqlite import SQLite
 
 from fastreg._base.checks import check_choice
 
-Sql: TypeAlias = exp.Expr
+type Sql = exp.Expr
 
 _NEVER = r"[\0\ud800-\udfff]"
 

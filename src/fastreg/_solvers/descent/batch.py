@@ -99,7 +99,7 @@ def slope_limits(quadratic: Quadratic, descent: Descent) -> Floats:
     deviations = np.sqrt(quadratic.squares / quadratic.weight + descent.l2)
     sizes = np.append(np.where(usable_columns(quadratic), deviations, np.finfo(float).max), 1)
     with np.errstate(over="ignore"):
-        return descent.tol * scale * sizes  # type: ignore[no-any-return]
+        return descent.tol * scale * sizes
 
 
 def with_intercept(quadratic: Quadratic, coef: Floats) -> Floats:

@@ -20,7 +20,7 @@ _LEAST_GAIN = 1.5  # steps per direction, under which every later step takes a p
 _MOST_FALL = 100  # of the squares, which are a difference, before a pass measures them anew
 
 
-def for_linear_steps(quadratic: Quadratic) -> "kernels.Quadratic":
+def for_linear_steps(quadratic: Quadratic) -> kernels.Quadratic:
     """Return the quickest form for steps that are linear in the gradients."""
     if isinstance(quadratic, RowQuadratic):
         rows = quadratic.design

@@ -146,7 +146,7 @@ class Elimination:
         self.system.put(effects, out)
         return out
 
-    def null_vectors(self, factor: "kernels.Factor") -> Floats:
+    def null_vectors(self, factor: kernels.Factor) -> Floats:
         """Return null vectors as `expand` does: all but those of the factors alone."""
         reduced = np.vstack(
             [null_vectors(self.products, factor), np.eye(len(self.positions))[self.explained]]
@@ -173,7 +173,7 @@ class Elimination:
             [0.0] * self.has_ones, np.broadcast_to(numeric.resolution, numeric.n_features)
         )
 
-    def projection(self, design: Design, loadings: Floats) -> "kernels.Projection":
+    def projection(self, design: Design, loadings: Floats) -> kernels.Projection:
         """Return some rows times columns of `expand`, computed about the origin."""
         origin, q = np.zeros(self.n_features), len(self.blocks.positions)
         origin[self.blocks.positions] = self.origin[:q]

@@ -58,7 +58,7 @@ class ReducedSystem:
         ):
             self._direct = self._dense_solver()
 
-    def without(self, slots: Indices) -> "ReducedSystem":
+    def without(self, slots: Indices) -> ReducedSystem:
         """Return the system with more slots held at zero."""
         free = self.free.copy()
         free[slots] = False

@@ -154,7 +154,7 @@ class ActiveSet:
                 return False
         return self._enter()
 
-    def _newton(self, free: Indices, factor: "kernels.Factor") -> bool:
+    def _newton(self, free: Indices, factor: kernels.Factor) -> bool:
         """Head for the optimum of the free coefficients, and return whether it was reached."""
         goal, slopes = self.coef.copy(), (self.penalty.l1 * self.signs)[free]
         for _ in range(_NEWTON_STEPS):
@@ -166,7 +166,7 @@ class ActiveSet:
         return True
 
     def _leave_null_space(
-        self, free: Indices, products: CrossProducts, factor: "kernels.Factor"
+        self, free: Indices, products: CrossProducts, factor: kernels.Factor
     ) -> None:
         """Move along a null vector until a coefficient stops: downhill, if the penalty slopes."""
         coef, penalty, dependent = (

@@ -58,7 +58,7 @@ class DenseBlock:
         """Return the sum of the columns weighted by each row of `coefs`."""
         return product(self.values.T, coefs, self.n_jobs).T
 
-    def quadratic(self, squares: Floats) -> "kernels.Columns":
+    def quadratic(self, squares: Floats) -> kernels.Columns:
         """Return the sum of squares left by fitting the target."""
         return kernels.DenseColumns(self.values, self.columns.targets[0], squares)
 
@@ -98,7 +98,7 @@ class SparseBlock:
         combined: Floats = coefs @ self.matrix - np.outer(offsets, self.columns.roots)
         return combined
 
-    def quadratic(self, squares: Floats) -> "kernels.Columns":
+    def quadratic(self, squares: Floats) -> kernels.Columns:
         """See `DenseBlock`."""
         if is_thin(self.columns.design):
             columns, gram = self.columns, Compressed.of(self.matrix @ self.matrix.T).arrays

@@ -16,12 +16,12 @@ class PathFits(NamedTuple):
     squares: Floats  # of the residuals
     sweeps: Indices
 
-    def take(self, rows: Indices | Mask) -> "PathFits":
+    def take(self, rows: Indices | Mask) -> PathFits:
         """Return some of the strengths."""
         return PathFits._make(values[rows] for values in self)
 
     @classmethod
-    def join(cls, parts: list["PathFits"]) -> "PathFits":
+    def join(cls, parts: list[PathFits]) -> PathFits:
         """Return consecutive strengths as one."""
         if len(parts) == 1:
             return parts[0]

@@ -21,7 +21,7 @@ class LargeSupport:
     """Sweeps while they gain quickly, and takes a Newton step whenever they stall."""
 
     def __init__(
-        self, problem: "kernels.Columns", squares: Floats, penalty: Penalty, coef: Floats
+        self, problem: kernels.Columns, squares: Floats, penalty: Penalty, coef: Floats
     ) -> None:
         self.problem, self.squares, self.penalty, self.coef = problem, squares, penalty, coef
         self.solver = kernels.CoordinateDescent(problem, penalty.table, coef)

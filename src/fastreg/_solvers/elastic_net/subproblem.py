@@ -162,7 +162,7 @@ class Subproblem:
         )
         return PathFits(*solver.path(l1, l2, tol, max_iter))
 
-    def _current_gram(self) -> "kernels.Gram":
+    def _current_gram(self) -> kernels.Gram:
         size, slots = len(self.index), np.flatnonzero(self._stale)
         if len(slots) and self._precise:
             products = self.problem.select(self.index).products(precise=True)

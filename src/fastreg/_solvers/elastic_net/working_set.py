@@ -135,8 +135,8 @@ class WorkingSet:
             ahead = np.outer(_TREND * (l1 - self._strength), self._slopes)
             ahead += self.correlations()
         scores, _ = self._excess(ahead.T, l1, subproblem.index[held])
-        n_held, budget = np.count_nonzero(held), _SPARES * len(scores)
-        n_close = np.count_nonzero(scores > -subproblem.margin(subproblem.coef[None]))
+        n_held, budget = int(np.count_nonzero(held)), _SPARES * len(scores)
+        n_close = int(np.count_nonzero(scores > -subproblem.margin(subproblem.coef[None])))
         expected = min(_MARGIN * n_close, max(n_held, _LEAST_GROWTH))
         if is_thin(self.columns.design):
             expected = _THIN_MARGIN * n_close

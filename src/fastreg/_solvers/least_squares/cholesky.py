@@ -65,7 +65,7 @@ def solve_one(
 
 
 def _ridge_shift(
-    products: CrossProducts, ridge: float | Floats, coef: Floats, factor: "kernels.Factor"
+    products: CrossProducts, ridge: float | Floats, coef: Floats, factor: kernels.Factor
 ) -> tuple[Floats, Certificate]:
     """Return the part of a ridge fit that lies in the null space, and the certificate without it.
 

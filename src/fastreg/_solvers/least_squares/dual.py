@@ -122,7 +122,7 @@ class DualProblem:
         filling = self._along_exact(self.typical * self.fitted_exactly.T)
         return np.add(self.row_products, filling, order="C")
 
-    def factorise(self, alpha: float) -> "kernels.Factor":
+    def factorise(self, alpha: float) -> kernels.Factor:
         """Return the factor of the system plus a ridge."""
         n = self.n_rows
         return kernels.Factor(np.zeros((2, n + 1)), self.system[None], n, alpha, _EPS)

@@ -70,7 +70,7 @@ class RowSpace:
     def _centred(self, rows: Floats) -> Floats:
         """Remove what the rounding of a mean leaves of a constant."""
         exact = self.dual.fitted_exactly
-        return rows - (rows @ exact.T) @ exact
+        return np.asarray(rows - (rows @ exact.T) @ exact)
 
     def _rotate(self, rows: Floats, noise: Floats) -> tuple[Floats, Floats]:
         """Turn the large columns by their singular vectors, which keeps the coefficients' norm.

@@ -51,7 +51,7 @@ class Spectrum:
 
     def gains(self, alphas: Floats) -> Floats:
         """Return the inverse of each eigenvalue (rows) plus each alpha (columns)."""
-        return 1 / (self.eigenvalues[:, None] + self.penalised[:, None] * alphas)
+        return np.asarray(1 / (self.eigenvalues[:, None] + self.penalised[:, None] * alphas))
 
     def path(self, alphas: Floats, certificate: Certificate = EXACT) -> Solution:
         """Return every target's fit at each alpha."""

@@ -54,7 +54,7 @@ class Centred(Curvature):
 
 
 def _left_out(
-    factor: "kernels.Factor", products: CrossProducts, ridge: Floats
+    factor: kernels.Factor, products: CrossProducts, ridge: Floats
 ) -> tuple[Indices, Indices, Floats]:
     """Split the features off a factor's basis: dependent ones, and constants with their ridge."""
     rest = factor.order[factor.rank :]

@@ -21,14 +21,14 @@ class Loss(NamedTuple):
     damping: float = 1.0  # at 1, the curvature is at least that of reweighted least squares
 
     @classmethod
-    def tweedie(cls, power: float, link: str) -> "Loss":
+    def tweedie(cls, power: float, link: str) -> Loss:
         """Return the loss of a generalised linear model."""
         if link == "log":
             return cls(LOG_LINK, power)
         return cls(IDENTITY_LINK, power) if power else cls(HUBER, math.inf)
 
     @classmethod
-    def pinball(cls, quantile: float, window: float = 1e-200) -> "Loss":
+    def pinball(cls, quantile: float, window: float = 1e-200) -> Loss:
         """Return the pinball loss, made quadratic in a window of residuals around zero."""
         return cls(HUBER, 0.5, window, quantile - 0.5)
 
@@ -65,7 +65,7 @@ class LossSums(NamedTuple):
     mixed_squares: float
 
     @classmethod
-    def of(cls, vector: Floats) -> "LossSums":
+    def of(cls, vector: Floats) -> LossSums:
         """Name the parts of a result of `Loss.sum`."""
         size = (len(vector) - 5) // 2
         return cls(vector[:size], vector[size:-5], *vector[-5:].tolist())

@@ -39,7 +39,7 @@ class Objective(NamedTuple):
     l1: Floats | None = None
     widths: Floats | None = None  # within which `l1` is quadratic
 
-    def times(self, share: float) -> "Objective":
+    def times(self, share: float) -> Objective:
         """Return the objective for a sample that has a share of the weight."""
         return self._replace(l2=self.l2 * share, l1=None if self.l1 is None else self.l1 * share)
 

@@ -95,7 +95,7 @@ class Programme:
     def rounding(self, point: Floats) -> Floats:
         """Return how far from zero rounding alone could leave each residual."""
         terms = self.typical + dot(np.abs(point), self.rows.sizes)
-        return ZERO * (np.abs(self.y) + terms) / np.sqrt(self.norms)
+        return np.asarray(ZERO * (np.abs(self.y) + terms) / np.sqrt(self.norms))
 
     def project(self, point: Floats, weights: Floats) -> tuple[Floats, Curvature | None]:
         """Return a nearby point that gives each constraint of positive weight no residual."""

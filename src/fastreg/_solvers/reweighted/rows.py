@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -34,19 +34,21 @@ _SAMPLE_SHARE, _ROWS_PER_FEATURE, _SAMPLED_VALUES = 64, 200, 2**19
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 # Given a function of rows, it returns the sum of its results over all the blocks.
-Total: TypeAlias = Callable[[Callable[[Design], tuple[Any, ...]]], tuple[Any, ...]]
+type Total = Callable[[Callable[[Design], tuple[Any, ...]]], tuple[Any, ...]]
 
 
 class Totals(tuple[Any, ...]):
     """A block's results, which add up: numbers, arrays, lists of rows, and cross-products."""
 
-    def __add__(self, other: Any) -> "Totals":
+    def __add__(self, other: Any) -> Totals:
         def add(x: Any, y: Any) -> Any:
             if isinstance(x, CrossProducts):
                 return merge([x, y])
             return merge_blocks(x, y) if isinstance(x, BlockProducts) else x + y
 
-        return Totals(map(add, self, other)) if self and other else Totals(self or other)
+        return (
+            Totals(map(add, self, other, strict=True)) if self and other else Totals(self or other)
+        )
 
 
 class Rows:
@@ -126,7 +128,7 @@ class Rows:
         """Whether a sample could miss rows of high leverage."""
         return self._samples[1] or not self.starts_on_sample
 
-    def sampled(self) -> "Rows":
+    def sampled(self) -> Rows:
         """Return the sample as rows of its own, on which points mean the same."""
         problem, rows = Problem(self.sample, self.problem.centre), copy.copy(self)
         rows.design, rows.problem, rows.is_in_memory, rows._total = self.sample, problem, True, None

@@ -1,7 +1,7 @@
 """Polynomials and splines of one variable: learning them, and their instructions."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     quantiles: Floats | None = None
 
     @classmethod
-    def of(cls, variable: Variable, values: Floats) -> "Sample":
+    def of(cls, variable: Variable, values: Floats) -> Sample:
         """Summarise a variable's values, which it may reorder."""
         if not len(values):
             return cls(np.inf, -np.inf, variable.option("degree", -1) + 1)
@@ -45,12 +45,12 @@ class Sample(NamedTuple):
             [_gauss_rule(x, np.ones(len(x)), sample.n_nodes) for x in blocks]
         )
 
-    def _with_points(self, rules: list[tuple[Floats, Floats]]) -> "Sample":
+    def _with_points(self, rules: list[tuple[Floats, Floats]]) -> Sample:
         nodes, weights = map(np.concatenate, zip(*rules, strict=True))
         nodes, weights = _gauss_rule(nodes, weights, self.n_nodes)
         return self._replace(nodes=nodes, weights=weights)
 
-    def merged(self, other: "Sample") -> "Sample":
+    def merged(self, other: Sample) -> Sample:
         """Return the sample of the rows of both."""
         both = Sample(min(self.low, other.low), max(self.high, other.high), self.n_nodes)
         return both._with_points([(one.nodes, one.weights) for one in (self, other)])
@@ -130,7 +130,7 @@ class Piecewise(NamedTuple):
         return columns
 
 
-Basis1D: TypeAlias = Recurrence | Piecewise
+type Basis1D = Recurrence | Piecewise
 
 
 def _pieces(knots: Floats) -> Floats:
@@ -214,7 +214,7 @@ def basis_at(basis: Basis1D | None, points: Floats) -> Floats:
 
 def change_of_basis(old: Basis1D | None, new: Basis1D | None) -> Floats:
     """Return M, with the new columns equal to [1, old columns] @ M wherever there are rows."""
-    if old is None or new is None or all(map(np.array_equal, old, new)):
+    if old is None or new is None or all(map(np.array_equal, old, new, strict=False)):
         width = 1 if old is None else old.width
         return np.eye(1 + width, width, -1)
     nodes = np.cos(np.linspace(0, np.pi, 2 * old.width + 4 if isinstance(old, Recurrence) else 8))

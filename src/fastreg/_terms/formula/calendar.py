@@ -25,7 +25,7 @@ def time_zone(name: str) -> datetime.tzinfo:
         return datetime.UTC
     try:
         return zoneinfo.ZoneInfo(re.sub(r".*zoneinfo/|'\)$", "", name))
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(
             f"The time zone {name!r} is unknown. Convert the column to a named one."
         ) from None

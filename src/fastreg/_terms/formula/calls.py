@@ -87,7 +87,7 @@ class _Call:
             if re.search(r"[^\w\s()\[\],=<>!*/+-]", code):
                 raise SyntaxError
             node = ast.parse(code, mode="eval").body
-        except (SyntaxError, RecursionError, MemoryError):
+        except SyntaxError, RecursionError, MemoryError:
             raise self._refusal("the syntax is not understood") from None
         function = self._function(node)
         if function not in _OPTIONS or not isinstance(node, ast.Call):

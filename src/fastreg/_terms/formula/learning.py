@@ -51,7 +51,7 @@ def count_formula(
     weights: Floats | None,
     missing: str,
     n_jobs: int | None,
-    like: "FormulaEncoding | None" = None,
+    like: FormulaEncoding | None = None,
 ) -> Statistics:
     """Count the columns, the levels of variables and of interactions, and what bases need."""
 
@@ -124,7 +124,7 @@ def learn_formula(
     references: References,
     *,
     is_strict: bool,
-    like: "FormulaEncoding | None" = None,
+    like: FormulaEncoding | None = None,
 ) -> FormulaEncoding:
     """Return the encoding that the statistics call for.
 
@@ -214,7 +214,7 @@ def check_size(terms: Sequence[Term]) -> None:
 
 
 def _learn_input(
-    name: str, stats: ColumnStatistics, encoder: Encoder, like: "FormulaEncoding | None"
+    name: str, stats: ColumnStatistics, encoder: Encoder, like: FormulaEncoding | None
 ) -> ColumnEncoding:
     fill = stats.mean if encoder.missing == "impute" else None
     if like is not None and fill is not None:
@@ -223,7 +223,7 @@ def _learn_input(
 
 
 def _reference_first(
-    variable: Variable, stats: ColumnStatistics, is_strict: bool, like: "FormulaEncoding | None"
+    variable: Variable, stats: ColumnStatistics, is_strict: bool, like: FormulaEncoding | None
 ) -> ColumnStatistics:
     reference = variable.option("reference")
     if like is not None and variable.name in like.factors:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class RowEncoder:
     """One program for a row's numbers, and where each factor and term finds its own outputs."""
 
-    def __init__(self, encoding: "FormulaEncoding") -> None:
+    def __init__(self, encoding: FormulaEncoding) -> None:
         emit, outputs = Assembler(), list[int]()
         self.columns = encoding.columns
         self.zones = encoding.zones

@@ -89,7 +89,7 @@ class Formula(NamedTuple):
     has_intercept: bool
     subtracted: tuple[str, ...] = ()  # columns that are named only to take them from a dot
 
-    def absorbing(self, names: Collection[str]) -> "Formula":
+    def absorbing(self, names: Collection[str]) -> Formula:
         """Return the formula with the effects of more columns, which then are no terms."""
         new = [Variable(name, Expression(COLUMN, (name,)), "C") for name in names]
         terms = tuple(term for term in self.terms if len(term) > 1 or term[0].column not in names)
