@@ -17,6 +17,7 @@ from fastreg._data.containers import (
     is_frame,
     is_pandas,
     is_records,
+    type_has,
     unwrap,
 )
 from fastreg._data.names import without_stored_index
