@@ -15,7 +15,7 @@ from fastreg._runtime.parallel import run, spans, thread_count
 
 _ALWAYS_PRECISE = 2**19  # rows times columns squared: double-double costs microseconds
 _CHUNK_WORK = 1.5e7  # the same measure, per chunk: under half a millisecond
-_CHUNK_ROWS_PER_COLUMN = 80  # so that reading a chunk outweighs merging it
+_CHUNK_ROWS_PER_COLUMN = 40  # so that reading a chunk outweighs merging it
 _SPARSE_WORK_PER_VALUE = 3000  # the same for sparse rows, per value of the result
 _HALVED_WORK_PER_VALUE = 1000  # from which a second chunk, for a second thread, repays its merge
 _MOST_TASKS = 128  # each holds a p x p matrix until the end
