@@ -6,8 +6,32 @@ import pytest
 import fastreg as fr
 from bench import data, exact, peers
 from bench.exact import PEER_GAP
+from tests.tables import public
 
 LONG = pytest.mark.long
+
+
+def race_paths(race, name, X, y, eps, target):
+    alphas = data.alpha_max(X, y) * np.geomspace(1, eps, 100)
+
+    def worst_gap(coefs):
+        pairs = zip(coefs.T[9::10], alphas[9::10], strict=True)
+        return max(data.relative_gap(X, y, coef, alpha) for coef, alpha in pairs)
+
+    assert worst_gap(fr.lasso_path(X, y, alphas=alphas)[1]) < 1e-10
+    rivals = {
+        "scikit-learn": lambda: peers.sklearn("lasso_path")(X, y, alphas=alphas, max_iter=10**5)[1],
+        "celer": lambda: peers.find("celer.celer_path")(X, y, "lasso", alphas=alphas, tol=1e-4)[1],
+    }
+    if X.size > 10**6:  # where one of them takes over ten times as long as the other
+        del rivals["celer" if len(X) > X.shape[1] else "scikit-learn"]
+    race(
+        name,
+        lambda: fr.lasso_path(X, y, alphas=alphas)[1],
+        rivals,
+        lambda coefs: worst_gap(coefs) < PEER_GAP,
+        {"fastest": target},
+    )
 
 
 @pytest.mark.parametrize(
@@ -22,25 +46,7 @@ LONG = pytest.mark.long
 def test_lasso_path(race, n, p, correlation, eps, target):
     X, y = data.dense(n, p, correlation, n_active=50, order="F")
     X, y = X - X.mean(axis=0), y - y.mean()
-    alphas = data.alpha_max(X, y) * np.geomspace(1, eps, 100)
-
-    def worst_gap(coefs):
-        pairs = zip(coefs.T[9::10], alphas[9::10], strict=True)
-        return max(data.relative_gap(X, y, coef, alpha) for coef, alpha in pairs)
-
-    assert worst_gap(fr.lasso_path(X, y, alphas=alphas)[1]) < 1e-10
-    rivals = {
-        "scikit-learn": lambda: peers.sklearn("lasso_path")(X, y, alphas=alphas, max_iter=10**5)[1],
-        "celer": lambda: peers.find("celer.celer_path")(X, y, "lasso", alphas=alphas, tol=1e-4)[1],
-    }
-    del rivals["celer" if n > p else "scikit-learn"]  # which takes over ten times as long there
-    race(
-        f"lasso_path, {n:,} x {p:,}",
-        lambda: fr.lasso_path(X, y, alphas=alphas)[1],
-        rivals,
-        lambda coefs: worst_gap(coefs) < PEER_GAP,
-        {"fastest": target},
-    )
+    race_paths(race, f"lasso_path, {n:,} x {p:,}", X, y, eps, target)
 
 
 @pytest.mark.parametrize(
@@ -131,3 +137,10 @@ def test_sparse_ridge(race, form, target):
         is_stationary,
         {"scikit-learn": target},
     )
+
+
+@LONG
+def test_lasso_path_on_a_real_table(race):
+    table = public("ISLR", "NCI60").filter(like="data.").to_numpy()
+    X, y = np.asfortranarray(table[:, 1:] - table[:, 1:].mean(axis=0)), table[:, 0]
+    race_paths(race, "lasso_path, NCI60, 64 x 6,829", X, y - y.mean(), 1e-2, 6)
