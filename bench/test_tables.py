@@ -125,7 +125,7 @@ def within_slopes(X, y, factors):
 def test_fixed_effects(race, sizes):
     if sizes is None:
         factors, y = ["tailnum", "dest", "month"], flights().arr_delay.to_numpy()
-        X = flights()[[*NUMBERS[:3], *factors]]
+        X = flights()[[*NUMBERS[:3], *factors]].astype({"tailnum": "str", "dest": "str"})
     else:
         (X, y), factors = many_levels(1_000_000, sizes, p=5), ["f0", "f1"][: len(sizes)]
         X = X.astype(dict.fromkeys(factors, int))
