@@ -220,7 +220,7 @@ def test_the_documented_conversion_gives_glmnets_ridge():
         assert_allclose([model.intercept_, *model.coef_[:3]], [407.356, 0.037, 0.138, 0.525], 2e-3)
 
 
-@pytest.mark.parametrize(("n", "p"), [(60, 4), (900, 4), (150, 63), (150, 64), (150, 90)])
+@pytest.mark.parametrize(("n", "p"), [(60, 4), (900, 4), (150, 90), (300, 127), (300, 128)])
 def test_scores_past_the_grid_are_those_of_the_hat_matrix(n, p):
     rng = np.random.default_rng(0)
     X = 1e-3 * rng.standard_normal((n, p))

@@ -49,9 +49,9 @@ cdef class Factor:
         self.upper = scratch_planes(self.memory, (n + 2) * self.pitch, self.scatter.low != NULL)
         self.remaining = offset_by(self.upper, n * self.pitch)
         self.vector = offset_by(self.remaining, self.pitch)
-        self.scale = scratch(self.memory, 5 * self.pitch)
+        self.scale = scratch(self.memory, 4 * self.pitch)
         self.noise, self.norms = self.scale + self.pitch, self.scale + 2 * self.pitch
-        self.pivots = <Index*>(self.scale + 4 * self.pitch)
+        self.pivots = <Index*>(self.scale + 3 * self.pitch)
         with nogil:
             self.decompose()
 
@@ -222,54 +222,76 @@ cdef class Factor:
             swap(self.upper, k * pitch + i, j * pitch + i)
         swap(self.remaining, k, j)
         swap(planes(self.noise, NULL), k, j)
+        swap(planes(self.norms, NULL), k, j)
         self.pivots[k], self.pivots[j] = self.pivots[j], self.pivots[k]
 
     cdef Index next_pivot(self, Index k) noexcept nogil:
         """Return the column to take next, or -1. Prefer k, within a factor of 4, to save a swap."""
-        cdef Index j, best = k
+        cdef Index j, n = self.n
         cdef const double* remaining = self.remaining.high
-        for j in range(k + 1, self.n):
-            if remaining[j] * self.noise[best] > remaining[best] * self.noise[j]:
-                best = j
-        if not remaining[best] > self.noise[best]:
-            return -1
-        if remaining[k] > self.noise[k] and (
-            4 * remaining[k] * self.noise[best] > remaining[best] * self.noise[k]
-        ):
+        cdef double most = 0, own = remaining[k] / self.noise[k]
+        cdef vec ratios = splat(0)
+        for j from k <= j < n by LANES:  # `larger` passes over the 0 / 0 of lanes past the end
+            ratios = larger(
+                load_some(remaining + j, n - j) / load_some(self.noise + j, n - j), ratios
+            )
+        for j in range(LANES):
+            most = max(most, lane(ratios, j))
+        if own > 1 and 4 * own > most:
             return k
-        return best
+        for j in range(k, n if most > 1 else 0):
+            if remaining[j] / self.noise[j] == most:
+                return j
+        return -1
+
+    cdef void finish_row(self, Index first, Index k) noexcept nogil:
+        """Subtract the panel's earlier rows from row k, and divide it by its pivot's root."""
+        cdef Index j, n = self.n, pitch = self.pitch, start = k // LANES * LANES
+        cdef Planes panel = offset_by(self.upper, first * pitch)
+        cdef Planes row = offset_by(self.upper, k * pitch), remaining = self.remaining
+        cdef Product update = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, k - first)
+        cdef DoubleDouble x
+        update.out, update.sign = offset_by(row, start), -1
+        update.left_norms, update.right_norms = self.norms + k, self.norms + start
+        add_cross_products(
+            &update, offset_by(panel, k), offset_by(panel, start), k > first, n - start, 0, 1
+        )
+        copy_entry(remaining, k, row, k)
+        x = divide(to_dd(1), square_root(entry(row, k)))
+        scale_dd(x, offset_by(row, k), offset_by(row, k), n - k)
+        for j from k <= j < n by LANES:
+            x = load_dd(row, j, n)
+            if row.low:
+                x = minus(load_dd(remaining, j, n), times(x, x))
+            else:
+                x.high = multiply_add(-x.high, x.high, load_some(remaining.high + j, n - j))
+            store_dd(remaining, j, n, x)
 
     cdef int decompose(self) except -1 nogil:
-        cdef Index first, i, j, k, rest, work = 0, n = self.n, pitch = self.pitch
-        cdef Planes row, panel
-        cdef DoubleDouble x
+        cdef Index first, j, k, rest, work = 0, n = self.n, pitch = self.pitch
+        cdef Planes panel
         cdef Product update = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, PANEL)
         update.sign = -1
         self.prepare()
         self.rank = 0
         for first from 0 <= first < n by PANEL:
             rest = min(first + PANEL, n)
+            for j in range(first, n):  # at least the norm of that column of the panel
+                self.norms[j] = sqrt(max(self.remaining.high[j], DD_ROUNDING))
             for k in range(first, rest):
                 j = self.next_pivot(k)
                 if j < 0:
                     return 0
                 if j != k:
                     self.swap_columns(k, j)
-                row = offset_by(self.upper, k * pitch + k)
-                for i in range(first, k):
-                    panel = offset_by(self.upper, i * pitch + k)
-                    add_scaled_dd(negated(entry(panel, 0)), panel, row, n - k)
-                copy_entry(self.remaining, k, row, 0)
-                scale_dd(divide(to_dd(1), square_root(entry(row, 0))), row, row, n - k)
-                for j from k <= j < n by LANES:
-                    x = load_dd(row, j - k, n - k)
-                    store_dd(
-                        self.remaining, j, n, minus(load_dd(self.remaining, j, n), times(x, x))
-                    )
+                self.finish_row(first, k)
                 self.rank += 1
             if rest < n:
                 panel = offset_by(self.upper, first * pitch + rest)
                 update.out = offset_by(self.upper, rest * pitch + rest)
-                add_cross_products(&update, panel, panel, n - rest, n - rest, self.norms, 0, 1)
+                update.left_norms = update.right_norms = self.norms
+                if panel.low:
+                    column_norms(panel.high, pitch, PANEL, n - rest, self.norms)
+                add_cross_products(&update, panel, panel, n - rest, n - rest, 0, 1)
                 count_work(&work, PANEL * (n - rest) * (n - rest) // 8)
         return 0

@@ -1,11 +1,42 @@
 # Each column's mean and sum of squares, for data with too many columns for a scatter matrix.
 
+cdef inline void sum_down(
+    const double* x, const double* weights, Index n, double shift, double* total, double* squares
+) noexcept nogil:
+    """Add the weighted sum and squares of a contiguous column less its shift."""
+    cdef vec d, weighted, a = splat(0), b = a, c = a, e = a  # two pairs of sums take turns
+    cdef Index i
+    for i from 0 <= i < n by LANES:
+        d = load_some(x + i, n - i) - splat(shift)
+        weighted = d * load_some(weights + i, n - i)
+        a, b, c, e = c, e, a + weighted, multiply_add(weighted, d, b)
+    total[0] += lane_sum(a + c)
+    squares[0] += lane_sum(b + e)
+
+
+cdef inline void sum_across(
+    View x, const double* weights, Index count, Index width, const double* shift, double* totals,
+    double* squares,
+) noexcept nogil:
+    """The same for every column of a few contiguous rows."""
+    cdef vec d, weighted, a, b
+    cdef Index i, j
+    for j from 0 <= j < width by LANES:
+        a = b = splat(0)
+        for i in range(count):
+            d = load_some(x.data + i * x.row_stride + j, width - j) - load(shift + j)
+            weighted = d * splat(weights[i])
+            a, b = a + weighted, multiply_add(weighted, d, b)
+        store(totals + j, load(totals + j) + a)
+        store(squares + j, load(squares + j) + b)
+
+
 def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] out):
     """Fill `out` with each column's weighted mean and centred sum of squares."""
     cdef Part part = part_of(matrix)
-    cdef Index i, j, first, width, start, count, n = weights.shape[0]
+    cdef Index j, first, width, start, count, n = weights.shape[0]
     cdef Index span = min(16 if part.row_stride == 1 else 512, part.width)
-    cdef Index pitch = round_up(span, LANES), depth = min(2048 // pitch, n)
+    cdef Index pitch = round_up(span, LANES), depth = min(4096 // pitch, n)
     cdef Index heaviest = np.argmax(weights)
     cdef list memory = []
     cdef double* block = scratch(memory, (depth + 3) * pitch)
@@ -13,7 +44,7 @@ def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] o
     cdef double* sums = shift + pitch
     cdef double* squares = sums + pitch
     cdef double total = np.sum(weights)
-    cdef vec x, weighted, a, b
+    cdef View x
     with nogil:
         for first from 0 <= first < part.width by span:
             width = min(span, part.width - first)
@@ -21,15 +52,18 @@ def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] o
             clear(sums, 2 * pitch)
             for start from 0 <= start < n by depth:
                 count = min(depth, n - start)
-                copy_part(&part, NULL, start, count, first, width, shift, block, pitch)
-                for j from 0 <= j < width by LANES:
-                    a = b = splat(0)
-                    for i in range(count):
-                        x = load(block + i * pitch + j)
-                        weighted = x * splat(weights[start + i])
-                        a, b = a + weighted, multiply_add(weighted, x, b)
-                    store(sums + j, load(sums + j) + a)
-                    store(squares + j, load(squares + j) + b)
+                x = view_part(&part, NULL, start, count, first, width, block)
+                if x.row_stride == 1:
+                    for j in range(width):
+                        sum_down(
+                            x.data + j * x.column_stride, &weights[start], count, shift[j],
+                            sums + j, squares + j,
+                        )
+                    continue
+                if x.column_stride != 1:
+                    copy_part(&part, NULL, start, count, first, width, NULL, block, pitch)
+                    x = View(block, pitch, 1)
+                sum_across(x, &weights[start], count, width, shift, sums, squares)
             for j in range(width):
                 out[0, first + j] = shift[j] + sums[j] / total
                 out[1, first + j] = squares[j] - sums[j] * (sums[j] / total)

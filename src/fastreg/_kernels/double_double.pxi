@@ -162,12 +162,15 @@ cdef DoubleDouble dot_dd(Planes x, Planes y, Index n) noexcept nogil:
     """Return x . y, in plain doubles if neither has low parts."""
     if not x.low and not y.low:
         return to_dd(dot(x.high, y.high, n))
-    cdef DoubleDouble sums = to_dd(0), total = sums
+    cdef DoubleDouble sums = to_dd(0), total = sums, term
+    cdef vec errors = splat(0)
     cdef Index j
     cdef double[LANES] high, low
     for j from 0 <= j < n by LANES:
-        sums = plus(sums, times(load_dd(x, j, n), load_dd(y, j, n)))
-    store_dd(planes(high, low), 0, LANES, sums)
+        term = times(load_dd(x, j, n), load_dd(y, j, n))
+        sums = two_sum(sums.high, term.high)
+        errors = errors + (sums.low + term.low)  # apart, so that the next sum need not wait
+    store_dd(planes(high, low), 0, LANES, two_sum(sums.high, errors))
     for j in range(min(n, <Index>LANES)):
         total = plus(total, entry(planes(high, low), j))
     return total

@@ -9,6 +9,7 @@ cdef enum:
     DENSIFY_RATIO = 6
     NARROW = 4  # up to this many columns, counting y and the ones, dot products beat tiles
     NARROW_ROWS = 256
+    UNSHIFTED_LOSS = 32  # the most that a term's squared mean may be of its variance, unshifted
     NORMAL_BLOCKS = 128  # between normalising the sums of levels, which keeps 28 digits
 
 
@@ -45,6 +46,8 @@ cdef class Accumulator:
     cdef Index* positions  # of a block's columns among features and targets
     cdef double* shift
     cdef Planes sums  # block column by block column; after `n_tiled` rows, squares and totals
+    cdef Monomials monomials
+    cdef Planes canonical  # if not NULL, the sums of canonical pairs alone; in float64, `sums`
     cdef Planes mixed  # sparse or coded column by block column, after a row for no column
     cdef int32_t* levels  # a block's positions, for each coded column
     cdef double* values  # and its values there
@@ -99,6 +102,11 @@ cdef class Accumulator:
         self.result = mean, scatter
         with nogil:
             self.choose_shift(start, stop)
+        if has_repeated_products(table) and not self.may_need_shift():
+            clear(self.shift, table.n_features)
+            self.monomials, self.canonical = Monomials(table, self.width), self.sums
+            if self.precise:
+                self.canonical = scratch_planes(self.memory, self.n_tiled * self.pitch, True)
 
     def add(self, Index stripe=0, Index n_stripes=1):
         """Read the rows. Threads may share the work by each taking one stripe of the sums."""
@@ -110,6 +118,9 @@ cdef class Accumulator:
     def moments(self):
         """Return the means, followed by the total weight, and the centred products."""
         with nogil:
+            if self.canonical.high and not self.precise and self.needed_shift():
+                self.restart(self.start, self.stop)
+                self.add_rows(self.first_workspace, 0, 1)
             self.centre()
         return self.result
 
@@ -117,7 +128,7 @@ cdef class Accumulator:
         cdef Workspace space
         cdef Index i, n = self.depth * self.pitch
         space.block = scratch_planes(
-            owner, n + 2 * self.pitch, self.precise and self.table.centre != NULL
+            owner, n + 5 * self.pitch, self.precise and self.table.centre != NULL
         )
         space.norms = space.block.high + n
         for i in range(self.depth):
@@ -141,6 +152,7 @@ cdef class Accumulator:
         )
 
     cdef void restart(self, Index start, Index stop) noexcept nogil:
+        self.canonical.high = NULL
         clear_planes(self.sums, (self.n_tiled + 2) * self.pitch)
         if self.sparse_products:
             clear_planes(self.mixed, self.table.n_features * self.pitch)
@@ -159,22 +171,54 @@ cdef class Accumulator:
     cdef void shift_by_pilot(self) noexcept nogil:
         """Shift by the mean of PILOT_ROWS rows, each the heaviest of its range of rows.
 
-        A constant column becomes exactly zero.
+        A constant column becomes exactly zero. The rows' variances are left in `norms`.
         """
-        cdef Index i, row, n = self.stop - self.start, stretch = n // PILOT_ROWS + 1
-        cdef double total = 0, weight
+        cdef Index i, j, row, n = self.stop - self.start, stretch = n // PILOT_ROWS + 1
+        cdef double total = 0, weight, share
         cdef Planes block = self.first_workspace.block
+        cdef double* variances = self.first_workspace.norms
         clear(self.shift, self.width)
         for i from self.start <= i < self.stop by stretch:
             row = self.table.heaviest_row(i, min(i + stretch, self.stop))
             weight = self.table.weight(row)
             if weight > 0:
                 total += weight
+                share = weight / total
                 self.load(row, 1, self.shift, block)
-                add_scaled(weight / total, block.high, self.shift, self.width - 1)
+                add_scaled(share, block.high, self.shift, self.width - 1)
+                for j in range(self.table.n_features if self.table.n_runs else 0):
+                    variances[j] += share * block.high[j] * block.high[j]
+                    variances[j] *= 1 - share
+
+    cdef bint may_need_shift(self) noexcept:
+        """Whether a polynomial term looks so nearly constant that centring it would lose digits.
+
+        The pilot rows of a sparse column can all be equal, so float64 heeds only large terms.
+        """
+        cdef Index j
+        cdef double most
+        for j in range(self.table.n_features):
+            most = 0 if self.precise else UNSHIFTED_LOSS * self.first_workspace.norms[j] + 0.05
+            if self.shift[j] * self.shift[j] > most:
+                return True
+        return False
+
+    cdef bint needed_shift(self) noexcept nogil:
+        """Complete the float64 sums of canonical pairs, and return the same for certain."""
+        cdef Index j, ones = self.width - 1, pitch = self.pitch
+        cdef double* sums = self.sums.high
+        cdef double of_mean, weight = sums[ones * pitch + ones]
+        if self.n_tiled < self.width:
+            weight = sums[(self.n_tiled + 1) * pitch + ones]
+        self.monomials.fill(self.sums, pitch, ones)
+        for j in range(self.table.n_features):
+            of_mean = sums[j * pitch + ones] * (sums[j * pitch + ones] / weight)
+            if of_mean > UNSHIFTED_LOSS * (sums[j * pitch + j] - of_mean):
+                return True
+        return False
 
     cdef void shift_exactly(self) noexcept nogil:
-        """Shift only columns within a factor of two, where subtraction is exact (Sterbenz)."""
+        """Shift only columns that vary by under a quarter, where subtraction is exact (Sterbenz)."""
         cdef double* block = self.first_workspace.block.high
         cdef double* least = self.first_workspace.norms
         cdef double* most = least + self.pitch
@@ -199,7 +243,7 @@ cdef class Accumulator:
             candidates = False
             for j in range(self.width - 1):
                 self.shift[j] = 0
-                if most[j] - least[j] <= min(fabs(least[j]), fabs(most[j])):
+                if 4 * (most[j] - least[j]) < min(fabs(least[j]), fabs(most[j])):
                     candidates = True
                     if least[j] <= most[j]:
                         self.shift[j] = least[j]
@@ -208,7 +252,6 @@ cdef class Accumulator:
     cdef int add_rows(self, Workspace space, Index stripe, Index n_stripes) except -1 nogil:
         cdef Index i, start, count, work = 0, pitch = self.pitch
         cdef Product product = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, 0)
-        product.out = self.sums
         if self.n_tiled == self.width <= NARROW:
             if not (self.precise or self.table.indptr or self.table.n_coded or self.table.centre):
                 return 0 if stripe else self.add_narrow()
@@ -218,9 +261,18 @@ cdef class Accumulator:
             if self.table.weights:
                 self.apply_weights(space, start, count)
             self.prefetch_block(&product, start + count)
+            if self.precise:
+                measure_columns(
+                    &product, space.weighted.high, space.block.high, self.width, space.norms
+                )
+            product.out, product.firsts = self.sums, NULL
+            if self.canonical.high and (
+                not self.precise
+                or self.monomials.is_balanced(space.norms, count, space.norms + 4 * pitch)
+            ):
+                product.out, product.firsts = self.canonical, self.monomials.firsts
             add_cross_products(
-                &product, space.weighted, space.block, self.n_tiled, self.width, space.norms,
-                stripe, n_stripes,
+                &product, space.weighted, space.block, self.n_tiled, self.width, stripe, n_stripes
             )
             if self.n_tiled < self.width and stripe == 0:
                 self.add_targets(space, count)
@@ -411,6 +463,13 @@ cdef class Accumulator:
         """Gather the products into `scatter`, and the totals into `mean`."""
         cdef Index i, j, a, n = self.table.n_features, pitch = self.pitch, ones = self.width - 1
         cdef Index first_target = ones - self.table.n_targets, squares, totals
+        if self.canonical.high and self.precise:
+            self.monomials.fill(self.canonical, pitch, ones)
+            for i in range(self.n_tiled):
+                add_scaled_dd(
+                    to_dd(1), offset_by(self.canonical, i * pitch + i),
+                    offset_by(self.sums, i * pitch + i), self.width - i,
+                )
         if self.sparse_products:
             self.assemble_levels()
         for a in range(n if self.sparse_products else 0):

@@ -146,23 +146,23 @@ cdef class Table:
         self, Index start, Index count, const double* shift, Planes out, Index pitch
     ) noexcept nogil:
         """Write out every feature. Only polynomial terms have low parts."""
-        cdef Index i, e, row
+        cdef Index i, e, row, first, step = max(2048 // max(pitch, 1), 4)  # rows in the L1 cache
         if not (self.indptr or self.n_coded or self.centre):
             self.load_stored(start, count, shift, out.high, pitch, True)
             return
         if self.indptr:
             for i in range(count):
                 row = self.row(start + i)
-                clear(out.high + i * pitch, self.n_features)
+                clear(out.high + i * pitch, self.n_bases or self.n_features)
                 for e in range(self.indptr[row], self.indptr[row + 1]):
                     out.high[i * pitch + self.indices[e]] = self.values[e]
         if self.n_coded:
             self.load_indicators(start, count, out.high, pitch)
         self.load_stored(start, count, NULL, out.high, pitch, False)
-        if self.centre:
-            self.expand(count, out, pitch)
-        if shift:
-            for i in range(count):
+        for first from 0 <= first < count by step:
+            if self.centre:
+                self.expand(min(step, count - first), offset_by(out, first * pitch), pitch)
+            for i in range(first, min(first + step, count) if shift else 0):
                 add_scaled(-1, shift, out.high + i * pitch, self.n_features)
 
     cdef void load_indicators(

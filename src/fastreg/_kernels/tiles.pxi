@@ -17,6 +17,10 @@ cdef struct Product:
     # Where `out` has low parts: the norm of each row of `left` and column of `right`.
     const double* left_norms
     const double* right_norms
+    # If not NULL, for each vector of those: whether float64 sums their products exactly.
+    const Index* left_exact
+    const Index* right_exact
+    const Index* firsts  # if not NULL, the first column that each row of a triangle needs
     # Memory that the caller reads next, prefetched one cache line per step of the product.
     const char* upcoming
     const char* upcoming_end
@@ -28,7 +32,7 @@ cdef inline Product product_of(
 ) noexcept nogil:
     return Product(
         left, left_i, left_k, right, right_pitch, planes(out, NULL), out_pitch, depth, 1.0,
-        NULL, NULL, NULL, NULL,
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL,
     )
 
 
@@ -79,18 +83,22 @@ cdef inline void tile(
     a = splat(p.sign)
     cdef Planes out = p.out
     cdef Index pitch = p.out_pitch
+    if not precise and not out.low:
+        for r in range(height):
+            for c in range(width):
+                at = (i + r) * pitch + j + c * LANES
+                store(out.high + at, multiply_add(a, sums[r][c], load(out.high + at)))
+        return
     for r in range(height):
         for c in range(width):
             at = (i + r) * pitch + j + c * LANES
             if precise:
-                total = plus(
-                    dd(load(out.high + at), load(out.low + at)),
-                    dd(a * (sums[r][c] - anchor(p, i + r, j + c * LANES)), a * errors[r][c]),
-                )
-                store(out.high + at, total.high)
-                store(out.low + at, total.low)
-            else:
-                store(out.high + at, multiply_add(a, sums[r][c], load(out.high + at)))
+                sums[r][c] = sums[r][c] - anchor(p, i + r, j + c * LANES)
+            total = plus(
+                dd(load(out.high + at), load(out.low + at)), dd(a * sums[r][c], a * errors[r][c])
+            )
+            store(out.high + at, total.high)
+            store(out.low + at, total.low)
 
 
 cdef inline vec anchor(Product* p, Index i, Index j) noexcept nogil:
@@ -109,9 +117,20 @@ cdef inline int tile_of_width(
     return height
 
 
+cdef inline bint all_marked(const Index* marks, Index first, Index count) noexcept nogil:
+    cdef Index k
+    for k in range(first // LANES, (first + count - 1) // LANES + 1):
+        if not marks[k]:
+            return False
+    return True
+
+
 cdef int tallest_tile(Product* p, Index i, Index j, Index rows, Index columns) noexcept nogil:
     """Compute the tallest tile that fits `rows` and the registers, and return its height."""
-    if p.out.low:
+    if p.out.low and not (
+        p.right_exact and all_marked(p.right_exact, j, min(columns, TILE_WIDTH * LANES))
+        and all_marked(p.left_exact, i, min(rows, 8 if LANES == 8 or columns <= LANES else 4))
+    ):
         if rows >= 6 and LANES == 8 and columns <= LANES:  # more sums at once hide their latency
             if rows == 6:
                 tile(p, i, j, 6, 1, True)
@@ -120,7 +139,7 @@ cdef int tallest_tile(Product* p, Index i, Index j, Index rows, Index columns) n
             else:
                 tile(p, i, j, 8, 1, True)
             return min(rows, 8)
-        if rows >= 4 and LANES == 8:
+        if rows >= 4 and (LANES == 8 or columns <= LANES):
             return tile_of_width(p, i, j, 4, columns, True)
         if rows == 3 and LANES == 8:
             return tile_of_width(p, i, j, 3, columns, True)
@@ -156,13 +175,21 @@ cdef void multiply_upper(
     Product* p, Index rows, Index size, Index stripe, Index n_stripes
 ) noexcept nogil:
     """Compute the first `rows` rows of the upper triangle, in every `n_stripes`-th panel."""
-    cdef Index i, j, end, first, panel = TILE_WIDTH * LANES
+    cdef Index i, j, end, first, stop, panel = TILE_WIDTH * LANES
     for j from stripe * panel <= j < size by n_stripes * panel:
         end = min(j + panel, size)
         i = 0
         while i < min(end, rows):
-            first = max(j, i // LANES * LANES)
-            i += tallest_tile(p, i, first, min(end, rows) - i, end - first)
+            first, stop = i, min(end, rows)
+            if p.firsts:  # a tile takes neighbouring rows that need this panel
+                while i < stop and p.firsts[i] >= end:
+                    i += 1
+                first, stop = end, i
+                while stop < min(end, rows, i + 8) and p.firsts[stop] < end:
+                    first, stop = min(first, p.firsts[stop]), stop + 1
+            first = max(j, first // LANES * LANES)
+            if stop > i:
+                i += tallest_tile(p, i, first, stop - i, end - first)
 
 
 cdef void column_norms(
@@ -180,30 +207,57 @@ cdef void column_norms(
         norms[j] = sqrt(norms[j])
 
 
+cdef const Index* mark_exact(
+    const double* block, Index pitch, Index count, Index width, const double* norms, Index* marks
+) noexcept nogil:
+    """Mark each vector of columns whose values are all multiples of some 2^k >= norm / 2^26.
+
+    Small integers are. Sums of such columns' products then have under 53 bits, and are exact.
+    """
+    cdef Index j, k
+    cdef vec x, rounder
+    for j from 0 <= j < width by LANES:
+        rounder, marks[j // LANES] = load(norms + j) * splat(268435456.0), True  # 2^28
+        for k in range(count):
+            x = load(block + k * pitch + j)
+            if nonzero_lanes(((x + rounder) - rounder) - x):
+                marks[j // LANES] = False
+                break
+    return marks
+
+
+cdef void measure_columns(
+    Product* p, const double* left, const double* right, Index size, double* space
+) noexcept nogil:
+    """Give a double-double product of two blocks their norms and marks, in four rows of `space`."""
+    cdef Index pitch = p.right_pitch
+    column_norms(right, pitch, p.depth, size, space)
+    p.left_norms = p.right_norms = space
+    p.left_exact = p.right_exact = mark_exact(
+        right, pitch, p.depth, size, space, <Index*>(space + pitch)
+    )
+    if left != right:
+        p.left_norms = space = space + 2 * pitch
+        column_norms(left, pitch, p.depth, size, space)
+        p.left_exact = mark_exact(left, pitch, p.depth, size, space, <Index*>(space + pitch))
+
+
 cdef void add_cross_products(
-    Product* p, Planes left, Planes right, Index rows, Index size, double* norms,
-    Index stripe, Index n_stripes,
+    Product* p, Planes left, Planes right, Index rows, Index size, Index stripe, Index n_stripes
 ) noexcept nogil:
     """Add left' right to the first `rows` rows of the upper triangle of `p.out`.
 
-    `p` gives the output, sign, depth and the blocks' pitch; `norms` is two rows of scratch.
+    `p` gives the output, sign, depth and the blocks' pitch; in double-double, their norms too.
     """
-    cdef Index pitch = p.right_pitch
     cdef Product correction = product_of(
-        NULL, 1, pitch, NULL, pitch, p.out.low, p.out_pitch, p.depth
+        NULL, 1, p.right_pitch, NULL, p.right_pitch, p.out.low, p.out_pitch, p.depth
     )
-    correction.sign = p.sign
-    if p.out.low:
-        p.left_norms = p.right_norms = norms
-        column_norms(right.high, pitch, p.depth, size, norms)
-        if left.high != right.high:
-            p.left_norms = norms + pitch
-            column_norms(left.high, pitch, p.depth, size, norms + pitch)
-        if left.low:
-            correction.left, correction.right = left.low, right.high
-            multiply_upper(&correction, rows, size, stripe, n_stripes)
-        if right.low:
-            correction.left, correction.right = left.high, right.low
-            multiply_upper(&correction, rows, size, stripe, n_stripes)
+    correction.sign, correction.firsts = p.sign, p.firsts
+    if p.out.low and left.low:
+        correction.left, correction.right = left.low, right.high
+        multiply_upper(&correction, rows, size, stripe, n_stripes)
+    if p.out.low and right.low:
+        correction.left, correction.right = left.high, right.low
+        multiply_upper(&correction, rows, size, stripe, n_stripes)
     p.left, p.right = left.high, right.high
     multiply_upper(p, rows, size, stripe, n_stripes)

@@ -1,6 +1,7 @@
 """Rows, their cross-products, or both: what every solver and scorer is given."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +22,29 @@ from fastreg._moments.products import (
 )
 from fastreg._runtime.backend import kernels
 
-_SAMPLE_SHARE = 64  # one row in this many predicts whether float64 will do
+# A sample predicts whether float64 will do. It takes one row in the first of these, or if that
+# gives too few, in no less than the second.
+_SAMPLE_SHARE, _LEAST_SHARE = 64, 12
+_SAMPLED_WORK = 2**23  # rows times columns squared; less is not worth a prediction
+_SAMPLE_MARGIN = 10  # a sample has a worse condition than the whole
+_MANY_COLUMNS = 32  # so many columns of whole numbers are seldom well conditioned
 
 type Products = CrossProducts | BlockProducts
 type Measure = Callable[[bool], CrossProducts]  # given whether they must be precise
+
+
+class LeastSquares(NamedTuple):
+    """Cross-products about a fit's origin, their factor, and its `regress` of every target."""
+
+    products: CrossProducts
+    factor: kernels.Factor
+    fit: Floats
+
+    @classmethod
+    def of(cls, products: CrossProducts, ridge: float = 0.0) -> LeastSquares:
+        """Factor some cross-products."""
+        factor = factorise(products, ridge)
+        return cls(products, factor, factor.regress(products.n_features, products.scatter.shape[1]))
 
 
 class Problem:
@@ -39,6 +59,7 @@ class Problem:
     _marginals: Marginals | None = None
     _columns: Columns | None = None
     _coded: Design | None = None
+    _least_squares: LeastSquares | None = None
 
     def __init__(
         self, data: Design | Products, centre: bool, measure: Measure | None = None
@@ -117,33 +138,36 @@ class Problem:
             elif self.rows is not None:
                 known = measure(self.coded, precise=precise or self.is_small)
             self.known, self.has_products = known, True
+            self._least_squares = None
         assert known is not None
         return known
 
+    def least_squares(self) -> LeastSquares:
+        """Return the unpenalised fit to the most precise cross-products so far."""
+        if self._least_squares is None:
+            self._least_squares = LeastSquares.of(self.products().about(centre=self.centre))
+        return self._least_squares
+
     def looks_coarse(self, ridge: float = 0.0) -> bool:
         """Whether the factors or a sample of rows show that a float64 pass would be wasted."""
-        rows, count = self.rows, 8 * self.n_features + 256
-        if rows and rows.codes and not self.has_products and self.centre:
+        rows, p = self.rows, self.n_features
+        if self.has_products or not rows:
+            return False
+        if rows.codes and self.centre:
             # Indicators that sum to one leave an eigenvalue of `ridge`, beside their rows.
             sizes = [one.n_features for one in rows.factors if one.lookup[1:].min(initial=0) >= 0]
             return any(CONDITION_LIMIT * ridge * size < rows.n_rows for size in sizes if size > 1)
-        if (
-            self.has_products
-            or not rows
-            or rows.n_rows < _SAMPLE_SHARE * count
-            or self.coded.is_sparse
-        ):
+        if rows.n_rows * p * p < _SAMPLED_WORK or self.coded.is_sparse:
             return False
-        step = rows.n_rows // count
+        count = min(max(rows.n_rows // _SAMPLE_SHARE, 4 * p + 128), 8 * p + 256)
+        if 0 < (step := rows.n_rows // count) < _SAMPLE_SHARE and _has_many_integers(rows):
+            return True
+        if step < _LEAST_SHARE:
+            return False
         sample = measure(rows.take(np.arange(count) * step), precise=False, whole=rows)
-        return sample.n_rows > 2 * self.n_features and self._is_coarse(sample, ridge / step)
-
-    def _is_coarse(self, products: CrossProducts, ridge: float = 0.0) -> bool:
-        if products.precise:
-            return False
-        products, p = products.about(centre=self.centre), self.n_features
-        factor = factorise(products, ridge)
-        return too_coarse(products, factor, factor.regress(p, p + self.n_targets))
+        return sample.n_rows > 2 * p and too_coarse(
+            *LeastSquares.of(sample.about(centre=self.centre), ridge / step), _SAMPLE_MARGIN
+        )
 
     def trusted_products(self) -> CrossProducts:
         """Return cross-products that are good enough for any fit, also after merging with others.
@@ -152,8 +176,8 @@ class Problem:
         in every direction, and so beside any scatter that includes it.
         """
         is_flat = not self.has_products and self.design.n_rows <= 2 * self.n_features
-        if is_flat or self.looks_coarse() or self._is_coarse(self.products()):
-            return self.products(precise=True).widened()
+        if not self.products(precise=is_flat or self.looks_coarse()).precise:
+            self.products(precise=too_coarse(*self.least_squares()))
         return self.products().widened()
 
     @property
@@ -254,6 +278,14 @@ class Problem:
         if not (terms.ravel() <= CANCELLATION_LIMIT * squares).all():
             squares = _sums_of_squares(self.products(precise=True).scatter, coef, k) + offsets
         return squares / products.weight  # type: ignore[no-any-return]
+
+
+def _has_many_integers(rows: Design) -> bool:
+    """Whether many columns look like whole numbers, whose precise products cost little more."""
+    if rows.n_features < _MANY_COLUMNS or rows.weights is not None or rows.expansion is not None:
+        return False
+    first = rows.table().read(0, 1)
+    return bool(np.count_nonzero(first != first.round()) < rows.n_features / 16)
 
 
 def on_all_features(coef: Floats, columns: Indices | None, n_features: int) -> Floats:

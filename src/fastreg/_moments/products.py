@@ -206,14 +206,14 @@ def factorise(products: CrossProducts, ridge: float | Floats = 0.0) -> kernels.F
     )
 
 
-def too_coarse(products: CrossProducts, factor: kernels.Factor, fit: Floats) -> bool:
+def too_coarse(
+    products: CrossProducts, factor: kernels.Factor, fit: Floats, margin: float = 1
+) -> bool:
     """Whether a result of `factor.regress` magnifies the rounding of float64 products too far."""
-    return not products.precise and (
-        factor.condition() > CONDITION_LIMIT
-        or bool(
-            (products.spreads[products.n_features :] > CANCELLATION_LIMIT * fit[0, :, -1]).any()
-        )
-    )
+    if products.precise or factor.condition() > margin * CONDITION_LIMIT:
+        return not products.precise
+    totals = products.scatter[0, products.n_features :, -1]
+    return bool((totals > CANCELLATION_LIMIT * fit[0, :, -1]).any())
 
 
 def join_targets(parts: Sequence[CrossProducts]) -> CrossProducts:

@@ -1,5 +1,6 @@
 """Deciding whether an alpha beyond the edge of a grid could do better than those on it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from fastreg._base.exceptions import warn
 from fastreg._base.types import Floats
 from fastreg._moments.problem import Problem
-from fastreg._moments.products import factorise
 from fastreg._solvers.task import Task
 
 MATTERS = 0.01  # the share of the held-out error that is worth a longer grid
@@ -29,6 +29,11 @@ def is_default_grid(alphas: Any) -> bool:
     return type(alphas) is tuple and any(type(alpha) is _Default for alpha in alphas[:1])
 
 
+def past(edges: tuple[float, float], quarters: int) -> float:
+    """Return the alpha so many quarter decades above a grid or, if negative, below it."""
+    return edges[quarters > 0] * math.pow(10, quarters / 4)
+
+
 def training_excess(
     problem: Problem, task: Task, path_errors: Floats, *, is_falling: bool
 ) -> tuple[Floats, Floats]:
@@ -38,17 +43,16 @@ def training_excess(
     Otherwise the excess falls as alpha squared, unless the penalty still holds back a column in
     small units: by l1^2 / variance + error * (l2 / (l2 + variance))^2.
     """
-    k, p, marginals = problem.n_targets, problem.n_features, problem.marginals
-    before, errors = path_errors.clip(0).reshape(-1, k)[[0, -1]]
+    k = problem.n_targets
+    before, errors = np.maximum(path_errors[:k], 0), np.maximum(path_errors[-k:], 0)
     if (
         problem.has_products
         and task.shape.bounds is None
         and (problem.known or not problem.known_blocks)
     ):
-        least = factorise(problem.products().about(centre=problem.centre)).regress(p, p + k)[
-            0, :, -1
-        ]
-        return errors, (errors - least / marginals.weight).clip(0, errors)
+        products, _, fit = problem.least_squares()
+        return errors, np.minimum(np.maximum(errors - fit[0, :, -1] / products.weight, 0), errors)
+    marginals = problem.marginals
     larger, alpha = (task.strengths(problem)[-2:] / marginals.weight)[[0, -1]]
     penalty = task.penalty(problem).times(alpha * task.l1_ratio, alpha * (1 - task.l1_ratio))
     used = marginals.varying
@@ -64,7 +68,7 @@ def training_excess(
 
 def might_gain(excess: Any, last: Any, least: Any, n_rows: float) -> Any:
     """Whether losing that much training error could lead to a new least held-out error."""
-    return last - excess - _NOISE * np.sqrt(excess * np.abs(last) / n_rows) < (1 - MATTERS) * least
+    return last - excess - _NOISE * (excess * abs(last) / n_rows) ** 0.5 < (1 - MATTERS) * least
 
 
 def warn_at_edge(alpha: float, edge: float, least: float, beyond: float, variance: float) -> None:

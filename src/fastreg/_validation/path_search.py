@@ -29,8 +29,9 @@ from fastreg._validation.grid_edges import (
 from fastreg._validation.scoring import one_standard_error
 
 _THREADED_FEATURES = 24  # with fewer, a whole path takes less time than waking a thread
-_PROBES = 10 ** (-np.arange(1, 5) / 4)  # the next decade, as shares of the last alpha
 _PROBE_GAP = 1e-4  # of the least held-out error: enough to see a gain of 1%
+_LONGER_STEP = 10 ** (1 / 8)  # between the alphas of a longer grid: within 1% of the best error
+_CHEAP_DECADES = 3  # probed at once where paths come from cross-products, and cost little
 _PAST_THE_BEST = 10**0.5  # how far a longer grid goes past the best alpha that was probed
 
 
@@ -68,6 +69,13 @@ class _Paths(NamedTuple):
     ends: list[list[Solution]]  # the last two fits, by fold and ratio
     excess: Floats  # the first fold's `training_excess`, by ratio
 
+    def after(self, earlier: _Paths) -> _Paths:
+        """Return these with the paths that they continue, whose ends then come last."""
+        alphas, errors, curves = (
+            np.concatenate(pair, axis=1) for pair in zip(earlier[:3], self[:3], strict=True)
+        )
+        return _Paths(alphas, errors, curves, self.ends + earlier.ends, self.excess)
+
 
 class _Beyond(NamedTuple):
     """The best that was found past one edge of a grid."""
@@ -102,10 +110,10 @@ class PathSearch:
             found = self._look_above(paths, tops), self._look_below(paths, grid.is_default)
             beyond = [one for one in found if one and one.error < (1 - MATTERS / 2) * least]
         if beyond and grid.is_default:
-            longer = self._run(_extended(paths.alphas, beyond))
-            paths, r, path = (
-                longer if longer[0].curves.min() < (1 - MATTERS) * least else (paths, r, path)
-            )
+            known = paths if all(one.factor < 1 for one in beyond) else None
+            longer = self._run(_extended(paths.alphas, beyond), known)
+            if longer[0].curves.min() < (1 - MATTERS) * least:
+                paths, r, path = longer
         chosen = best = int(paths.curves[r].argmin())
         if rule == "1se":
             chosen = int(one_standard_error(paths.errors[r], best).argmax())
@@ -128,11 +136,14 @@ class PathSearch:
             intercept_path_=path.intercept,
         )
 
-    def _run(self, alphas: Floats) -> tuple[_Paths, int, Solution]:
-        """Return the folds' errors, the best l1_ratio, and its path on all the rows."""
-        with progress(
-            self.verbose, self.folds.n_folds * alphas.size + alphas.shape[1], "fit"
-        ) as advance:
+    def _run(self, alphas: Floats, known: _Paths | None = None) -> tuple[_Paths, int, Solution]:
+        """Return the folds' errors, the best l1_ratio, and its path on all the rows.
+
+        The folds go on from `known` paths through the first alphas.
+        """
+        new = alphas[:, known.alphas.shape[1] :] if known else alphas
+        n_fits = self.folds.n_folds * new.size + alphas.shape[1]
+        with progress(self.verbose, n_fits, "fit") as advance:
             wholes = [
                 partial(
                     solve, self.whole, task._replace(alphas=own, is_final=False, advance=advance)
@@ -140,7 +151,8 @@ class PathSearch:
                 for task, own in zip(self.tasks, alphas, strict=True)
             ]
             # With one ratio, the path of all the rows need not wait for the folds.
-            paths, early = self._validate(alphas, advance, also=wholes if len(wholes) == 1 else [])
+            paths, early = self._validate(new, advance, known, also=wholes[: len(wholes) == 1])
+            paths = paths.after(known) if known else paths
             r = int(paths.curves.min(axis=1).argmin())
             return paths, r, early[0] if early else wholes[r]()
 
@@ -180,34 +192,34 @@ class PathSearch:
             return errors, ends, excess
 
         count = self.folds.n_folds
-        calls: list[Callable[[], Any]] = [*(partial(validate, k) for k in range(count)), *also]
+        calls: list[Callable[[], Any]] = [*also, *(partial(validate, k) for k in range(count))]
         results: list[Any] = run(lambda call: call(), calls, self.n_jobs)
-        by_fold, ends, excess = zip(*results[:count], strict=True)
+        by_fold, ends, excess = zip(*results[len(also) :], strict=True)
         errors = np.moveaxis(np.array(by_fold), 0, -1).copy()
         paths = _Paths(alphas, errors, errors.sum(axis=2) / count, list(ends), np.ravel(excess[0]))
-        return paths, results[count:]
+        return paths, results[: len(also)]
 
     def _probe(self, alphas: Floats, least: float, after: _Paths | None) -> _Paths:
         return self._validate(alphas, silent, after, _PROBE_GAP * least / self.variance)[0]
 
     def _look_below(self, grid: _Paths, is_default: bool) -> _Beyond | None:
-        """Try smaller alphas, a decade at a time, while they might gain.
+        """Try smaller alphas for as long as they might gain.
 
         A grid that is not the default only gets a warning, so the first gain is enough for it.
         """
         paths, probes, least = grid, [], float(grid.curves.min())
         floor = max(self.tasks[0].tol, 1e-14) * self.variance
         enough = floor if is_default else max(TRIFLE * self.variance, (1 - 2 * MATTERS) * least)
-        for _ in range(MOST_DECADES if (grid.alphas[:, -1] > 0).all() else 0):
+        decades = _CHEAP_DECADES if self.whole.has_products else 1
+        quarters = np.arange(1, 4 * decades + 1) if is_default else np.array([1, 4])
+        for _ in range(4 * MOST_DECADES // quarters[-1] if (grid.alphas[:, -1] > 0).all() else 0):
             n_rows = self.whole.n_rows if is_default else math.inf
             if (
                 least <= enough
                 or not might_gain(paths.excess, paths.curves[:, -1], least, n_rows).any()
             ):
                 break
-            paths = self._probe(
-                paths.alphas[:, -1:] * _PROBES[:: 1 if is_default else 3], least, paths
-            )
+            paths = self._probe(paths.alphas[:, -1:] / 10 ** (quarters / 4), least, paths)
             probes.append(paths)
             least = min(least, float(paths.curves.min()))
         return _best_of(probes, grid.alphas[:, -1])
@@ -234,8 +246,8 @@ def _best_of(probes: list[_Paths], edges: Floats) -> _Beyond | None:
 
 
 def _extended(alphas: Floats, beyond: list[_Beyond]) -> Floats:
-    """Return geometric grids, one in each row, that go on in the same steps."""
-    step = alphas[0, 1] / alphas[0, 0]
+    """Return grids, one in each row, that go on geometrically."""
+    step = 1 / _LONGER_STEP
     for _, factor, _ in beyond:
         count = math.ceil((abs(math.log(factor)) + math.log(_PAST_THE_BEST)) / -math.log(step))
         shares = step ** np.arange(1, count + 1)

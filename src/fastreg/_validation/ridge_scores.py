@@ -1,7 +1,7 @@
 """Ridge's held-out scores at any alphas: by leaving out each row, or by folds."""
 
 from collections.abc import Callable
-from itertools import product
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class RidgeScores:
     A scorer is called once for each of the `parts`, which are the targets that share an alpha.
     """
 
+    _known: Floats
     round_size = 1  # how many alphas cost little more than one
 
     def __init__(
@@ -41,15 +42,16 @@ class RidgeScores:
     ) -> None:
         self.whole, self.task, self.scoring, self.parts = whole.problem, task, scoring, parts
         self._as_model, self._is_matrix = as_model, bool(whole.targets.shape)
-        self._known: dict[float, Floats] = {}
+        self._places: dict[float, int] = {}  # of each alpha in `_known`
 
     def at(self, alphas: Floats) -> Floats:
         """Return the scores, and then the errors."""
-        if new := sorted(set(alphas.tolist()) - self._known.keys()):
-            self._known |= zip(
-                new, np.array(self._score(np.array(new))).swapaxes(0, 1), strict=True
-            )
-        return np.array([self._known[alpha] for alpha in alphas.tolist()]).swapaxes(0, 1)
+        asked = alphas.tolist()
+        if new := sorted(set(asked) - self._places.keys()):
+            found = np.array(self._score(np.array(new)))
+            self._known = np.concatenate([self._known, found], 1) if self._places else found
+            self._places |= zip(new, count(len(self._places)), strict=False)
+        return self._known.take([self._places[alpha] for alpha in asked], 1)
 
     def _score(self, alphas: Floats) -> tuple[Floats, Floats]:
         raise NotImplementedError

@@ -11,11 +11,12 @@ from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import row_spans, run
 from fastreg._solvers.least_squares.spectrum import Spectrum
 from fastreg._solvers.task import Solution, Task
+from fastreg._validation.grid_edges import past
 from fastreg._validation.leave_one_out.refits import LeaveOneOut
 
 # With more rows, the held-out error is within 1% of the training error, so a search seldom goes on.
 _ROWS_PER_FEATURE = 200
-_MANY_FEATURES = 64  # from which projecting a row costs more than 32 more alphas do
+_MANY_FEATURES = 128  # from which projecting a row again costs twice what 24 more alphas do
 
 
 class TallLeaveOneOut(LeaveOneOut):
@@ -26,16 +27,21 @@ class TallLeaveOneOut(LeaveOneOut):
     def __init__(self, problem: Problem, task: Task) -> None:
         super().__init__(problem, task)
         self.design, self.spectrum = problem.coded.by_rows(), Spectrum(problem, task)
-        self.least_alpha = self.spectrum.least_alpha
         p, means, basis = problem.n_features, self.spectrum.products.means, self.spectrum.basis
         self.rows = kernels.Projection(
             self.design.table(), means[:p], basis, np.zeros(basis.shape[1])
         )
-        self._errors: dict[float, Floats] = {}  # by `_key`, with NaN where some row is unresolved
+        self._errors: dict[
+            float, list[float]
+        ] = {}  # by alpha, with NaN where some row is unresolved
 
     def path(self, alphas: Floats) -> Solution:
         """See `LeaveOneOut`."""
         return self.spectrum.path(alphas)
+
+    def training_errors(self, alphas: Floats) -> Floats:
+        """See `LeaveOneOut`."""
+        return self.spectrum.training_errors(alphas)
 
     def _pass(self, alphas: Floats, out: Floats | None) -> Floats:
         spectrum, design = self.spectrum, self.design
@@ -52,23 +58,23 @@ class TallLeaveOneOut(LeaveOneOut):
         )
         return sum(parts[1:], parts[0])
 
-    def _likely(self, alphas: Floats) -> Floats:
+    def _likely(self, alphas: list[float]) -> list[float]:
         """Return alphas past a grid's edges that a search may ask for, if they are cheap now."""
         n, p = self.design.n_rows, self.design.n_features
         if self._errors or n > _ROWS_PER_FEATURE * p or len(alphas) == 1:
-            return alphas[:0]
-        per_decade = 4 if p >= _MANY_FEATURES else 1
-        ratios = 10.0 ** (np.arange(1, per_decade * self.round_size + 1) / per_decade)
-        return np.concatenate([alphas.min() / ratios, alphas.max() * ratios])
+            return []
+        step = 1 if p >= _MANY_FEATURES else 4
+        quarters, edges = range(step, 4 * self.round_size + 1, step), (min(alphas), max(alphas))
+        return [past(edges, side * quarter) for side in (-1, 1) for quarter in quarters]
 
     def errors(self, alphas: Floats) -> Floats:
         """See `LeaveOneOut`."""
-        keys = list(map(_key, alphas.tolist()))
-        if not all(key in self._errors for key in keys):
-            every = np.concatenate([alphas, self._likely(alphas)])
-            self._errors |= zip(map(_key, every.tolist()), self._pass(every, None).T, strict=True)
-        errors = np.array([self._errors[key] for key in keys]).T
-        unresolved = np.isnan(errors[0]).nonzero()[0]
+        asked = alphas.tolist()
+        if new := [alpha for alpha in asked if alpha not in self._errors]:
+            new += self._likely(asked)
+            self._errors |= zip(new, self._pass(np.array(new), None).T.tolist(), strict=True)
+        errors = np.array([self._errors[alpha] for alpha in asked]).T
+        unresolved = [a for a, alpha in enumerate(asked) if math.isnan(self._errors[alpha][0])]
         size = max(2**22 // self.design.n_rows, 1)  # alphas whose residuals are held at once
         for first in range(0, len(unresolved), size):
             some = unresolved[first : first + size]
@@ -82,8 +88,3 @@ class TallLeaveOneOut(LeaveOneOut):
         out = np.empty(shape)
         self._pass(alphas, out)
         return self._mend(out, alphas)
-
-
-def _key(alpha: float) -> float:
-    """Return a number that two roundings of one alpha share."""
-    return alpha and math.exp(round(math.log(alpha), 12))
