@@ -93,3 +93,11 @@ def test_a_frame_of_narwhals_is_read_as_the_one_that_it_wraps(native):
     assert_allclose(model.coef_, [2, 3])
     assert_allclose(model.predict(frame), y)
     assert_allclose(fr.LinearRegression(formula="x + text").fit(frame, y).coef_, [2, 3])
+
+
+def test_a_frame_of_narwhals_keeps_the_index_of_pandas():
+    table = pd.DataFrame({"x": [0.0, 1, 2, 4]}, index=[3, 1, 2, 0])
+    frame, y = nw.from_native(table), 2 * table.x
+    assert fr.LinearRegression().fit(frame, y).contributions(frame).index.equals(table.index)
+    with pytest.raises(ValueError, match="different order"):
+        fr.LinearRegression().fit(frame, y.sort_index())

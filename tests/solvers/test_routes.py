@@ -59,7 +59,7 @@ def test_random_problems_are_solved_without_a_warning(block):
         assert error <= DIGITS, case
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(30), 174, 1128, 1203])
 def test_a_stream_of_few_rows_is_right_or_warns(seed):
     case = Case(seed, 3 + seed % 3, "ridge", centre=bool(seed % 2), timestamps=True)
     X, y, _ = case.data()

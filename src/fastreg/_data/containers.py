@@ -10,7 +10,9 @@ type_has: Callable[[Any, str], bool] = lru_cache(1024)(hasattr)
 
 
 def unwrap(X: Any) -> Any:
-    """Return the object behind a proxy, such as formulaic's `ModelMatrix`."""
+    """Return the object behind a proxy, such as formulaic's `ModelMatrix` or narwhals' frame."""
+    if type_has(type(X), "to_native"):
+        return X.to_native()
     is_known = type_has(type(X), "iloc") or type_has(type(X), "to_physical")
     if is_known or type_has(type(X), "columns"):
         return X
@@ -69,7 +71,9 @@ def check_aligned(first: Any, first_name: str, second: Any, second_name: str) ->
     """Refuse two pandas or Dask objects whose rows carry the same labels in different orders."""
     if not (_has_index(first) and _has_index(second)):
         return
-    ours, theirs = (x.index.compute() if is_dask(x) else x.index for x in (first, second))
+    ours, theirs = (
+        x.index.compute() if is_dask(x) else x.index for x in map(unwrap, (first, second))
+    )
     if len(ours) != len(theirs) or ours.equals(theirs):
         return
     if ours.isin(theirs).all() and theirs.isin(ours).all():

@@ -16,9 +16,6 @@ from fastreg._data.sparse import Compressed
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run, spans
 
-# CrossProducts of squares must lie between these, which leaves room for double-double arithmetic.
-SMALLEST_SQUARES, LARGEST_SQUARES = 1e-250, 1e290
-
 _EPS, _EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
 _TERM_RESOLUTION = 64 * _EPS
 _ROWS_PER_TASK = 96  # of a product with several fits
@@ -318,14 +315,13 @@ class Design:
             return sparse.oriented(by_rows=False)
         from scipy.sparse import csc_array, hstack
 
-        stored, blocks, end = sparse.matrix().tocsc(), [], 0
+        stored = sparse.matrix() if self.rows is None else sparse.matrix()[self.rows]
+        stored, blocks, end = stored.tocsc(), [], 0
         for at, part in self.parts:
-            blocks += [stored[:, end:at], csc_array(part, dtype=np.float64)]
+            blocks += [stored[:, end:at], csc_array(self.chosen(part), dtype=np.float64)]
             end = at + part.shape[1]
-        joined: Any = hstack([*blocks, stored[:, end:]], format="csc")
-        if self.rows is not None:
-            joined = joined[self.rows]
-            joined.sort_indices()
+        joined: Any = hstack([*blocks, stored[:, end:]], format="csc") if blocks else stored
+        joined.sort_indices()
         return Compressed.of(joined, sparse.resolution)
 
     def predict(self, coef: Floats, intercept: Any, shape: tuple[int, ...] = ()) -> Floats:
@@ -391,31 +387,6 @@ class Design:
                 raise unusable_values(self.name(entries.col[e]), column, entries.row[e])
         if self.y is not None:
             check_finite(self.y, "y")
-
-    def check_range(self, weight: float, means: Floats, spreads: Floats) -> None:
-        """Raise if the sum of squares of a feature or target cannot be trusted."""
-        with np.errstate(all="ignore"):
-            raw = spreads + weight * means**2
-            tiny = (spreads < SMALLEST_SQUARES) & (raw * _EPS**2 < SMALLEST_SQUARES)
-        if not (raw <= LARGEST_SQUARES).all():
-            self.check_finite()
-            name = self.name(int(np.argmin(raw <= LARGEST_SQUARES)))
-            raise ValueError(f"The squares of {name} overflow. Divide it by a power of ten.")
-        if weight and tiny.any():  # most likely columns of zeros, which only a second look shows
-            features, targets = np.split(tiny.astype(np.float64), [self.n_features])
-            # Unequal factors, so that values cannot cancel; huge, so that none underflows.
-            factors = np.ldexp(1 + np.sin(np.arange(self.n_features)) ** 2, 500)
-            counted = self.row_weights() > 0
-            if features.any() and (sums := self.predict(features * factors, 0.0)[counted]).any():
-                row = self.take(np.flatnonzero(counted)[np.flatnonzero(sums)[:1]])
-                culprit = int(np.flatnonzero(row.table().read(0, 1)[0] * features)[0])
-            elif targets.any() and (held := self.targets()[counted].any(axis=0) * targets).any():
-                culprit = self.n_features + int(held.argmax())
-            else:
-                return
-            raise ValueError(
-                f"The squares of {self.name(culprit)} underflow. Multiply it by a power of ten."
-            )
 
 
 def _name_at(names: Callable[[int], Any] | None, positions: Indices, j: int) -> Any:

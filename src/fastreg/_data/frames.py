@@ -17,7 +17,6 @@ from fastreg._data.containers import (
     is_frame,
     is_pandas,
     is_records,
-    type_has,
     unwrap,
 )
 from fastreg._data.names import without_stored_index
@@ -105,8 +104,7 @@ def default_names(n: int) -> list[str]:
 def _eager(X: Any) -> Any:
     import narwhals as nw
 
-    check_in_memory(X)
-    X = unwrap(X)
+    check_in_memory(X := unwrap(X))
     if hasattr(X, "to_struct_array") and not hasattr(X, "combine_chunks"):  # an Arrow batch
         import pyarrow
 
@@ -155,7 +153,7 @@ def read_frame(
     """
     if is_records(X):
         return _read_records(X, kinds or {}, factors)
-    X = X.to_native() if type_has(type(X), "to_native") else X  # a frame of narwhals
+    X = unwrap(X)
     if not by_name and hasattr(X, "iloc") and not X.columns.is_unique:
         X = X.set_axis(range(X.shape[1]), axis=1)
     # narwhals is slow to take a pandas frame apart, and pandas to make a series of each column.

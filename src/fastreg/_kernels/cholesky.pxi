@@ -222,7 +222,6 @@ cdef class Factor:
             swap(self.upper, k * pitch + i, j * pitch + i)
         swap(self.remaining, k, j)
         swap(planes(self.noise, NULL), k, j)
-        swap(planes(self.norms, NULL), k, j)
         self.pivots[k], self.pivots[j] = self.pivots[j], self.pivots[k]
 
     cdef Index next_pivot(self, Index k) noexcept nogil:
@@ -246,16 +245,20 @@ cdef class Factor:
 
     cdef void finish_row(self, Index first, Index k) noexcept nogil:
         """Subtract the panel's earlier rows from row k, and divide it by its pivot's root."""
-        cdef Index j, n = self.n, pitch = self.pitch, start = k // LANES * LANES
-        cdef Planes panel = offset_by(self.upper, first * pitch)
+        cdef Index i, j, n = self.n, pitch = self.pitch, start = k // LANES * LANES
+        cdef Planes above = offset_by(self.upper, first * pitch)
         cdef Planes row = offset_by(self.upper, k * pitch), remaining = self.remaining
-        cdef Product update = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, k - first)
-        cdef DoubleDouble x
-        update.out, update.sign = offset_by(row, start), -1
-        update.left_norms, update.right_norms = self.norms + k, self.norms + start
-        add_cross_products(
-            &update, offset_by(panel, k), offset_by(panel, start), k > first, n - start, 0, 1
+        cdef Product update = product_of(
+            above.high + k, 1, pitch, above.high + start, pitch, row.high + start, pitch, k - first
         )
+        cdef DoubleDouble x
+        if row.low:  # tiles would round a few bits more, beside the column's whole norm
+            for i in range(first, k):
+                above = offset_by(self.upper, i * pitch + k)
+                add_scaled_dd(negated(entry(above, 0)), above, offset_by(row, k), n - k)
+        else:
+            update.sign = -1
+            multiply(&update, k > first, n - start)
         copy_entry(remaining, k, row, k)
         x = divide(to_dd(1), square_root(entry(row, k)))
         scale_dd(x, offset_by(row, k), offset_by(row, k), n - k)
@@ -276,8 +279,6 @@ cdef class Factor:
         self.rank = 0
         for first from 0 <= first < n by PANEL:
             rest = min(first + PANEL, n)
-            for j in range(first, n):  # at least the norm of that column of the panel
-                self.norms[j] = sqrt(max(self.remaining.high[j], DD_ROUNDING))
             for k in range(first, rest):
                 j = self.next_pivot(k)
                 if j < 0:

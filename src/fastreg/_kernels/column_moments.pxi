@@ -35,7 +35,7 @@ def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] o
     """Fill `out` with each column's weighted mean and centred sum of squares."""
     cdef Part part = part_of(matrix)
     cdef Index j, first, width, start, count, n = weights.shape[0]
-    cdef Index span = min(16 if part.row_stride == 1 else 512, part.width)
+    cdef Index span = min(16 if is_column_major(&part) else 512, part.width)
     cdef Index pitch = round_up(span, LANES), depth = min(4096 // pitch, n)
     cdef Index heaviest = np.argmax(weights)
     cdef list memory = []

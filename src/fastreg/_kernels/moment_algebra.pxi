@@ -90,3 +90,12 @@ def add_rows(
                 to_dd(factors[k]), offset_by(rows, sources[k] * width),
                 offset_by(rows, targets[k] * width), width,
             )
+
+
+cdef void mirror(Planes matrix, Index size, Index pitch) noexcept nogil:
+    """Copy the upper triangle to the lower, a cache line's worth of rows at a time."""
+    cdef Index first, i, j
+    for first from 0 <= first < size by LINE:
+        for j in range(first + 1, size):
+            for i in range(first, min(first + LINE, j)):
+                copy_entry(matrix, i * pitch + j, matrix, j * pitch + i)

@@ -7,9 +7,6 @@ cdef enum:
     # A sparse table with at least one entry in this many is made dense block by block,
     # as tiles are then faster than scattering its pairs of entries.
     DENSIFY_RATIO = 6
-    NARROW = 4  # up to this many columns, counting y and the ones, dot products beat tiles
-    NARROW_ROWS = 256
-    UNSHIFTED_LOSS = 32  # the most that a term's squared mean may be of its variance, unshifted
     NORMAL_BLOCKS = 128  # between normalising the sums of levels, which keeps 28 digits
 
 
@@ -102,7 +99,9 @@ cdef class Accumulator:
         self.result = mean, scatter
         with nogil:
             self.choose_shift(start, stop)
-        if has_repeated_products(table) and not self.may_need_shift():
+        if has_repeated_products(table) and not may_need_shift(
+            self.shift, NULL if self.precise else self.first_workspace.norms, table.n_features
+        ):
             clear(self.shift, table.n_features)
             self.monomials, self.canonical = Monomials(table, self.width), self.sums
             if self.precise:
@@ -118,9 +117,8 @@ cdef class Accumulator:
     def moments(self):
         """Return the means, followed by the total weight, and the centred products."""
         with nogil:
-            if self.canonical.high and not self.precise and self.needed_shift():
-                self.restart(self.start, self.stop)
-                self.add_rows(self.first_workspace, 0, 1)
+            if self.canonical.high:
+                self.complete_monomials()
             self.centre()
         return self.result
 
@@ -190,35 +188,8 @@ cdef class Accumulator:
                     variances[j] += share * block.high[j] * block.high[j]
                     variances[j] *= 1 - share
 
-    cdef bint may_need_shift(self) noexcept:
-        """Whether a polynomial term looks so nearly constant that centring it would lose digits.
-
-        The pilot rows of a sparse column can all be equal, so float64 heeds only large terms.
-        """
-        cdef Index j
-        cdef double most
-        for j in range(self.table.n_features):
-            most = 0 if self.precise else UNSHIFTED_LOSS * self.first_workspace.norms[j] + 0.05
-            if self.shift[j] * self.shift[j] > most:
-                return True
-        return False
-
-    cdef bint needed_shift(self) noexcept nogil:
-        """Complete the float64 sums of canonical pairs, and return the same for certain."""
-        cdef Index j, ones = self.width - 1, pitch = self.pitch
-        cdef double* sums = self.sums.high
-        cdef double of_mean, weight = sums[ones * pitch + ones]
-        if self.n_tiled < self.width:
-            weight = sums[(self.n_tiled + 1) * pitch + ones]
-        self.monomials.fill(self.sums, pitch, ones)
-        for j in range(self.table.n_features):
-            of_mean = sums[j * pitch + ones] * (sums[j * pitch + ones] / weight)
-            if of_mean > UNSHIFTED_LOSS * (sums[j * pitch + j] - of_mean):
-                return True
-        return False
-
     cdef void shift_exactly(self) noexcept nogil:
-        """Shift only columns that vary by under a quarter, where subtraction is exact (Sterbenz)."""
+        """Shift only columns that vary by under a quarter, for which that is exact (Sterbenz)."""
         cdef double* block = self.first_workspace.block.high
         cdef double* least = self.first_workspace.norms
         cdef double* most = least + self.pitch
@@ -254,7 +225,9 @@ cdef class Accumulator:
         cdef Product product = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, 0)
         if self.n_tiled == self.width <= NARROW:
             if not (self.precise or self.table.indptr or self.table.n_coded or self.table.centre):
-                return 0 if stripe else self.add_narrow()
+                return 0 if stripe else add_narrow_products(
+                    self.table, self.start, self.stop, self.shift, self.sums.high, pitch
+                )
         for start from self.start <= start < self.stop by self.depth:
             count = product.depth = min(self.depth, self.stop - start)
             self.load(start, count, self.shift, space.block)
@@ -305,38 +278,6 @@ cdef class Accumulator:
                     total.high = total.high + weighted.high
             store_dd(squares, j, j + LANES, square)
             store_dd(totals, j, j + LANES, total)
-
-    cdef int add_narrow(self) except -1 nogil:
-        """Rows this short would leave most of a vector empty, so multiply whole columns."""
-        cdef double[NARROW][NARROW_ROWS] columns
-        cdef double[NARROW_ROWS] weights, weighted
-        cdef const double* left
-        cdef const Part* part
-        cdef Index i, j, k, start, count, work = 0, ones = self.width - 1
-        for i in range(NARROW_ROWS):
-            columns[ones][i] = 1
-        for start from self.start <= start < self.stop by NARROW_ROWS:
-            count, j = min(<Index>NARROW_ROWS, self.stop - start), 0
-            for k in range(self.table.n_parts + 1):
-                part = &self.table.parts[k] if k < self.table.n_parts else &self.table.target
-                for i in range(part.width):
-                    copy_part(
-                        part, self.table.rows, start, count, i, 1, self.shift + j, columns[j], 1
-                    )
-                    j += 1
-            if self.table.weights:
-                for i in range(count):
-                    weights[i] = self.table.weight(start + i)
-            for j in range(self.width):
-                left = columns[j]
-                if self.table.weights:
-                    for i in range(count):
-                        weighted[i] = weights[i] * columns[j][i]
-                    left = weighted
-                for k in range(j, self.width):
-                    self.sums.high[j * self.pitch + k] += dot(left, columns[k], count)
-            count_work(&work, 8 * count)
-        return 0
 
     cdef void apply_weights(self, Workspace space, Index start, Index count) noexcept nogil:
         cdef Index i
@@ -438,6 +379,23 @@ cdef class Accumulator:
                     term = times(x, to_dd(self.values[g * CODE_ROWS + i])) if coded[g].times else x
                     set_entry(self.scatter, at, plus(entry(self.scatter, at), term))
 
+    cdef int complete_monomials(self) except -1 nogil:
+        """Give `sums` every pair of terms: from the canonical ones, or else by reading again."""
+        cdef Index i, at, pitch = self.pitch, ones = self.width - 1
+        cdef Index last = ones if self.n_tiled == self.width else self.n_tiled + 1
+        self.monomials.fill(self.canonical, pitch, ones)
+        for i in range(self.n_tiled if self.precise else 0):
+            at = i * pitch + i
+            add_scaled_dd(
+                to_dd(1), offset_by(self.canonical, at), offset_by(self.sums, at), self.width - i
+            )
+        if not self.precise and self.monomials.needed_shift(
+            self.sums.high, pitch, ones, self.sums.high[last * pitch + ones]
+        ):
+            self.restart(self.start, self.stop)
+            self.add_rows(self.first_workspace, 0, 1)
+        return 0
+
     cdef void assemble_levels(self) noexcept nogil:
         """Write each level's weight, which is its square, and move the counts of pairs."""
         cdef Index f, a, b, n = self.table.n_features, ones = self.width - 1
@@ -463,13 +421,6 @@ cdef class Accumulator:
         """Gather the products into `scatter`, and the totals into `mean`."""
         cdef Index i, j, a, n = self.table.n_features, pitch = self.pitch, ones = self.width - 1
         cdef Index first_target = ones - self.table.n_targets, squares, totals
-        if self.canonical.high and self.precise:
-            self.monomials.fill(self.canonical, pitch, ones)
-            for i in range(self.n_tiled):
-                add_scaled_dd(
-                    to_dd(1), offset_by(self.canonical, i * pitch + i),
-                    offset_by(self.sums, i * pitch + i), self.width - i,
-                )
         if self.sparse_products:
             self.assemble_levels()
         for a in range(n if self.sparse_products else 0):
@@ -531,12 +482,3 @@ cdef class Accumulator:
         for j in range(self.size if i < self.table.n_features else 0):
             if j < i or j >= self.table.n_features:
                 set_entry(self.scatter, j * self.n_columns + i, to_dd(0))
-
-
-cdef void mirror(Planes matrix, Index size, Index pitch) noexcept nogil:
-    """Copy the upper triangle to the lower, a cache line's worth of rows at a time."""
-    cdef Index first, i, j
-    for first from 0 <= first < size by LINE:
-        for j in range(first + 1, size):
-            for i in range(first, min(first + LINE, j)):
-                copy_entry(matrix, i * pitch + j, matrix, j * pitch + i)

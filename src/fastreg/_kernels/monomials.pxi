@@ -6,9 +6,13 @@
 
 cdef enum:
     LEAST_TERMS = 40  # with fewer, the tiles cover most pairs anyway
+    # The terms take no shift, so a squared mean may be at most so many times its term's variance.
+    UNSHIFTED_LOSS = 32
 
 # In double-double, a pair gets the rounding of its canonical pair, which may be this much larger.
 cdef double MOST_IMBALANCE = 256
+# A few rows of a sparse column can all be equal, so a smaller squared mean there proves nothing.
+cdef double SMALL_SQUARE = 0.05
 
 cdef struct Term:
     Index first, last  # its least and its greatest factor
@@ -24,6 +28,15 @@ cdef bint has_repeated_products(Table table) noexcept:
         if table.runs[4 * j + 1] != j:
             return False
     return True
+
+
+cdef bint may_need_shift(const double* shift, const double* variances, Index n) noexcept:
+    """Whether a term looks nearly constant. Without pilot `variances`, any shift says so."""
+    cdef Index j
+    for j in range(n):
+        if shift[j] * shift[j] > (UNSHIFTED_LOSS * variances[j] + SMALL_SQUARE if variances else 0):
+            return True
+    return False
 
 
 @cython.final
@@ -102,3 +115,15 @@ cdef class Monomials:
                     sums, column * pitch + ones if row < 0 else row * pitch + column, sums,
                     a * pitch + b,
                 )
+
+    cdef bint needed_shift(
+        self, const double* sums, Index pitch, Index ones, double weight
+    ) noexcept nogil:
+        """Whether centring the filled sums would lose too many digits of float64."""
+        cdef Index j
+        cdef double of_mean
+        for j in range(self.n_terms):
+            of_mean = sums[j * pitch + ones] * (sums[j * pitch + ones] / weight)
+            if of_mean > UNSHIFTED_LOSS * (sums[j * pitch + j] - of_mean):
+                return True
+        return False

@@ -74,6 +74,10 @@ cdef Part part_of_any(object source, Index position, Index n_selected, list owne
     return part
 
 
+cdef inline bint is_column_major(const Part* part) noexcept nogil:
+    return part.row_stride == 1 or fabs(part.row_stride) < fabs(part.column_stride)
+
+
 cdef inline Index chunk_of(const Part* part, Index row) noexcept nogil:
     cdef Index middle, low = 0, high = part.n_chunks
     while high - low > 1:
@@ -198,6 +202,12 @@ cdef void copy_as(
                 for j in range(width):
                     out[i * pitch + j] = <double>x[j] - (shift[j] if shift else 0)
         return
+    if width > 2 and not is_column_major(part):
+        for i in range(count):
+            x = data + (rows[start + i] if rows else start + i) * down
+            for j in range(width):
+                out[i * pitch + j] = <double>x[j * across] - (shift[j] if shift else 0)
+        return
     for j in range(width):
         offset = shift[j] if shift else 0
         x = data + j * across
@@ -300,7 +310,7 @@ cdef inline View view_part(
         )
     if not rows and column_in_place(part, start, count):
         return View(column_in_place(part, start, count), 1, 0)
-    if part.row_stride == 1 and width > 1 and not rows:
+    if is_column_major(part) and width > 1 and not rows:
         return copy_columns(part, start, count, first, width, spare)
     copy_part(part, rows, start, count, first, width, NULL, spare, width)
     return View(spare, width, 1)

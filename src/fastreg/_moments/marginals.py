@@ -7,6 +7,7 @@ import numpy as np
 from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.codes import count_codes
 from fastreg._data.design import Design
+from fastreg._data.ranges import check_range
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import row_spans, run
 
@@ -51,7 +52,7 @@ class Marginals(NamedTuple):
             tasks,
             n_jobs,
         )
-        design.check_range(total := float(weights.sum()), *table)
+        check_range(design, total := float(weights.sum()), *table)
         return cls(total, table[0], table[1], p, design.resolution)
 
     @property

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastreg._base.checks import check_memory
 from fastreg._base.types import Array, Floats
-from fastreg._data.design import LARGEST_SQUARES, SMALLEST_SQUARES, Design
+from fastreg._data.design import Design
+from fastreg._data.ranges import LARGEST_SQUARES, SMALLEST_SQUARES, check_range
 from fastreg._moments.products import CrossProducts, join_targets
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, spans, thread_count
@@ -89,7 +90,7 @@ def _checked(
     if not kernels.in_range(mean, scatter, SMALLEST_SQUARES, LARGEST_SQUARES):
         if whole is not None and not np.isfinite(products.scatter).all():
             whole.check_finite()
-        design.check_range(products.weight, products.means, products.spreads)
+        check_range(design, products.weight, products.means, products.spreads)
     return products
 
 

@@ -20,8 +20,8 @@ from fastreg._moments.training import Recipe, Training, learn_terms, relearn_bas
 from fastreg._terms.batch import Batch, check_has_features, learn_encoding
 from fastreg._terms.encoder import Encoder, check_encoder
 from fastreg._terms.encoding import Encoding, References, absorbed_names
+from fastreg._terms.formula.counting import recount_formula
 from fastreg._terms.formula.encoding import FormulaEncoding
-from fastreg._terms.formula.learning import recount_formula
 from fastreg._terms.formula.syntax import Formula
 from fastreg._terms.powers import Basis, Powers
 from fastreg._terms.statistics import (

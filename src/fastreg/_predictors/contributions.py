@@ -54,7 +54,8 @@ def like_frame(X: Features, names: list[str], table: Floats) -> Any:
         return table
     import narwhals
 
-    bases = (kind.__module__.partition(".")[0] for kind in type(unwrap(X)).__mro__)
+    X = unwrap(X)
+    bases = (kind.__module__.partition(".")[0] for kind in type(X).__mro__)
     library: Any = next((name for name in bases if name in ("polars", "pyarrow")), "pandas")
     frame = narwhals.from_dict(dict(zip(names, table.T, strict=True)), backend=library).to_native()
     return frame.set_axis(X.index) if hasattr(frame, "set_axis") and hasattr(X, "index") else frame

@@ -12,7 +12,7 @@ from fastreg._base.types import Features, Floats
 from fastreg._data.design import Design, Unseen
 from fastreg._data.values import is_missing
 from fastreg._moments.problem import Problem, Products
-from fastreg._terms.encoding import value_in
+from fastreg._terms.conforming import value_in
 from fastreg._terms.pruning import prune
 from fastreg._terms.reading import read_exposures, read_row
 from fastreg._terms.terms import Targets, Terms

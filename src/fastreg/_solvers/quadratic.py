@@ -35,9 +35,10 @@ class GramQuadratic(Centred):
 class RowQuadratic(Centred):
     """The sum of squares from one fused pass over the rows."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, design: Design | None = None) -> None:
+        """`design` is the problem's rows, in another layout."""
         super().__init__(problem.marginals, centre=problem.centre)
-        design = problem.design
+        design = design or problem.design
         if design.rows is not None or design.expansion is not None:
             design = problem.columns.design
         if design.n_features > _CACHED_COLUMNS and not design.is_sparse:
@@ -92,8 +93,9 @@ class RowQuadratic(Centred):
 def pass_spans(design: Design) -> list[tuple[int, int]]:
     """Cut the rows for a pass that sums them."""
     # Each task returns a vector of all features, so it must read much more than that; and a
-    # pass from cache is too quick to repay waking a thread.
-    least = max(max(4 * design.n_features, 2 * TASK_VALUES) / design.row_values, 8)
+    # dense pass from cache is too quick to repay waking a thread.
+    values = max(4 * design.n_features, TASK_VALUES * (1 if design.is_sparse else 2))
+    least = max(values / design.row_values, 8)
     least = max(least, min(_TASK_ROWS, design.n_rows // 2))
     return row_spans(design.n_rows, design.row_values, least)
 

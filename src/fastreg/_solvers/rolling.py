@@ -8,7 +8,8 @@ import numpy as np
 
 from fastreg._base.checks import check_memory
 from fastreg._base.types import Array, Floats, Indices
-from fastreg._data.design import LARGEST_SQUARES, SMALLEST_SQUARES, Design
+from fastreg._data.design import Design
+from fastreg._data.ranges import LARGEST_SQUARES, SMALLEST_SQUARES
 from fastreg._moments.products import CANCELLATION_LIMIT, CONDITION_LIMIT
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import run, thread_count

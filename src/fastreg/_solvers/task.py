@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg._base.progress import Advance, silent
 from fastreg._base.types import Floats, Indices
-from fastreg._data.design import LARGEST_SQUARES
+from fastreg._data.ranges import LARGEST_SQUARES
 from fastreg._moments.problem import Problem, on_all_features
 from fastreg._solvers.certificate import Certificate
 from fastreg._solvers.penalty import UNIFORM, Penalty, PenaltyShape

@@ -15,8 +15,9 @@ from fastreg._data.targets import fill_unweighted
 from fastreg._data.values import TEXT
 from fastreg._terms.encoder import Encoder, is_tolerating
 from fastreg._terms.encoding import Encoding, References, absorbed_names
+from fastreg._terms.formula.counting import count_formula
 from fastreg._terms.formula.encoding import FormulaEncoding
-from fastreg._terms.formula.learning import count_formula, learn_formula
+from fastreg._terms.formula.learning import learn_formula
 from fastreg._terms.formula.parsing import parse
 from fastreg._terms.formula.syntax import Formula
 from fastreg._terms.reading import (

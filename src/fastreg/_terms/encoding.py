@@ -19,23 +19,25 @@ from fastreg._data.frames import Frame, without_gaps
 from fastreg._data.levels import level_array
 from fastreg._data.names import distinct
 from fastreg._data.sparse import Compressed
-from fastreg._data.text import warn_of_spellings, worst_cells
 from fastreg._data.values import (
-    DATE,
     NUMBER,
     TEXT,
     Level,
-    as_days,
     as_level,
-    common_zoning,
-    is_date_level,
     is_missing,
-    is_zoned,
-    kind_of,
     parse_date,
 )
 from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import AVERAGE, NOWHERE, UNSEEN, ColumnEncoding, Key
+from fastreg._terms.conforming import (
+    as_number,
+    check_unseen,
+    conform,
+    has_date_levels,
+    refusal,
+    unseen_levels,
+    value_in,
+)
 from fastreg._terms.encoder import Encoder, is_tolerating
 from fastreg._terms.statistics import Statistics
 
@@ -258,7 +260,7 @@ class Encoding:
             lookup = np.empty(len(at) + 1, dtype=np.int32)
             lookup[0], lookup[1:] = NOWHERE, code.level_features[at]
             return lookup
-        if has_new and _has_date_levels(code):
+        if has_new and has_date_levels(code):
             dates = [as_level(parse_date(level)) for level in column.levels.tolist()]
             at = np.where(at < 0, code.index.find(level_array(dates)), at)
         lookup = np.append(
@@ -270,11 +272,11 @@ class Encoding:
             held = count_codes(column.values, len(at), None, n_jobs)[0] > 0
             lookup[1:][at < 0] = code.new_feature if tolerant else UNSEEN
             if self.tolerant and (new := column.levels[held[1:] & (at < 0)].tolist()):
-                _check_unseen(code, new, column.declared)
+                check_unseen(code, new, column.declared)
         held[0] = has_gaps
         lookup[~held] = NOWHERE
         if lookup.min() == UNSEEN:
-            raise _refusal(column, kernels.look_up(column.values, lookup) == UNSEEN)
+            raise refusal(column, kernels.look_up(column.values, lookup) == UNSEEN)
         return lookup
 
     @cached_property
@@ -305,12 +307,12 @@ class Encoding:
             elif levels is None:
                 value, indicator = as_number(value, code), NOWHERE
             elif (indicator := levels.get(value, UNSEEN)) == UNSEEN:
-                level = as_level(parse_date(value) if _has_date_levels(code) else value)
+                level = as_level(parse_date(value) if has_date_levels(code) else value)
                 indicator = levels.get(level, code.new_feature if self.tolerant else UNSEEN)
                 if indicator == UNSEEN:
                     raise unseen_levels(code.name, 1, [value])
                 if level not in levels:
-                    _check_unseen(code, [level], False)
+                    check_unseen(code, [level], False)
             if levels is None:
                 entries.append((first, value))
             if indicator >= 0:
@@ -328,75 +330,3 @@ def absorbed_names(absorbed: Collection[str], columns: Collection[str]) -> list[
     return [
         f"x{name}" if name not in columns and f"x{name}" in columns else name for name in absorbed
     ]
-
-
-def value_in(row: Mapping[Any, Any], name: str) -> Any:
-    """Return a row's value for a column, whose key there need not be text."""
-    try:
-        return row[name]
-    except KeyError:
-        for key in row.keys():  # noqa: SIM118
-            if str(key) == name:
-                return row[key]
-        raise ValueError(f"The row lacks the column {name!r}.") from None
-
-
-def as_number(value: Any, code: ColumnEncoding) -> float:
-    """Return one value of a column that is not text as its feature."""
-    if code.kind == NUMBER and type(value) in (float, int):
-        return float(value)
-    value = parse_date(value) if code.kind == DATE else value
-    if kind_of(value) != code.kind:
-        raise TypeError(f"Column {code.name!r} held {code.kind} values in training, not {value!r}.")
-    if code.zoned is not None:
-        common_zoning(code.name, code.zoned, is_zoned(value))
-    return float(value) if code.kind == NUMBER else as_days(value)
-
-
-def conform(column: Column, code: ColumnEncoding) -> Column:
-    """Give a column with no values the expected kind; any other mismatch is an error."""
-    if column.zoned is not None:
-        common_zoning(code.name, code.zoned, column.zoned)
-    if column.kind == code.kind:
-        return column
-    if not column.missing().all():
-        cells = f", such as {worst_cells(column.counts())}" if column.kind == TEXT else ""
-        raise TypeError(
-            f"Column {code.name!r} held {code.kind} values in training but now holds {column.kind} "
-            f"values{cells}. Convert it."
-        )
-    gaps = np.full(len(column.values), -1 if code.kind == TEXT else np.nan)
-    return Column(code.name, code.kind, gaps)
-
-
-def _has_date_levels(code: ColumnEncoding) -> bool:
-    """Whether a factor is of dates, whose ISO text has several spellings."""
-    return any(map(is_date_level, code.levels[:1].tolist()))
-
-
-def _check_unseen(code: ColumnEncoding, levels: list[Level], is_declared: bool) -> None:
-    """Refuse, or warn of, unseen levels that are most likely known ones in another form."""
-    as_text = set(map(str, code.levels.tolist()))
-    if twins := [level for level in levels if str(level) in as_text]:
-        raise TypeError(
-            f"Column {code.name!r} holds {twins[0]!r}, which training had as "
-            f"{'a number' if isinstance(twins[0], str) else 'text'}. Convert the column."
-        )
-    if not is_declared:
-        warn_of_spellings(f"column {code.name!r}", levels, code.levels.tolist())
-
-
-def _refusal(column: Column, rows: Array) -> ValueError:
-    """Return the error for rows of a text column that no feature stands for."""
-    if (rows & column.missing()).any():
-        return missing_values(f"column {column.name!r} of X", column.missing())
-    levels = column.levels[np.unique(column.values[rows])[:5]].tolist()
-    return unseen_levels(column.name, int(np.count_nonzero(rows)), levels)
-
-
-def unseen_levels(name: str, n_rows: int, levels: list[Any]) -> ValueError:
-    """Return the error for rows with levels that training never saw."""
-    return ValueError(
-        f"There are {n_rows} row(s) in column {name!r} of X with levels that training never saw, "
-        f'such as {levels}. Fit with encoder=fastreg.Encoder(unseen="ignore") to allow them.'
-    )

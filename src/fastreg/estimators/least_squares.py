@@ -109,8 +109,7 @@ class LinearRegression(LinearModel):
         if fit.retained is None or fit.results.get("rank_") is None:
             raise AttributeError("singular_ is known only after a fit by a direct method.")
         if not fit.retained.has_products:
-            products = DualProblem(fit.retained.rows(fit.centre), UNIFORM).row_products
-            return np.sqrt(np.linalg.eigvalsh(products)[::-1].clip(0))
+            return DualProblem(fit.retained.rows(fit.centre), UNIFORM).singular_values()
         root = factorise(fit.retained.products().dense().about(centre=fit.centre)).root()
         return np.pad(np.linalg.svd(root, compute_uv=False), (0, root.shape[1] - len(root)))
 

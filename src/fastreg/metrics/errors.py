@@ -12,7 +12,7 @@ from fastreg._base.checks import check_integer
 from fastreg._base.docs import documented
 from fastreg._base.report import Report
 from fastreg._base.types import Floats, Weights
-from fastreg._data.design import LARGEST_SQUARES, SMALLEST_SQUARES
+from fastreg._data.ranges import LARGEST_SQUARES, SMALLEST_SQUARES
 from fastreg._data.targets import read_target, read_weights
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run

@@ -15,7 +15,8 @@ from fastreg._data.levels import LevelIndex, sorting
 from fastreg._data.values import DATE, TEXT, as_level
 from fastreg._predictors.fit import LinearFit, linear_fit_of
 from fastreg._predictors.predictor import GIVEN
-from fastreg._terms.encoding import Encoding, conform
+from fastreg._terms.conforming import conform
+from fastreg._terms.encoding import Encoding
 from fastreg._terms.formula.encoding import FormulaEncoding
 from fastreg._terms.formula.syntax import CALENDAR, known_term
 from fastreg._terms.reading import as_rates, read_named

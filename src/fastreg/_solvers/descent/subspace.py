@@ -7,7 +7,7 @@ square root of the number of steps. So most steps need no new product with X'X.
 import numpy as np
 
 from fastreg._base.types import Floats
-from fastreg._moments.columns import product
+from fastreg._data.design import Design
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.quadratic import Quadratic, RowQuadratic
@@ -37,25 +37,26 @@ class Subspace:
     def __init__(self, quadratic: RowQuadratic, room: int) -> None:
         self.quadratic, self.norms = quadratic, np.sqrt(quadratic.squares)
         self.basis, self.images = np.empty((2, room, len(self.norms)))
+        self._basis, self._images = (Design.of(x).table() for x in (self.basis, self.images))
         self.size = self.n_steps = 0
+        self.is_useful = True
         self.origin: Floats | None = None
 
     def evaluate(self, coef: Floats) -> tuple[Floats, float]:
         """Return the columns' products with the residual, and its sum of squares."""
         self.n_steps += 1
-        if self.origin is None or not len(self.basis):
+        if self.origin is None or not self.is_useful:
             return self._move_origin(coef)
         step, scaled = coef - self.origin, coef * self.norms
         amounts, rest = self._project(step * self.norms)
         if not dot(rest, rest) <= _ROUNDING**2 * dot(scaled, scaled):
             if self.size == len(self.basis):
-                if self.n_steps < _LEAST_GAIN * self.size:
-                    self.basis = self.basis[:0]
+                self.is_useful = self.n_steps >= _LEAST_GAIN * self.size
                 self.size = self.n_steps = 0
                 return self._move_origin(coef)
             more, rest = self._project(rest)  # a second time leaves it orthogonal
             amounts = np.append(amounts + more, self._extend(rest))
-        correlations = self.correlations - _combine(self.images, amounts)
+        correlations = self.correlations - _combine(self._images, amounts)
         squares = self.squares - dot(step, self.correlations + correlations)
         if not self.squares <= _MOST_FALL * squares:
             return self._move_origin(coef)
@@ -69,8 +70,8 @@ class Subspace:
         """Return a vector's coordinates in the basis, and what they leave of it."""
         if not self.size:
             return np.zeros(0), vector
-        amounts = product(self.basis[: self.size], vector[None], 1)[:, 0]
-        return amounts, vector - _combine(self.basis, amounts)
+        kernels.predict(self._basis, vector, 0.0, amounts := np.empty(self.size), 0, self.size)
+        return amounts, vector - _combine(self._basis, amounts)
 
     def _extend(self, vector: Floats) -> float:
         """Add a vector's direction, at the cost of a pass, and return its length."""
@@ -82,6 +83,6 @@ class Subspace:
         return length
 
 
-def _combine(rows: Floats, amounts: Floats) -> Floats:
+def _combine(rows: kernels.Table, amounts: Floats) -> Floats:
     """Return the sum of the first rows, each times its amount."""
-    return product(rows[: len(amounts)].T, amounts[None], 1)[:, 0]
+    return kernels.correlate(rows, amounts, 0, len(amounts))[:-1]

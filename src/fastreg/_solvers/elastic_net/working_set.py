@@ -95,11 +95,9 @@ class WorkingSet:
 
     def _excess(self, correlations: Floats, l1: Floats, skipped: Indices) -> tuple[Floats, Floats]:
         """Return the largest (|x_j' r| - l1) / |x_j|, by column and by strength."""
-        scale, kept = self._inverse_norms, self._inverse_norms[skipped]
+        scale = self._inverse_norms.copy()
         scale[skipped] = 0
-        excess = kernels.largest_excess(correlations, l1, self.penalty.table, scale)
-        scale[skipped] = kept
-        return excess
+        return kernels.largest_excess(correlations, l1, self.penalty.table, scale)
 
     def _check(self, coefs: Floats, l1: Floats, intermediate: Mask, *, learn: bool) -> int:
         """Return how many leading fits are good, and go on from the first that is not.
@@ -137,9 +135,10 @@ class WorkingSet:
         scores, _ = self._excess(ahead.T, l1, subproblem.index[held])
         n_held, budget = int(np.count_nonzero(held)), _SPARES * len(scores)
         n_close = int(np.count_nonzero(scores > -subproblem.margin(subproblem.coef[None])))
-        expected = min(_MARGIN * n_close, max(n_held, _LEAST_GROWTH))
         if is_thin(self.columns.design):
-            expected = _THIN_MARGIN * n_close
+            expected: float = _THIN_MARGIN * n_close
+        else:
+            expected = min(_MARGIN * n_close, max(n_held, _LEAST_GROWTH))
         spares = budget / (n_held + np.sqrt(budget))
         subproblem.keep(_best(scores, max(int(expected + spares), 1)), held)
 

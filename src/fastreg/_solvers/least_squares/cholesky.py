@@ -72,7 +72,7 @@ def _ridge_shift(
     The exact fit has no such part, under the ridge's own metric. A ridge too small to show beside
     huge columns leaves it to rounding. If it comes of too few rows, it is itself too rough to tell.
     """
-    p, error = products.n_features, min(_EPS**2 * factor.condition(), 1.0)
+    p, error = products.n_features, min(4 * _EPS**2 * factor.condition(), 1.0)
     is_wide, is_full = products.n_rows <= p, factor.rank + factor.n_constant == p
     vectors = null_vectors(products, factorise(products) if is_full else factor)
     if not len(vectors) or (is_wide and is_full):

@@ -83,9 +83,8 @@ class DualProblem:
         """Return the norm of each scaled column."""
         return np.sqrt(self.columns.squares) * self.scale  # type: ignore[no-any-return]
 
-    @cached_property
-    def row_products(self) -> Floats:
-        """ZZ'."""
+    def _row_products(self) -> Floats:
+        """Return ZZ', but for the projection."""
         columns, design = self.columns, self.columns.design
         factors = self.scale**2
         offsets = columns.weight * dot(factors * columns.means, columns.means)
@@ -102,25 +101,37 @@ class DualProblem:
                 products *= np.outer(columns.roots, columns.roots)
         else:
             return sum((block.T @ block for _, block in self.blocks()), np.zeros(1))
-        for _ in range(2):
-            products = (products - self._along_exact(product(products, self.fitted_exactly, 1))).T
         return products
 
-    def _along_exact(self, amounts: Floats) -> Floats:
-        """Return amounts @ Q'. BLAS would leave its threads spinning beside the kernels'."""
-        along: Floats = np.einsum("ik,kj->ij", amounts, self.fitted_exactly)
-        return along
-
     @cached_property
-    def typical(self) -> float:
-        """A typical eigenvalue of ZZ'."""
-        return float(np.trace(self.row_products)) / self.n_rows or 1.0
+    def _filled(self) -> tuple[Floats, float]:
+        """With K those products, (I - QQ') K (I - QQ') + t QQ' = K - QU' - UQ', and t."""
+        products, exact = self._row_products(), self.fitted_exactly
+        # BLAS would leave its threads spinning beside the kernels'.
+        images = product(products, exact, 1).T
+        along = np.einsum("ki,li->kl", images, exact)
+        typical = float(products.trace() - along.trace()) / self.n_rows
+        typical = typical if typical > 0 else 1.0
+        images = images - (along + typical * np.eye(len(exact))) @ exact / 2
+        both = np.concatenate([exact, images, exact])
+        system = product(both[: 2 * len(exact)].T, -both[len(exact) :].T, 1)
+        system += products
+        return system, typical
 
-    @cached_property
+    @property
     def system(self) -> Floats:
         """ZZ', with a typical eigenvalue in place of the zeros along Q."""
-        filling = self._along_exact(self.typical * self.fitted_exactly.T)
-        return np.add(self.row_products, filling, order="C")
+        return self._filled[0]
+
+    @property
+    def typical(self) -> float:
+        """A typical eigenvalue of ZZ'."""
+        return self._filled[1]
+
+    def singular_values(self) -> Floats:
+        """Return those of Z, from the largest."""
+        filling = self.typical * self.fitted_exactly.T @ self.fitted_exactly
+        return np.sqrt(np.linalg.eigvalsh(self.system - filling)[::-1].clip(0))
 
     def factorise(self, alpha: float) -> kernels.Factor:
         """Return the factor of the system plus a ridge."""

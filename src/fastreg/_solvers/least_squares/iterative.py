@@ -13,7 +13,7 @@ from fastreg._moments.products import CANCELLATION_LIMIT, CONDITION_LIMIT, facto
 from fastreg._solvers.certificate import Certificate
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.least_squares import cholesky
-from fastreg._solvers.least_squares.wide import WideQuadratic, is_wide
+from fastreg._solvers.least_squares.wide import WideQuadratic, reads_by_columns
 from fastreg._solvers.null_space import (
     factor_columns,
     null_component,
@@ -48,7 +48,9 @@ class _Passes:
 
     def __init__(self, problem: Problem, budget: int | None) -> None:
         self.problem, self.budget = problem, budget
-        self.quadratic = (WideQuadratic if is_wide(problem.design) else RowQuadratic)(problem)
+        self.quadratic = (WideQuadratic if reads_by_columns(problem.design) else RowQuadratic)(
+            problem
+        )
 
     def solve(self, shape: PenaltyShape, alpha: float) -> Solution:
         problem = self.problem

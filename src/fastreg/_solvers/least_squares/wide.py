@@ -20,7 +20,7 @@ _WIDE = 2
 _WEAKEST_RIDGE = 1e5
 
 
-def is_wide(design: Design) -> bool:
+def reads_by_columns(design: Design) -> bool:
     """Whether passes are quicker by columns than by rows."""
     is_sparse = design.is_sparse and not design.parts and design.expansion is None
     return is_sparse and design.n_features >= _WIDE * design.n_rows
@@ -30,8 +30,7 @@ class WideQuadratic(RowQuadratic):
     """The sum of squares from compressed columns, with the dual form of ridge."""
 
     def __init__(self, problem: Problem) -> None:
-        problem.columns  # noqa: B018  # so that the marginals are read from the same columns
-        super().__init__(problem)
+        super().__init__(problem, problem.columns.design)
 
     def _lay_out(self, design: Design) -> None:
         self.design = design = design.consolidated()

@@ -20,13 +20,10 @@ from fastreg._data.sparse import Compressed
 from fastreg._data.values import DATE, NUMBER, TEXT, as_level, is_missing, is_zoned, parse_date
 from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import AVERAGE, NOWHERE, UNSEEN, ColumnEncoding
+from fastreg._terms.conforming import as_number, conform, unseen_levels, value_in
 from fastreg._terms.encoding import (
     Encoding,
     References,
-    as_number,
-    conform,
-    unseen_levels,
-    value_in,
 )
 from fastreg._terms.formula.bases import Basis1D
 from fastreg._terms.formula.evaluation import Gaps, Inputs, assemble

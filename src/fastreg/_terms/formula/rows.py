@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg._data.computed import Assembler, Computed
 from fastreg._data.values import TEXT, as_level, is_zoned
-from fastreg._terms.encoding import as_number
+from fastreg._terms.conforming import as_number
 from fastreg._terms.formula.calendar import calendar_part
 from fastreg._terms.formula.evaluation import Matches, assemble
 from fastreg._terms.formula.syntax import CALENDAR
