@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastreg as fr
-from tests.oracles import exact_lasso, exact_ridge, make
+from tests.oracles import exact, exact_lasso, exact_minimum, exact_moments, exact_ridge, make
 
 every_seed = pytest.mark.parametrize("seed", range(4))
 every_form = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -131,3 +131,19 @@ def test_a_group_of_timestamps_is_refined_on_its_own_rows():
     ridge = fr.Ridge(fit_intercept=False, penalty_factor=[1, 1, 1, 1])
     model = fr.GroupedRegressor(ridge).fit(X, y, groups=groups)
     assert_allclose(model.coef_[1], exact_ridge(X[1::2], y[1::2], 1, centre=False)[0], 1e-10)
+
+
+@every_seed
+def test_a_path_is_exact_where_float64_leaves_the_products_indefinite(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(200, 10))
+    y = X @ rng.normal(size=10) + rng.normal(size=200)
+    X = X * np.geomspace(1e-6, 1e6, 10) + 1e4  # several are all but the same constant
+    alphas, coefs, _ = fr.enet_path(X, y, alphas=np.geomspace(1e-2, 1e-14, 25), l1_ratio=0.9)
+    (gram, products, *_), limits = exact_moments(X, y, centre=False), np.full(10, np.inf)
+    for alpha, coef in zip(alphas[::8], exact(coefs.T[::8]), strict=True):
+        l1, l2 = (exact(np.full(10, 200 * alpha * share)) for share in (0.9, 0.1))
+        hessian = gram + np.diag(l2)
+        best = exact_minimum(hessian, products, l1, -limits, limits)
+        ours, least = (w @ hessian @ w / 2 - products @ w + l1 @ np.abs(w) for w in (coef, best))
+        assert ours - least <= 1e-10 * (y @ y)

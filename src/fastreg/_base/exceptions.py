@@ -1,12 +1,14 @@
 """Errors and warnings, which are scikit-learn's own where it is installed."""
 
 import importlib
-import sys
+import os
 import warnings
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -30,10 +32,7 @@ def shared(name: str) -> Any:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the first caller outside this package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and Path(__file__).parents[1] in Path(frame.f_code.co_filename).parents:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(_PACKAGE,))
 
 
 def warn_unconverged(message: str) -> None:

@@ -79,7 +79,8 @@ cdef class CoordinateDescent:
         """Solve for each pair of strengths in turn, starting from and updating `coef`.
 
         Returns the coefficients, duality gaps, rounding error bounds, sums of squares and sweep
-        counts. With no factor, it gives up on a pair once the sweeps stall.
+        counts. It gives up on a pair once sweeps without a factor stall, or once rounding keeps
+        Newton steps from the optimum.
         """
         cdef Index k, n = l1.shape[0]
         cdef double[:, ::1] coefs = np.empty((n, self.size))
@@ -121,6 +122,10 @@ cdef class CoordinateDescent:
             if exact:
                 steps += 1
                 self.solve_support(tol, steps % REFACTOR_INTERVAL == 0)
+                # Rounded to float64, a nearly singular matrix can be indefinite, and steps diverge.
+                stalled = steps > REFACTOR_INTERVAL and not (
+                    self.precise or self.error_bound() <= tol
+                )
             # After a sweep, the gap is about the violation times the coefficients' sum.
             elif stalled or sweeps >= max_iter or progress.violation * self.l1_norm() <= 4 * tol:
                 self.refresh()

@@ -30,7 +30,7 @@ from fastreg._validation.scoring import one_standard_error
 
 _THREADED_FEATURES = 24  # with fewer, a whole path takes less time than waking a thread
 _PROBE_GAP = 1e-4  # of the least held-out error: enough to see a gain of 1%
-_LONGER_STEP = 10 ** (1 / 8)  # between the alphas of a longer grid: within 1% of the best error
+_LONGER_STEP = 10 ** (1 / 8)  # between the alphas that go on past a grid
 _CHEAP_DECADES = 3  # probed at once where paths come from cross-products, and cost little
 _PAST_THE_BEST = 10**0.5  # how far a longer grid goes past the best alpha that was probed
 

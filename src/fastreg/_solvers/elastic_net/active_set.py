@@ -39,10 +39,14 @@ def solve(problem: Problem, task: Task, last: Solution | None = None) -> Solutio
             return last
     centred = Centred(problem.marginals, centre=problem.centre)
     budget, fits = task.max_iter or MOST_SWEEPS, []
-    for strength, start in zip(strengths, starts, strict=True):
+    # A fit whose gap exceeds the variance of y has diverged, and the one before is a better start.
+    is_sound, coef = np.ones(len(strengths), dtype=bool), np.zeros(p)
+    if last is not None and last.gap is not None:
+        is_sound = last.gap <= centred.target_squares[0] / centred.weight
+    for strength, start, is_used in zip(strengths, starts, is_sound, strict=True):
         own = penalty.times(strength * task.l1_ratio, strength * (1 - task.l1_ratio))
         method = _solve_whole if is_whole else _solve_by_rounds
-        coef, gap, steps = method(problem, own, own.clip(start), budget)
+        coef, gap, steps = method(problem, own, own.clip(start if is_used else coef), budget)
         fits.append((_least_norm(problem, own, coef), gap, steps))
     coef, gaps, n_iter = map(np.array, zip(*fits, strict=True))
     if last is not None and last.n_iter is not None:

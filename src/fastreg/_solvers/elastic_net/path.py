@@ -133,7 +133,7 @@ class _Setup:
             hidden = float(fits.rounding.max()) / total
         if self.route == GRAM_DESCENT:  # the sum of squares is a difference of these terms
             terms = total + np.einsum("kj,kj,j->k", fits.coefs, fits.coefs, self.centred.squares)
-            error = float(not (terms <= CANCELLATION_LIMIT * fits.squares).all())
+            error = float(not (terms / CANCELLATION_LIMIT <= fits.squares).all())
         is_singular = self._is_singular(columns, fits, l1, l2)
         return Certificate(float(fits.gaps.max()) / total, hidden, error, is_singular)
 

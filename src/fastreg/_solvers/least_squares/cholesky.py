@@ -16,6 +16,7 @@ from fastreg._solvers.plan import CHOLESKY, PRECISE_CHOLESKY
 from fastreg._solvers.task import Solution, Task, stack
 
 _EPS = float(np.finfo(np.float64).eps)
+_PRECISE_ROUNDING = 64 * _EPS**2  # of double-double products and their factor
 _HARMLESS = 1e-4  # the share of the variance that seeking the least norm may cost
 _COARSE = Certificate(error=1.0)
 _ILL_CONDITIONED = 1e18  # past it, a ridge in double-double gives under fourteen digits
@@ -72,7 +73,7 @@ def _ridge_shift(
     The exact fit has no such part, under the ridge's own metric. A ridge too small to show beside
     huge columns leaves it to rounding. If it comes of too few rows, it is itself too rough to tell.
     """
-    p, error = products.n_features, min(4 * _EPS**2 * factor.condition(), 1.0)
+    p, error = products.n_features, min(_PRECISE_ROUNDING * factor.condition(), 1.0)
     is_wide, is_full = products.n_rows <= p, factor.rank + factor.n_constant == p
     vectors = null_vectors(products, factorise(products) if is_full else factor)
     if not len(vectors) or (is_wide and is_full):
