@@ -1,4 +1,4 @@
-"""Draws the sweep: `python -m bench.chart sweep.json`, after `--sweep --results sweep.json`."""
+"""Draws the sweep: `python -m bench.chart sweep.json`, after `--sweep --results=sweep.json`."""
 
 import json
 import sys

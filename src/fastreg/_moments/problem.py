@@ -160,7 +160,9 @@ class Problem:
         if rows.n_rows * p * p < _SAMPLED_WORK or self.coded.is_sparse:
             return False
         count = min(max(rows.n_rows // _SAMPLE_SHARE, 4 * p + 128), 8 * p + 256)
-        if 0 < (step := rows.n_rows // count) < _SAMPLE_SHARE and _has_many_integers(rows):
+        # Beside few rows a ridge is strong, and float64 may do after all.
+        step, least = rows.n_rows // count, _LEAST_SHARE if ridge else 1
+        if least <= step < _SAMPLE_SHARE and _has_many_integers(rows):
             return True
         if step < _LEAST_SHARE:
             return False
