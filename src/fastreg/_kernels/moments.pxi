@@ -4,22 +4,11 @@ cdef enum:
     # Rows whose mean is the shift. Cancellation in centring then magnifies rounding errors
     # by at most n_rows / PILOT_ROWS.
     PILOT_ROWS = 16
-    # A sparse table with at least one entry in this many is made dense block by block,
-    # as tiles are then faster than scattering its pairs of entries.
-    DENSIFY_RATIO = 6
-    NORMAL_BLOCKS = 128  # between normalising the sums of levels, which keeps 28 digits
 
 
 cdef inline Index block_rows(Index pitch) noexcept nogil:
     """Return a block's rows: few if it then fits L1 cache, more to amortise updating the sums."""
     return 64 if pitch <= 72 else 96 if pitch <= 264 else 128
-
-
-cdef bint sums_by_level(Table table) noexcept:
-    """Whether adding each row to its levels' sums, in double-double, beats tiles of indicators."""
-    cdef Index n = table.n_coded, dense = table.n_stored + table.n_targets + 1
-    cdef Index p = table.n_features + table.n_targets
-    return n and 4 * dense * dense + 20 * n * (n + dense) < 2 * p * p + 16 * p + 300
 
 
 cdef struct Workspace:
@@ -34,7 +23,7 @@ cdef class Accumulator:
     cdef Table table
     cdef list memory
     cdef Index start, stop
-    cdef bint precise, centred, sparse_products
+    cdef bint precise, centred
     cdef Index size  # features and targets
     cdef Index n_columns  # of `scatter`; see moment_algebra.pxi
     cdef Index n_tiled  # rows of `sums` from tiles: all or, with several targets, the features'
@@ -45,11 +34,8 @@ cdef class Accumulator:
     cdef Planes sums  # block column by block column; after `n_tiled` rows, squares and totals
     cdef Monomials monomials
     cdef Planes canonical  # if not NULL, the sums of canonical pairs alone; in float64, `sums`
-    cdef Planes mixed  # sparse or coded column by block column, after a row for no column
-    cdef int32_t* levels  # a block's positions, for each coded column
-    cdef double* values  # and its values there
-    cdef int32_t* pair_counts  # unweighted rows by pair of positions, each from -1 on
-    cdef Planes mean, scatter  # the result; `scatter` first collects sparse by sparse
+    cdef SparseProducts sparse  # None if all the columns are in blocks
+    cdef Planes mean, scatter  # the result
     cdef Workspace first_workspace
     cdef object result
 
@@ -57,13 +43,9 @@ cdef class Accumulator:
         cdef Index j, k, at = 0
         self.table, self.memory, self.centred = table, [], centred
         self.size = table.n_features + table.n_targets
-        self.sparse_products = not table.centre and (
-            (table.indptr and table.density * DENSIFY_RATIO < 1) or sums_by_level(table)
-        )
-        self.precise = precise or self.sparse_products
-        self.width = (
-            (table.n_stored if self.sparse_products else table.n_features) + table.n_targets + 1
-        )
+        cdef bint is_sparse = stays_sparse(table)
+        self.precise = precise or is_sparse
+        self.width = (table.n_stored if is_sparse else table.n_features) + table.n_targets + 1
         self.pitch = pitch_for(self.width)
         self.n_columns = table.n_features + (table.n_targets > 0)
         self.n_tiled = self.width - (table.n_targets + 1 if table.n_targets > 1 else 0)
@@ -73,19 +55,10 @@ cdef class Accumulator:
         self.positions = <Index*>(self.shift + self.pitch)
         for j in range(self.width):
             self.positions[j] = j + self.size + 1 - self.width
-        if self.sparse_products:
-            for k in range(table.n_parts):
-                for j in range(table.parts[k].width):
-                    self.positions[at] = table.parts[k].position + j
-                    at += 1
-            k = table.n_features + 1
-            self.mixed = offset_by(scratch_planes(self.memory, k * self.pitch, True), self.pitch)
-            self.levels = <int32_t*>scratch(self.memory, table.n_coded * CODE_ROWS)
-            self.values = scratch(self.memory, table.n_coded * CODE_ROWS)
-            if table.n_coded > 1 and not table.weights and stop - start < 2 ** 31 and (
-                (stop - start) * table.n_coded * table.n_coded > k * k
-            ):
-                self.pair_counts = <int32_t*>scratch(self.memory, k * k // 2 + 1) + k + 1
+        for k in range(table.n_parts if is_sparse else 0):
+            for j in range(table.parts[k].width):
+                self.positions[at] = table.parts[k].position + j
+                at += 1
         self.sums = scratch_planes(self.memory, (self.n_tiled + 2) * self.pitch, self.precise)
         # A fresh page that is read before it is written faults twice, and halts the other threads.
         for j in range(self.n_tiled):
@@ -97,6 +70,10 @@ cdef class Accumulator:
         scatter = cnp.PyArray_ZEROS(3, shape, cnp.NPY_FLOAT64, 0)
         self.mean, self.scatter = planes_of(mean), planes_of(scatter)
         self.result = mean, scatter
+        if is_sparse:
+            self.sparse = SparseProducts.__new__(
+                SparseProducts, table, stop - start, self.width, scatter
+            )
         with nogil:
             self.choose_shift(start, stop)
         if has_repeated_products(table) and not may_need_shift(
@@ -140,7 +117,7 @@ cdef class Accumulator:
         self, Index start, Index count, const double* shift, Planes block
     ) noexcept nogil:
         cdef Index first_target = self.width - 1 - self.table.n_targets
-        if self.sparse_products:
+        if self.sparse is not None:
             self.table.load_stored(start, count, shift, block.high, self.pitch, True)
         else:
             self.table.load_features(start, count, shift, block, self.pitch)
@@ -152,8 +129,8 @@ cdef class Accumulator:
     cdef void restart(self, Index start, Index stop) noexcept nogil:
         self.canonical.high = NULL
         clear_planes(self.sums, (self.n_tiled + 2) * self.pitch)
-        if self.sparse_products:
-            clear_planes(self.mixed, self.table.n_features * self.pitch)
+        if self.sparse is not None:
+            clear_planes(self.sparse.mixed, self.table.n_features * self.pitch)
             clear_planes(self.scatter, self.size * self.n_columns)
         self.choose_shift(start, stop)
 
@@ -221,7 +198,7 @@ cdef class Accumulator:
             start += count
 
     cdef int add_rows(self, Workspace space, Index stripe, Index n_stripes) except -1 nogil:
-        cdef Index i, start, count, work = 0, pitch = self.pitch
+        cdef Index start, count, work = 0, pitch = self.pitch
         cdef Product product = product_of(NULL, 1, pitch, NULL, pitch, NULL, pitch, 0)
         if self.n_tiled == self.width <= NARROW:
             if not (self.precise or self.table.indptr or self.table.n_coded or self.table.centre):
@@ -249,13 +226,8 @@ cdef class Accumulator:
             )
             if self.n_tiled < self.width and stripe == 0:
                 self.add_targets(space, count)
-            if self.sparse_products and stripe == 0 and self.table.n_coded:
-                count_work(&work, self.add_coded_rows(space.weighted, start, count))
-            elif self.sparse_products and stripe == 0:
-                for i in range(count):
-                    count_work(
-                        &work, self.add_sparse_row(start + i, offset_by(space.block, i * pitch))
-                    )
+            if self.sparse is not None and stripe == 0:
+                count_work(&work, self.sparse.add(space.block, space.weighted, start, count))
             count_work(&work, count * (self.n_tiled + 2) * self.width // 8)
         return 0
 
@@ -296,89 +268,6 @@ cdef class Accumulator:
             product.upcoming = part.data + start * part.row_stride * part.size
             product.upcoming_end = product.upcoming + self.depth * part.row_stride * part.size
 
-    cdef Index add_sparse_row(self, Index i, Planes written) noexcept nogil:
-        """Add the products that involve a row's sparse entries, and return the work done."""
-        cdef Index e, f, at, row = self.table.row(i)
-        cdef Index first = self.table.indptr[row], last = self.table.indptr[row + 1]
-        cdef const int32_t* indices = self.table.indices
-        cdef const double* values = self.table.values
-        cdef DoubleDouble x
-        for e in range(first, last):
-            x = times(to_dd(self.table.weight(i)), to_dd(values[e]))
-            add_scaled_dd(x, written, offset_by(self.mixed, indices[e] * self.pitch), self.width)
-            for f in range(e, last):
-                at = indices[e] * self.n_columns + indices[f]
-                set_entry(
-                    self.scatter, at, plus(entry(self.scatter, at), times(x, to_dd(values[f])))
-                )
-        return 8 * (last - first) * (last - first + self.width)
-
-    cdef Index add_coded_rows(self, Planes weighted, Index start, Index count) noexcept nogil:
-        """Add each row to its levels' sums, count its pairs of levels, and return the work done."""
-        cdef Index i, f, g, at, n = self.table.n_coded, pitch = self.pitch, width = self.width
-        cdef Index across = self.table.n_features + 1
-        cdef Planes mixed = self.mixed, scatter = self.scatter
-        cdef int32_t* counts = self.pair_counts
-        cdef int32_t* levels = self.levels
-        cdef const int32_t* a
-        cdef const int32_t* b
-        cdef const Coded* coded = self.table.coded
-        for f in range(n):
-            load_positions(&coded[f], self.table.rows, start, count, levels + f * CODE_ROWS)
-        for f in range(n):
-            a = levels + f * CODE_ROWS
-            if coded[f].times:
-                self.add_values(f, weighted, start, count)
-                continue
-            if pitch == LINE and not weighted.low:  # as constants, these leave a bare loop
-                for i in range(count):
-                    at = a[i] * LINE
-                    add_loosely(
-                        planes(weighted.high + i * LINE, NULL),
-                        planes(mixed.high + at, mixed.low + at), LINE,
-                    )
-                continue
-            for i in range(count):
-                add_loosely(offset_by(weighted, i * pitch), offset_by(mixed, a[i] * pitch), width)
-        if (start - self.start) // self.depth % NORMAL_BLOCKS == 0 or start + count == self.stop:
-            normalise(mixed, self.table.n_features * pitch)
-        for f in range(n):
-            for g in range(f + 1, n):
-                if coded[f].times or coded[g].times:
-                    continue
-                a, b = levels + f * CODE_ROWS, levels + g * CODE_ROWS
-                for i in range(count if counts else 0):
-                    counts[a[i] * across + b[i]] += 1
-                for i in range(0 if counts else count):
-                    if a[i] >= 0 and b[i] >= 0:
-                        at = self.scatter_index(a[i], b[i])
-                        add_exactly(
-                            self.table.weight(start + i), scatter.high + at, scatter.low + at
-                        )
-        return 8 * count * n * (n + width)
-
-    cdef void add_values(self, Index f, Planes weighted, Index start, Index count) noexcept nogil:
-        """Add a coded column of values' products with the rows, the indicators and earlier such."""
-        cdef Index i, g, at, ones = self.width - 1
-        cdef int32_t* a = self.levels + f * CODE_ROWS
-        cdef double* values = self.values + f * CODE_ROWS
-        cdef const Coded* coded = self.table.coded
-        cdef Planes row
-        cdef DoubleDouble x, term
-        load_entries(&coded[f], self.table.rows, start, count, a, values)
-        for i in range(count):
-            row = offset_by(weighted, i * self.pitch)
-            add_scaled_dd(
-                to_dd(values[i]), row, offset_by(self.mixed, max(a[i], 0) * self.pitch),
-                round_up(self.width, LANES),
-            )
-            x = times(entry(row, ones), to_dd(values[i]))
-            for g in range(self.table.n_coded if a[i] >= 0 else 0):
-                if self.levels[g * CODE_ROWS + i] >= 0 and (g <= f or not coded[g].times):
-                    at = self.scatter_index(a[i], self.levels[g * CODE_ROWS + i])
-                    term = times(x, to_dd(self.values[g * CODE_ROWS + i])) if coded[g].times else x
-                    set_entry(self.scatter, at, plus(entry(self.scatter, at), term))
-
     cdef int complete_monomials(self) except -1 nogil:
         """Give `sums` every pair of terms: from the canonical ones, or else by reading again."""
         cdef Index i, at, pitch = self.pitch, ones = self.width - 1
@@ -396,47 +285,19 @@ cdef class Accumulator:
             self.add_rows(self.first_workspace, 0, 1)
         return 0
 
-    cdef void assemble_levels(self) noexcept nogil:
-        """Write each level's weight, which is its square, and move the counts of pairs."""
-        cdef Index f, a, b, n = self.table.n_features, ones = self.width - 1
-        cdef const Coded* coded
-        cdef int32_t* count
-        for f in range(self.table.n_coded):
-            coded = &self.table.coded[f]
-            for a in range(coded.first, 0 if coded.times else coded.first + coded.n_features):
-                copy_entry(self.mixed, a * self.pitch + ones, self.scatter, a * self.n_columns + a)
-                for b in range(n if self.pair_counts else 0):
-                    count = self.pair_counts + a * (n + 1) + b
-                    if count[0]:
-                        self.scatter.high[self.scatter_index(a, b)], count[0] = count[0], 0
-
-    cdef inline Index scatter_index(self, Index a, Index b) noexcept nogil:
-        """Return where `scatter` first collects the product of a feature and another column."""
-        cdef Index first = min(a, b), second = max(a, b)
-        if second < self.table.n_features:
-            return first * self.n_columns + second
-        return second * self.n_columns + first
-
     cdef void assemble(self) noexcept nogil:
         """Gather the products into `scatter`, and the totals into `mean`."""
         cdef Index i, j, a, n = self.table.n_features, pitch = self.pitch, ones = self.width - 1
         cdef Index first_target = ones - self.table.n_targets, squares, totals
-        if self.sparse_products:
-            self.assemble_levels()
-        for a in range(n if self.sparse_products else 0):
-            copy_entry(self.mixed, a * pitch + ones, self.mean, a)
-            for j in range(ones):
-                copy_entry(
-                    self.mixed, a * pitch + j, self.scatter,
-                    self.scatter_index(a, self.positions[j]),
-                )
+        if self.sparse is not None:
+            self.sparse.assemble(self.positions, self.mean)
         for i in range(first_target):
             a = self.positions[i]
             copy_entry(self.sums, i * pitch + ones, self.mean, a)
             for j in range(i, ones):
                 copy_entry(
                     self.sums, i * pitch + j, self.scatter,
-                    self.scatter_index(a, self.positions[j]),
+                    scatter_index(self.table, a, self.positions[j]),
                 )
         for i in range(first_target, self.width):
             a, squares, totals = self.positions[i], i * pitch + i, i * pitch + ones

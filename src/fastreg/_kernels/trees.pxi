@@ -4,35 +4,17 @@
 # node sorts. A binned column has few values or one dominant one, and a node counts only its
 # other values, row by row. Either way a node's candidates go through `consider`.
 
-from libc.stdlib cimport qsort
-
 # Gains closer than this share of the node's sum of squares are ties. A hash settles those,
 # so that the tree depends neither on rounding nor on the target's units.
 cdef double TIE_TOLERANCE = 1e-11
-
-cdef enum:
-    MASKED_ROWS = 64  # that are gathered at once
 
 cdef struct Node:
     double value  # the threshold, or at a leaf the prediction
     int32_t feature  # -1 at a leaf
     int32_t left  # the right child follows it; negated if missing values go left
 
-cdef struct Sums:
-    double total, weight  # of the weighted, centred targets, and of the weights
-    Index count
-
-cdef struct RowSums:
-    double total, weight
-
 cdef struct Pending:
     Index node, start, stop, depth
-
-cdef struct Split:
-    double gain
-    Index feature
-    Index below, above  # the list positions or bins on each side; above is -1 past the last
-    bint missing_left
 
 
 cdef inline uint64_t hash64(uint64_t x) noexcept nogil:
@@ -42,37 +24,25 @@ cdef inline uint64_t hash64(uint64_t x) noexcept nogil:
     return x ^ (x >> 31)
 
 
-cdef inline Sums combined(Sums a, Sums b, int sign) noexcept nogil:
-    return Sums(a.total + sign * b.total, a.weight + sign * b.weight, a.count + sign * b.count)
-
-
-cdef int ascending(const void* a, const void* b) noexcept nogil:
-    return (<const int32_t*>a)[0] - (<const int32_t*>b)[0]
-
-
 @cython.final
 cdef class TreeBuilder:
     """Grows one tree on the rows of positive weight. See `RankedColumns` for `columns`."""
 
     cdef list memory
-    cdef const Index[::1] listed, slots, first_bin, usual_bin, indptr
+    cdef const Index[::1] listed, slots, rank_rows
     cdef const int32_t[:, ::1] orders, ranks
-    cdef const Index[::1] rank_rows
-    cdef const int32_t[::1] entries, bin_feature
-    cdef const uint64_t[::1] masks
-    cdef const double[::1] bin_value, y, weights
+    cdef const double[::1] y, weights
+    cdef Bins bins
     cdef Part* values  # of each listed column
     cdef Index n, n_lists, n_features, max_depth, min_split, min_leaf, n_tried
     cdef uint64_t seed
     cdef int32_t* lists  # n rows for each listed column, or one list if there is none
     cdef int32_t* spare
-    cdef int32_t* touched  # the bins that a node's rows fall in
     cdef Index* candidates  # features, the tried ones first
     cdef uint8_t* goes_left
     cdef RowSums* row_sums
-    cdef Sums* bins
     # The current node.
-    cdef Index start, stop, n_touched
+    cdef Index start, stop
     cdef uint64_t node_seed
     cdef Sums node_sums
     cdef double tolerance
@@ -82,9 +52,8 @@ cdef class TreeBuilder:
         self, columns, const double[::1] y, const double[::1] weights, Index max_depth,
         Index min_split, Index min_leaf, Index n_tried, uint64_t seed,
     ):
-        (values, self.listed, self.orders, self.ranks, self.rank_rows, self.slots, self.first_bin,
-         self.usual_bin, self.bin_feature, self.bin_value, self.indptr, self.entries,
-         self.masks) = columns
+        values, self.listed, self.orders, self.ranks, self.rank_rows, self.slots = columns[:6]
+        self.bins = Bins(*columns[6:])
         self.y, self.weights, self.seed, self.memory = y, weights, seed, [values]
         self.max_depth, self.min_split, self.min_leaf = max_depth, min_split, min_leaf
         self.n, self.n_tried = np.count_nonzero(weights), n_tried
@@ -94,8 +63,6 @@ cdef class TreeBuilder:
             self.values[k] = part_of(values[k])
         self.lists = <int32_t*>self.reserve(self.n * self.n_lists, 4)
         self.spare = <int32_t*>self.reserve(self.n, 4)
-        self.touched = <int32_t*>self.reserve(self.bin_value.shape[0], 4)
-        self.bins = <Sums*>self.reserve(self.bin_value.shape[0], sizeof(Sums))
         self.candidates = <Index*>self.reserve(self.n_features, sizeof(Index))
         self.goes_left = <uint8_t*>self.reserve(y.shape[0], 1)
         self.row_sums = <RowSums*>self.reserve(y.shape[0], sizeof(RowSums))
@@ -168,11 +135,11 @@ cdef class TreeBuilder:
         """Try `n_tried` random features, and then more until one can split the node."""
         cdef Index k, pick, drawn = 0, n = self.n_features
         self.best.feature = -1
-        self.count_bins()
+        self.bins.count(self.lists + self.start, self.stop - self.start, self.row_sums)
         if self.n_tried == n:
             for k in range(self.listed.shape[0]):
                 self.scan_list(k)
-            self.scan_bins(0, self.n_touched)
+            self.scan_bins(0, self.bins.n_touched)
         while self.n_tried < n and drawn < n and (drawn < self.n_tried or self.best.feature < 0):
             pick = drawn + <Index>(hash64(self.node_seed - 1 - drawn) % <uint64_t>(n - drawn))
             k = self.candidates[pick]
@@ -181,9 +148,8 @@ cdef class TreeBuilder:
             if self.slots[k] >= 0:
                 self.scan_list(self.slots[k])
             else:
-                self.scan_bins(self.find_bin(k), self.find_bin(k + 1))
-        for k in range(self.n_touched):
-            self.bins[self.touched[k]] = Sums(0, 0, 0)
+                self.scan_bins(self.bins.find(k), self.bins.find(k + 1))
+        self.bins.clear()
         return self.best.feature >= 0
 
     cdef inline void consider(
@@ -262,107 +228,30 @@ cdef class TreeBuilder:
                 self.consider_both(Sums(total, weight, i + 1 - start), Sums(0, 0, 0), i, i + 1)
                 cutoff = max(cutoff, self.column_best.gain / node_weight)
 
-    cdef inline void fetch_bins(self, const int32_t* rows, Index i) noexcept nogil:
-        """Prefetch the bins of the rows that come after the i-th."""
-        if i + 2 * ROWS_AHEAD < self.stop:
-            prefetch(&self.indptr[rows[i + 2 * ROWS_AHEAD]])
-            prefetch(&self.entries[0] + self.indptr[rows[i + ROWS_AHEAD]])
-            prefetch(self.row_sums + rows[i + ROWS_AHEAD])
-
-    cdef void count_bins(self) noexcept nogil:
-        """Sum the node's rows in their bins, and list those bins in order."""
-        cdef Index i, e, row, n = 0, n_bins = self.bin_value.shape[0]
-        cdef Sums* sums
-        cdef RowSums term
-        if not self.entries.shape[0]:
-            self.n_touched = 0
-            return
-        if self.masks.shape[0]:
-            self.count_masks()
-            return
-        cdef bint few = 16 * (self.stop - self.start) * (
-            self.entries.shape[0] // self.y.shape[0] + 1
-        ) < n_bins
-        for i in range(self.start, self.stop):
-            self.fetch_bins(self.lists, i)
-            row = self.lists[i]
-            term = self.row_sums[row]
-            for e in range(self.indptr[row], self.indptr[row + 1]):
-                sums = self.bins + self.entries[e]
-                if few and not sums.count:
-                    self.touched[n], n = self.entries[e], n + 1
-                sums[0] = combined(sums[0], Sums(term.total, term.weight, 1), 1)
-        if few:
-            qsort(self.touched, n, 4, ascending)
-        for e in range(0 if few else n_bins):
-            self.touched[n] = e
-            n += self.bins[e].count > 0
-        self.n_touched = n
-
-    cdef void count_masks(self) noexcept nogil:
-        """The same for few bins, with one in each lane, and no branch that depends on a row."""
-        cdef uint64_t[MASKED_ROWS] masks
-        cdef RowSums[MASKED_ROWS] terms
-        cdef double[3][64] sums
-        cdef Index i, j, first, count, row, n = 0, n_bins = self.bin_value.shape[0]
-        cdef uint64_t seen = 0, shared = ~seen
-        cdef vec marks, total, weight, rows
-        for j from 0 <= j < n_bins by LANES:
-            for i in range(3):
-                store(&sums[i][j], splat(0))
-        for first from self.start <= first < self.stop by MASKED_ROWS:
-            count = min(<Index>MASKED_ROWS, self.stop - first)
-            for i in range(count):
-                row = self.lists[first + i]
-                masks[i], terms[i] = self.masks[row], self.row_sums[row]
-                seen, shared = seen | masks[i], shared & masks[i]
-            for j from 0 <= j < n_bins by LANES:
-                total, weight, rows = load(&sums[0][j]), load(&sums[1][j]), load(&sums[2][j])
-                for i in range(count):
-                    marks = ones_at_bits(masks[i] >> j)
-                    total = total + marks * splat(terms[i].total)
-                    weight = weight + marks * splat(terms[i].weight)
-                    rows = rows + marks
-                store(&sums[0][j], total)
-                store(&sums[1][j], weight)
-                store(&sums[2][j], rows)
-        seen &= ~shared  # a column with one value cannot split the node
-        while seen:
-            j, seen = lowest_bit(seen), seen & (seen - 1)
-            self.bins[j] = Sums(sums[0][j], sums[1][j], <Index>sums[2][j])
-            self.touched[n], n = j, n + 1
-        self.n_touched = n
-
-    cdef Index find_bin(self, Index feature) noexcept nogil:
-        """Return how many touched bins come before a feature's."""
-        cdef Index low = 0, high = self.n_touched, middle, first = self.first_bin[feature]
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if self.touched[middle] < first else (low, middle)
-        return low
-
     cdef void scan_bins(self, Index first, Index stop) noexcept nogil:
         """Scan each column among some touched bins. The most common value gets the other rows."""
         cdef Index i, end, feature, mode, below, above
         cdef Sums rest, left, missing
+        cdef const Sums* sums = self.bins.sums
+        cdef const int32_t* touched = self.bins.touched
         while first < stop:
-            feature, end, rest = self.bin_feature[self.touched[first]], first, self.node_sums
-            while end < stop and self.touched[end] < self.first_bin[feature + 1]:
-                rest, end = combined(rest, self.bins[self.touched[end]], -1), end + 1
+            feature, end, rest = self.bins.feature[touched[first]], first, self.node_sums
+            while end < stop and touched[end] < self.bins.first[feature + 1]:
+                rest, end = combined(rest, sums[touched[end]], -1), end + 1
             i, first, below = first, end, -1
             left = missing = Sums(0, 0, 0)
-            mode = self.usual_bin[feature] if rest.count else -1
-            if isnan(self.bin_value[self.touched[end - 1]]):
-                missing, end = self.bins[self.touched[end - 1]], end - 1
+            mode = self.bins.usual[feature] if rest.count else -1
+            if isnan(self.bins.value[touched[end - 1]]):
+                missing, end = sums[touched[end - 1]], end - 1
             self.column_best.gain = -INFINITY
             while i < end or mode >= 0:
-                above = mode if i == end or 0 <= mode < self.touched[i] else self.touched[i]
+                above = mode if i == end or 0 <= mode < touched[i] else touched[i]
                 if below >= 0:
                     self.consider_both(left, missing, below, above)
                 if above == mode:
                     left, mode = combined(left, rest, 1), -1
                 else:
-                    left, i = combined(left, self.bins[above], 1), i + 1
+                    left, i = combined(left, sums[above], 1), i + 1
                 below = above
             if missing.count:
                 self.consider_both(left, missing, below, -1)
@@ -411,13 +300,10 @@ cdef class TreeBuilder:
     cdef double value_at(self, Index slot, Index place) noexcept nogil:
         cdef double value = INFINITY
         if place >= 0 and slot < 0:
-            value = self.bin_value[place]
+            value = self.bins.value[place]
         elif place >= 0:
             copy_part(&self.values[slot], NULL, place, 1, 0, 1, NULL, &value, 1)
         return value
-
-    cdef inline bint bin_goes_left(self, Index k) noexcept nogil:
-        return self.best.missing_left if isnan(self.bin_value[k]) else k <= self.best.below
 
     cdef void mark_left(self, Index slot) noexcept nogil:
         """Say of each of the node's rows whether the best split sends it left."""
@@ -425,21 +311,12 @@ cdef class TreeBuilder:
         cdef Index i, row
         cdef const int32_t* rows = self.lists + max(slot, 0) * self.n
         cdef uint8_t* goes_left = self.goes_left
-        cdef uint64_t unusual = 0  # the bins that go the other way from the commonest value
-        cdef bint usual
-        if slot < 0 and self.masks.shape[0]:
-            usual = self.bin_goes_left(self.usual_bin[split.feature])
-            for i in range(self.first_bin[split.feature], self.first_bin[split.feature + 1]):
-                unusual |= <uint64_t>(self.bin_goes_left(i) != usual) << i
-            for i in range(self.start, self.stop):
-                goes_left[rows[i]] = usual != ((self.masks[rows[i]] & unusual) != 0)
+        if slot < 0:
+            self.bins.mark_left(split, rows + self.start, self.stop - self.start, goes_left)
             return
         for i in range(self.start, self.stop):
             row = rows[i]
-            if slot < 0:
-                self.fetch_bins(rows, i)
-                goes_left[row] = self.bin_goes_left(self.bin_of(row, split.feature))
-            elif self.rank_rows[slot] >= 0 and self.ranks[self.rank_rows[slot], row] < 0:
+            if self.rank_rows[slot] >= 0 and self.ranks[self.rank_rows[slot], row] < 0:
                 goes_left[row] = split.missing_left
             else:
                 goes_left[row] = i <= split.below
@@ -458,9 +335,3 @@ cdef class TreeBuilder:
             for i in range(n_right):
                 rows[n_left + i] = spare[i]
         return self.start + n_left
-
-    cdef inline Index bin_of(self, Index row, Index feature) noexcept nogil:
-        cdef Index e, found = -1, stop = self.first_bin[feature + 1]
-        for e in range(self.indptr[row], self.indptr[row + 1]):
-            found = max(found, self.entries[e] if self.entries[e] < stop else -1)
-        return found if found >= self.first_bin[feature] else self.usual_bin[feature]
