@@ -4,7 +4,7 @@ import os
 import warnings
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import fastreg as fr
@@ -14,6 +14,7 @@ from tests.hard_problems import Case
 SMOOTH = "cholesky", "precise cholesky", "spectral", "dual", "row space", "conjugate gradient"
 KINKED = "gram descent", "precise descent", "working set", "active set"
 GAP, DIGITS = 1e-8, 1e-8
+AWKWARD = {"scaled": True, "factors": True, "timestamps": True}
 
 
 def cases(**fixed):
@@ -25,6 +26,15 @@ def cases(**fixed):
 
 @pytest.mark.parametrize("route", SMOOTH)
 @given(case=cases(penalty=st.sampled_from(["none", "ridge"]), bounded=st.just(False)))
+@example(case=Case(67693, 5, "ridge", centre=False, factors=True, timestamps=True))
+@example(case=Case(1291, 4, "ridge", centre=False, sparse=True, **AWKWARD))
+@example(case=Case(1633, 3, "ridge", centre=False, weighted=True, sparse=True, **AWKWARD))
+@example(case=Case(2011, 12, "ridge", dependent=True, **AWKWARD))
+@example(case=Case(2863, 3, "ridge", weighted=True, scaled=True, dependent=True, timestamps=True))
+@example(case=Case(4610, 5, "none", centre=False, sparse=True, dependent=True, **AWKWARD))
+@example(
+    case=Case(12151, 50, "ridge", False, weighted=True, sparse=True, dependent=True, **AWKWARD)
+)
 def test_each_ridge_route_reaches_the_exact_minimum(route, case):
     with plan.forcing(route):
         excess, error = case.errors(case.fit())

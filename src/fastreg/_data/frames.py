@@ -104,7 +104,7 @@ def default_names(n: int) -> list[str]:
 def _eager(X: Any) -> Any:
     import narwhals as nw
 
-    check_in_memory(X := unwrap(X))
+    check_in_memory(X)
     if hasattr(X, "to_struct_array") and not hasattr(X, "combine_chunks"):  # an Arrow batch
         import pyarrow
 
@@ -126,7 +126,7 @@ def split_columns(X: Any, names: list[str]) -> tuple[Any, list[Any]]:
         return rest, [record_values(X, name) for name in names]
     if not is_frame(X):
         raise TypeError(f"To name the column {names[0]!r}, X must be a data frame.")
-    frame = _eager(X)
+    frame = _eager(unwrap(X))
     check_present(names, frame.columns)
     return frame.drop(names).to_native(), [frame.get_column(name).to_native() for name in names]
 

@@ -1,7 +1,6 @@
 """Rows, their cross-products, or both: what every solver and scorer is given."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,7 @@ from fastreg._moments.products import (
     CANCELLATION_LIMIT,
     CONDITION_LIMIT,
     CrossProducts,
-    factorise,
-    too_coarse,
+    LeastSquares,
 )
 from fastreg._runtime.backend import kernels
 
@@ -31,20 +29,6 @@ _MANY_COLUMNS = 32  # so many columns of whole numbers are seldom well condition
 
 type Products = CrossProducts | BlockProducts
 type Measure = Callable[[bool], CrossProducts]  # given whether they must be precise
-
-
-class LeastSquares(NamedTuple):
-    """Cross-products about a fit's origin, their factor, and its `regress` of every target."""
-
-    products: CrossProducts
-    factor: kernels.Factor
-    fit: Floats
-
-    @classmethod
-    def of(cls, products: CrossProducts, ridge: float = 0.0) -> LeastSquares:
-        """Factor some cross-products."""
-        factor = factorise(products, ridge)
-        return cls(products, factor, factor.regress(products.n_features, products.scatter.shape[1]))
 
 
 class Problem:
@@ -142,8 +126,10 @@ class Problem:
         assert known is not None
         return known
 
-    def least_squares(self) -> LeastSquares:
-        """Return the unpenalised fit to the most precise cross-products so far."""
+    def least_squares(self, *, trusted: bool = False) -> LeastSquares:
+        """Return the unpenalised fit to the cross-products so far, or to `trusted_products`."""
+        if trusted:
+            self._measure_until_trusted()
         if self._least_squares is None:
             self._least_squares = LeastSquares.of(self.products().about(centre=self.centre))
         return self._least_squares
@@ -167,9 +153,10 @@ class Problem:
         if step < _LEAST_SHARE:
             return False
         sample = measure(rows.take(np.arange(count) * step), precise=False, whole=rows)
-        return sample.n_rows > 2 * p and too_coarse(
-            *LeastSquares.of(sample.about(centre=self.centre), ridge / step), _SAMPLE_MARGIN
-        )
+        if sample.n_rows <= 2 * p:
+            return False
+        fit = LeastSquares.of(sample.about(centre=self.centre), ridge / step)
+        return fit.is_coarse(_SAMPLE_MARGIN)
 
     def trusted_products(self) -> CrossProducts:
         """Return cross-products that are good enough for any fit, also after merging with others.
@@ -177,10 +164,13 @@ class Problem:
         Where least squares is well conditioned, the rounding errors are small beside the scatter
         in every direction, and so beside any scatter that includes it.
         """
+        self._measure_until_trusted()
+        return self.products().widened()
+
+    def _measure_until_trusted(self) -> None:
         is_flat = not self.has_products and self.design.n_rows <= 2 * self.n_features
         if not self.products(precise=is_flat or self.looks_coarse()).precise:
-            self.products(precise=too_coarse(*self.least_squares()))
-        return self.products().widened()
+            self.products(precise=self.least_squares().is_coarse())
 
     @property
     def marginals(self) -> Marginals:

@@ -206,14 +206,26 @@ def factorise(products: CrossProducts, ridge: float | Floats = 0.0) -> kernels.F
     )
 
 
-def too_coarse(
-    products: CrossProducts, factor: kernels.Factor, fit: Floats, margin: float = 1
-) -> bool:
-    """Whether a result of `factor.regress` magnifies the rounding of float64 products too far."""
-    if products.precise or factor.condition() > margin * CONDITION_LIMIT:
-        return not products.precise
-    totals = products.scatter[0, products.n_features :, -1]
-    return bool((totals > CANCELLATION_LIMIT * fit[0, :, -1]).any())
+class LeastSquares(NamedTuple):
+    """Cross-products about a fit's origin, their factor, and its `regress` of every target."""
+
+    products: CrossProducts
+    factor: kernels.Factor
+    fit: Floats
+
+    @classmethod
+    def of(cls, products: CrossProducts, ridge: float | Floats = 0.0) -> LeastSquares:
+        """Factor some cross-products."""
+        factor = factorise(products, ridge)
+        return cls(products, factor, factor.regress(products.n_features, products.scatter.shape[1]))
+
+    def is_coarse(self, margin: float = 1) -> bool:
+        """Whether the fit magnifies the rounding of float64 products too far."""
+        products, factor, fit = self
+        if products.precise or factor.condition() > margin * CONDITION_LIMIT:
+            return not products.precise
+        totals = products.scatter[0, products.n_features :, -1]
+        return bool((totals > CANCELLATION_LIMIT * fit[0, :, -1]).any())
 
 
 def join_targets(parts: Sequence[CrossProducts]) -> CrossProducts:

@@ -7,7 +7,7 @@ import numpy as np
 from fastreg._base.types import Floats
 from fastreg._moments.measuring import exact_combinations, measure
 from fastreg._moments.problem import Problem
-from fastreg._moments.products import CrossProducts, add_precisely, factorise, too_coarse
+from fastreg._moments.products import CrossProducts, LeastSquares, add_precisely, factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.certificate import ACCURATE, EXACT, Certificate
 from fastreg._solvers.null_space import null_component, null_vectors
@@ -40,10 +40,10 @@ def solve_one(
     problem: Problem, products: CrossProducts, ridge: float | Floats, route: str
 ) -> Solution:
     """Minimise the sum of squares plus the ridge; among equal minima, the norm too."""
-    p, factor = products.n_features, factorise(products, ridge)
-    fit = factor.regress(p, products.scatter.shape[1])
+    _, factor, fit = found = LeastSquares.of(products, ridge)
+    p = products.n_features
     coef, intercept, rank = fit[0, :, :p], fit[0, :, p], factor.rank
-    if len(products.scatter) == 1 and too_coarse(products, factor, fit):
+    if not products.precise and found.is_coarse():
         return Solution(coef, intercept, _COARSE, route, rank)
     is_ridge = not isinstance(ridge, float) or ridge > 0
     if rank + factor.n_constant == p and not (is_ridge and factor.condition() > _ILL_CONDITIONED):
@@ -80,8 +80,11 @@ def _ridge_shift(
         return np.zeros_like(coef), Certificate(error=error)
     metric = np.broadcast_to(ridge, p)
     is_lost = is_wide and bool(metric[vectors.any(axis=0)].any())
-    metric = np.maximum(metric / (metric.max() or 1), 1e-20)  # the least norm, where unpenalised
-    return null_component(coef, vectors, metric), _COARSE if is_lost else EXACT
+    shift = null_component(coef, vectors, metric / metric.max()) if metric.any() else 0 * coef
+    if len(free := np.flatnonzero(metric == 0)):  # among the unpenalised, the least norm
+        own = products.select(free)
+        shift[:, free] += null_component((coef - shift)[:, free], null_vectors(own, factorise(own)))
+    return shift, _COARSE if is_lost else EXACT
 
 
 def _refinement(problem: Problem, ridge: float | Floats, coef: Floats) -> Floats:

@@ -29,6 +29,7 @@ _SLOPE_TOL, _MOST_PASSES = 1e-14, 40_000  # passes run to the rounding floor
 _MOST_DENSE = 100  # columns that are eliminated, at one solve each
 _LARGE = 1e3  # times the norm of a typical column
 _SPANNED = 1e-9  # a unit column that the sparse ones leave less of is dependent on them
+_EPS = float(np.finfo(np.float64).eps)
 
 
 def solve(problem: Problem, task: Task, _: Solution | None = None) -> Solution:
@@ -80,11 +81,14 @@ class _Passes:
         total = float(quadratic.target_squares[0]) or 1.0
         gradient = (quadratic.evaluate(coef)[0] - ridge * coef)[usable]
         diagonal = (quadratic.squares + ridge)[usable]
-        gap = dot(gradient / diagonal, gradient) / total  # were the columns orthogonal
+        # The gap is at most sum(g^2 / ridge). Where there is no ridge, or no surer route, it is
+        # estimated as if the columns were orthogonal.
+        curvature = np.where((ridge[usable] > 0) & bool(self.budget), ridge[usable], diagonal)
+        gap = dot(gradient / curvature, gradient) / total
         # Where terms cancel, the gradient's rounding e can hide a gap of up to sum(e^2 / ridge).
         terms, hidden = dot(coef * quadratic.squares, coef), 0.0
         if terms > CANCELLATION_LIMIT * total or not converged:
-            errors = gradient**2 + np.finfo(np.float64).eps ** 2 * terms * diagonal
+            errors = gradient**2 + _EPS**2 * terms * diagonal
             hidden = dot(errors, 1 / ridge[usable]) / total if ridge[usable].all() else 1.0
         return coef, n_iter, Certificate(gap, hidden, 0.0 if converged else math.sqrt(gap))
 
@@ -142,10 +146,15 @@ class _Passes:
         changes = np.vstack([turn @ left * ~spanned[:, None], np.zeros((len(within), len(target)))])
         small = Design.of(np.hstack([changes, directions * np.sqrt(ridge)]).T)
         small.y = np.append(target, -own * np.sqrt(ridge))
-        coef = own + cholesky.solve(Problem(small, False), LEAST_SQUARES).coef[0] @ directions
+        steps = cholesky.solve(Problem(small, False), LEAST_SQUARES).coef[0]
+        coef, terms = own + steps @ directions, np.abs(steps) @ np.abs(directions)
         if not ridge.any():
             coef -= null_component(coef[None], directions[~changes.any(axis=1)])[0]
-        # An inexact null vector shows as terms so large that rounding them spoils the fit.
-        rounding = np.finfo(np.float64).eps ** 2 * dot(coef * self.quadratic.squares, coef)
-        spoilt = Certificate(error=rounding / (self.quadratic.target_squares[0] or 1.0))
+        # An inexact null vector shows as terms so large that rounding them spoils the fit, and
+        # directions that cancel leave their rounding in the penalised coefficients.
+        total, penalty = self.quadratic.target_squares[0] or 1.0, dot(coef * ridge, coef) or 1.0
+        in_fit = _EPS**2 * dot(coef * self.quadratic.squares, coef) / total
+        spoilt = Certificate(
+            error=max(in_fit, _EPS * math.sqrt(dot(terms * ridge, terms) / penalty))
+        )
         return coef, sum(counts), Certificate.worst([*certificates, spoilt])

@@ -12,15 +12,17 @@ import numpy as np
 from fastreg._base.checks import check_memory
 from fastreg._base.types import Floats
 from fastreg._data.design import Design
+from fastreg._moments.measuring import exact_combinations
 from fastreg._moments.problem import Problem
 from fastreg._runtime.parallel import interruptible
-from fastreg._solvers.certificate import EXACT, Certificate
+from fastreg._solvers.certificate import ACCEPTABLE, EXACT, Certificate
 from fastreg._solvers.least_squares import cholesky
 from fastreg._solvers.least_squares.dual import DualProblem, solve_each_alpha
 from fastreg._solvers.plan import DUAL, ROW_SPACE
 from fastreg._solvers.task import Solution, Task
 
 _LARGE = 30  # times the columns that complete the rank; the rounding of such a column matters
+_MOST_ROTATED = 2048  # columns; rotating them all takes cubic time
 _EPS = float(np.finfo(np.float64).eps)
 
 
@@ -30,13 +32,21 @@ def solve(problem: Problem, task: Task, last: Solution | None = None) -> Solutio
     if last is not None and last.route != DUAL and is_tall:
         return last  # on tall data it is no surer than a factor in double-double
     reduced = cache(RowSpace)
-    return solve_each_alpha(problem, task, lambda dual, alpha: reduced(dual).solve(alpha))
+
+    def solve_one(dual: DualProblem, alpha: float) -> Solution:
+        fit = reduced(dual, _LARGE).solve(alpha)
+        if fit.certificate.error > ACCEPTABLE and len(dual.scale) <= _MOST_ROTATED:
+            return reduced(dual, 0).solve(alpha)  # the columns that cancel are of the usual size
+        return fit
+
+    return solve_each_alpha(problem, task, solve_one)
 
 
 class RowSpace:
     """Z' = Q R with pivoting, after a rotation that takes the cancellation out of large columns."""
 
-    def __init__(self, dual: DualProblem) -> None:
+    def __init__(self, dual: DualProblem, large: float) -> None:
+        """A column is large at `large` times the norm of those that complete the rank."""
         from scipy.linalg import qr
 
         n, p, columns = dual.n_rows, len(dual.scale), dual.columns
@@ -46,10 +56,12 @@ class RowSpace:
         sizes = np.sqrt(columns.squares + columns.weight * columns.means**2) * dual.scale
         noise = (sizes * columns.design.resolution)[used]  # the rounding of each column's values
         rows = self._centred(np.vstack([block for _, block in dual.blocks()])[used])
+        rows[np.linalg.norm(rows, axis=1) <= 8 * noise] = 0  # the unpenalised columns span them
         norms = norms[used]
         reference = norms[min(3 * n // 2, len(used) - 1)] if len(used) else 0
-        self.rotation = np.eye(int(np.count_nonzero(norms > _LARGE * reference)))
-        if (m := len(self.rotation)) + bool(m and len(dual.basis)) > 1:
+        self.rotation = np.eye(0)  # from the rotated columns' coefficients to the features'
+        m = int(np.count_nonzero(norms > large * reference))
+        if m + bool(m and len(dual.basis)) > 1:
             rows[:m], noise[:m] = self._rotate(rows[:m], noise[:m])
             norms = np.linalg.norm(rows, axis=1)
         self.order = order = np.argsort(-norms, kind="stable")[: np.count_nonzero(norms)]
@@ -92,7 +104,7 @@ class RowSpace:
                 explained = cholesky.solve(Problem(free, dual.columns.centre), Task()).coef
                 rows = dual.combinations(features, np.vstack([factors, -explained.T]))
             rows = self._centred(rows)
-        self.rotation, noise = turn, np.abs(turn).T @ noise
+        self.rotation, noise = factors, np.abs(turn).T @ noise
         _, upper = np.linalg.qr(rows.T)  # each one's norm apart from the larger ones
         apart = np.zeros(len(rows))
         apart[: len(upper)] = np.abs(upper.diagonal())
@@ -111,6 +123,9 @@ class RowSpace:
                 certificate = Certificate(
                     error=_EPS * min(self.condition, self.largest / alpha**0.5)
                 )
-        m, coef = len(self.rotation), np.zeros((len(turned), len(dual.scale)))
-        coef[:, self.used] = np.hstack([turned[:, :m] @ self.rotation.T, turned[:, m:]])
+        if m := len(self.rotation):  # its terms cancel, as the large columns did
+            back = exact_combinations(self.rotation, turned[:, :m].T.copy(), centre=False)
+            turned[:, :m] = back.T / dual.scale[self.used[:m]]
+        coef = np.zeros((len(turned), len(dual.scale)))
+        coef[:, self.used] = turned
         return dual.solution(coef, ROW_SPACE, certificate, self.rank)

@@ -22,8 +22,7 @@ class Spectrum:
     """A basis V with V'(X'X)V and V'(penalty)V both diagonal."""
 
     def __init__(self, problem: Problem, task: Task) -> None:
-        problem.trusted_products()
-        self.products, factor, self._fit = problem.least_squares()
+        self.products, factor, self._fit = problem.least_squares(trusted=True)
         self.null_space, p = None, problem.n_features
         root, least = factor.root(), float(min(task.strengths(problem)))
         if task.shape is UNIFORM and not factor.n_constant:

@@ -32,6 +32,11 @@ class Loss(NamedTuple):
         """Return the pinball loss, made quadratic in a window of residuals around zero."""
         return cls(HUBER, 0.5, window, quantile - 0.5)
 
+    @property
+    def is_convex(self) -> bool:
+        """Whether no row can have a negative curvature."""
+        return self.kind == HUBER or 1 <= self.shape <= (2 if self.kind == LOG_LINK else 1)
+
     def sum(
         self,
         design: Design,

@@ -24,6 +24,7 @@ _SHRINK, _GROW = 0.9, 9.0  # the most that one step takes from the scale, or add
 _CENTRED = 0.1  # the size of a step at a fixed scale, above which the scale may not shrink
 _LEAST_SCALE = 128 * _EPS  # of the terms of a residual; at it, many rows are fitted exactly
 _MOST_HALVINGS, _ROUNDED_SUM = 60, 1e-13
+_SLOW_STEPS, _MOST_SECANTS = 6, 6  # after the first, steps are corrected by the last few
 # With a fitted scale, a shortened step ends where the derivative is within this share of the first,
 # so that a row has become an inlier. Stopping sooner saves passes, but zigzags at a small scale.
 _FLAT = 0.05
@@ -173,6 +174,7 @@ def minimise(
     if at.value == math.inf:
         raise ValueError("The loss overflows float64. Rescale y, or check X for huge values.")
     model, last, n_iter = None, math.inf, 0
+    secants: list[tuple[Floats, Floats]] = []
     if guess is not None and max_iter > 1:
         step, change, size = _Model(rows, objective, at, guess).step(at)
         if size > tol and (found := _search_line(rows, objective, at, step, change, 1)):
@@ -191,11 +193,31 @@ def minimise(
             return Minimum(
                 at.point + step, at.loss.scale + change, at, model.curvature, n_iter, 0.0
             )
+        if secants:
+            step = _secant_step(model.curvature, at.score, secants[-_MOST_SECANTS:])
         found = None if n_iter >= max_iter else _search_line(rows, objective, at, step, change)
         if found is None:
             return Minimum(at.point, at.loss.scale, at, model.curvature, n_iter, size)
+        if n_iter >= _SLOW_STEPS and not at.loss.is_convex:
+            move, rise = found[0].point - at.point, at.score - found[0].score
+            secants = [*secants, (move, rise)] if dot(move, rise) > 0 else []
         at, length = found
         model, last = (model, size) if length == 1 else (None, math.inf)
+
+
+def _secant_step(
+    curvature: Curvature, score: Floats, secants: list[tuple[Floats, Floats]]
+) -> Floats:
+    """Return the step after BFGS updates of a curvature, by some moves and their gradients' rises.
+
+    Rows of negative curvature count as flat, so plain steps are too short and converge linearly.
+    """
+    if not secants:
+        return curvature.solve(score)
+    move, rise = secants[-1]
+    along = dot(move, score) / dot(move, rise)
+    step = _secant_step(curvature, score - along * rise, secants[:-1])
+    return step + move * (along - dot(rise, step) / dot(move, rise))
 
 
 def _search_line(

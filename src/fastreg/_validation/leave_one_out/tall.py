@@ -31,9 +31,8 @@ class TallLeaveOneOut(LeaveOneOut):
         self.rows = kernels.Projection(
             self.design.table(), means[:p], basis, np.zeros(basis.shape[1])
         )
-        self._errors: dict[
-            float, list[float]
-        ] = {}  # by alpha, with NaN where some row is unresolved
+        # By alpha, with NaN where some row is unresolved. It includes those that are `_likely`.
+        self._errors: dict[float, list[float]] = {}
 
     def path(self, alphas: Floats) -> Solution:
         """See `LeaveOneOut`."""
