@@ -64,7 +64,7 @@ cdef inline void tile(
             prefetch(p.out.high + (i + r) * p.out_pitch + j + c * LANES)
             errors[r][c] = splat(0)
             sums[r][c] = anchor(p, i + r, j + c * LANES) if precise else splat(0)
-    for _ in range(p.depth):
+    for _ in range(p.depth, 0, -1):  # counting down spares a register
         prefetch(upcoming)
         upcoming += step
         for c in range(width):
