@@ -246,3 +246,12 @@ def test_a_quantile_warns_that_few_rows_lie_beyond_it_in_each_level():
     with pytest.warns(UserWarning, match=r"Only 0.99 row\(s\) .* beyond quantile 0.9"):
         fr.QuantileRegressor(0.9, formula="y ~ x | g").fit(data).summary(data)
     assert not fr.QuantileRegressor(formula="y ~ x | g").fit(data).summary(data).notes
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.5])
+def test_a_perfect_fit_needs_no_steps(quantile, rng):
+    X = np.column_stack([np.eye(8)[rng.integers(8, size=300)][:, 1:], rng.normal(size=(300, 2))])
+    coef = np.append(np.arange(1.0, 8), [0, 0])
+    model = fr.QuantileRegressor(quantile=quantile).fit(X, X @ coef + 2)
+    assert_allclose([*model.coef_, model.intercept_], [*coef, 2], atol=1e-13)
+    assert model.n_iter_ == 0

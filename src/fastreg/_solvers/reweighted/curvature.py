@@ -1,5 +1,6 @@
 """Solving with the weighted cross-products of [X 1] plus a ridge, by the plan's route."""
 
+import copy
 import math
 from itertools import islice
 from typing import Any
@@ -17,11 +18,14 @@ from fastreg._moments.products import CrossProducts, factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
 from fastreg._solvers.effects.elimination import Elimination
-from fastreg._solvers.plan import CHOLESKY, ELIMINATION
+from fastreg._solvers.least_squares.dual import DualProblem
+from fastreg._solvers.penalty import PenaltyShape
+from fastreg._solvers.plan import CHOLESKY, CONJUGATE_GRADIENT, ELIMINATION, steps_by_rows
 from fastreg._solvers.quadratic import RowQuadratic
 
-_COARSE = 1e10  # a condition number that leaves a step from float64 products under six digits
-_ITERATED, _MOST_PASSES = 1e-14, 2000  # the share of a gradient's square that may be left
+_COARSE = 1e10  # a condition number
+_ITERATED, _ROUGH = 1e-14, 1e-6  # the share of a gradient's square that may be left
+_MOST_PASSES = 2000
 
 
 class Curvature:
@@ -31,9 +35,18 @@ class Curvature:
     rank: int | None = None  # of the features, if it is known
     dependent: Indices = np.zeros(0, dtype=np.intp)  # features that every step leaves alone
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether float64 products would leave a step under six digits."""
+        return self.condition > _COARSE
+
     def solve(self, gradient: Floats) -> Floats:
         """Return the Newton step."""
         raise NotImplementedError
+
+    def rough(self) -> Curvature:
+        """Return a solver that gives about three digits, if that is quicker; else this one."""
+        return self
 
 
 class Centred(Curvature):
@@ -75,7 +88,7 @@ class Factored(Centred):
             self.products = products = products.about(centre=centre)
             self.factor = factorise(products, ridge)
             self.condition = self.factor.condition()
-            if self.condition <= _COARSE or products.precise:
+            if products.precise or not self.is_coarse:
                 break
         p, self.rank = products.n_features, self.factor.rank
         self.dependent, self.ridged, self.ridge = _left_out(self.factor, products, ridge)
@@ -97,6 +110,8 @@ class Factored(Centred):
 class Iterated(Centred):
     """By conjugate gradients, for features that are too many to factor."""
 
+    _share = _ITERATED
+
     def __init__(self, design: Design, centre: bool, ridge: Floats, shift: Floats | None) -> None:
         self.quadratic = quadratic = RowQuadratic(Problem(design, centre))
         self.means = quadratic.means if shift is None else quadratic.means - shift
@@ -104,18 +119,43 @@ class Iterated(Centred):
         is_used = quadratic.marginals.about(centre=centre).varying | (ridge > 0)
         self.scaling = np.divide(1, quadratic.squares + ridge, np.zeros(len(ridge)), where=is_used)
 
+    def rough(self) -> Curvature:
+        """See `Curvature`."""
+        twin = copy.copy(self)
+        twin._share = _ROUGH
+        return twin
+
     def _solve_centred(self, gradient: Floats) -> Floats:
         steps = conjugate_gradient(
             lambda x: self.quadratic.curvature(x) + self.ridge * x, gradient, self.scaling
         )
         best, least = np.zeros(len(gradient)), dot(gradient * self.scaling, gradient)
-        goal = _ITERATED * least
+        goal = self._share * least
         for step, residual in islice(steps, _MOST_PASSES):
             if (size := dot(residual * self.scaling, residual)) < least:
                 best, least = step, size
             if not goal < size < least / _ITERATED:  # rounding makes a singular system diverge
                 break
         return best
+
+
+class Dual(Centred):
+    """From the products of a few wide rows Z, under a ridge R on every feature.
+
+    With U = Z R^(-1/2), Woodbury's identity gives R^(-1/2) (I - U' (I + UU')^-1 U) R^(-1/2).
+    """
+
+    def __init__(self, problem: Problem, ridge: Floats, shift: Floats | None) -> None:
+        self.dual, self.ridge = DualProblem(problem, PenaltyShape(factor=ridge)), ridge
+        self.factor, columns = self.dual.factorise(1.0), self.dual.columns
+        self.condition = 1 + float(self.dual.system.trace())  # by which that difference cancels
+        self.means = columns.means if shift is None else columns.means - shift
+        self.weight = columns.weight if problem.centre else math.inf
+
+    def _solve_centred(self, gradient: Floats) -> Floats:
+        dual = self.dual
+        taken = dual.correlate(self.factor.solve(dual.combine((dual.scale * gradient)[None])))
+        return np.asarray(gradient / self.ridge - dual.scale * taken[0])
 
 
 class Eliminated(Curvature):
@@ -165,5 +205,9 @@ def curvature_of(
     route: str, data: Design | Products, centre: bool, ridge: Floats, shift: Floats | None = None
 ) -> Curvature:
     """Return the solver for rows whose weights are their curvatures, or for their products."""
+    if route == CONJUGATE_GRADIENT and isinstance(data, Design) and ridge.all():
+        problem = Problem(data, centre)
+        if steps_by_rows(problem) and not (dual := Dual(problem, ridge, shift)).is_coarse:
+            return dual
     kind: Any = {CHOLESKY: Factored, ELIMINATION: Eliminated}.get(route, Iterated)
     return kind(data, centre, ridge, shift)  # type: ignore[no-any-return]

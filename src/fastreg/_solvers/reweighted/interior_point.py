@@ -10,6 +10,7 @@ from fastreg._solvers.reweighted.programme import Optimum, Programme
 _MOST_STEPS = 150
 _BOUNDARY = 0.9995  # the share of the way to a bound that a step goes
 _NEARLY, _CLEAR = 1e-3, 0.5  # of the first gap; between how fast a residual and its slack fall
+_ROUNDED, _STALLED = 1e-12, 1e-4  # of the first gap; of a step, where rounding has stopped them
 _DIVERGED = 1e4  # times the first gap, where the rows that were left out make it unbounded
 # The corrector's second-order term is that of a whole affine step. Where the product of the primal
 # and dual steps is under one in so many, it is damped, as it would block the next step too.
@@ -25,6 +26,9 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
     """
     residuals, n = programme.residuals(point), programme.n_rows
     widths = programme.upper - programme.lower
+    is_zero, dual = np.abs(residuals) <= programme.rounding(point), np.zeros(len(widths))
+    if is_zero.all() and programme.is_optimal(point, dual):  # a perfect fit has no central path
+        return Optimum(point, dual, is_zero, True)
     shares = np.append(widths[:n], np.sqrt(widths[n:] * widths[:n].mean()))
     gap = dot(widths, np.abs(residuals)) or shares.sum() * (programme.rounding(point).max() or 1)
     # Start on the central path, but for the dual equations: parts * slacks = a mean residual / 2.
@@ -66,8 +70,10 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
             trends = np.where(slacks[0] < slacks[1], growth[0] / falls[0], growth[1] / falls[1])
             is_clear = not ((trends > _CLEAR) & (trends < 1 / _CLEAR)).any()
             pair = point, programme.upper - slacks[0]
-            if (is_clear or gap < 1e-12 * first) and (
+            if (is_clear or gap < _ROUNDED * first) and (
                 found := programme.terminate(*pair, trends < 1)
             ):
                 return found._replace(n_iter=n_iter)
+            if gap < _ROUNDED * first and max(primal, other) < _STALLED:
+                break
     return None

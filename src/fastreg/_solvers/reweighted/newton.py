@@ -12,7 +12,7 @@ from fastreg._base.types import Floats
 from fastreg._data.design import Design
 from fastreg._solvers.certificate import ACCEPTABLE
 from fastreg._solvers.conjugate_gradient import dot
-from fastreg._solvers.reweighted.curvature import Curvature, curvature_of
+from fastreg._solvers.reweighted.curvature import Curvature
 from fastreg._solvers.reweighted.losses import HUBER, LOG_LINK, Loss, LossSums
 from fastreg._solvers.reweighted.rows import Rows
 from fastreg._solvers.reweighted.separation import check_bounded
@@ -123,9 +123,9 @@ class _Model:
         self, rows: Rows, objective: Objective, at: Iterate, guess: Curvature | None = None
     ) -> None:
         self.rows, self.objective = rows, objective
-        self.curvature = guess or curvature_of(
-            rows.route, at.weighted, rows.centre, at.ridge, rows.shift
-        )
+        self.curvature = guess or rows.curvature(at.weighted, at.ridge, rows.shift)
+        self.rough = self.curvature.rough()
+        self.is_iterated = self.rough is not self.curvature
         if objective.typical is not None:  # eliminate the coefficients from the scale's equation
             self.drift = self.curvature.solve(at.sums.mixed)
             own = at.sums.mixed_squares * at.loss.scale
@@ -133,9 +133,10 @@ class _Model:
                 own - dot(self.drift, at.sums.mixed), _EPS * rows.weight / at.loss.scale
             )
 
-    def step(self, at: Iterate) -> tuple[Floats, float, float]:
+    def step(self, at: Iterate, *, exactly: bool = False) -> tuple[Floats, float, float]:
         """Return the steps of the point and the scale, and their size in the objective's unit."""
-        step, change, scale = self.curvature.solve(at.score), 0.0, at.loss.scale
+        curvature = self.curvature if exactly else self.rough
+        step, change, scale = curvature.solve(at.score), 0.0, at.loss.scale
         if self.objective.typical is not None:
             least = _LEAST_SCALE * self._terms(at)
             change = (at.scale_score - dot(self.drift, at.score)) / self.schur
@@ -152,9 +153,10 @@ class _Model:
         """Return the size of what a residual sums: the predictor's terms, and any y."""
         return dot(np.abs(at.point), self.rows.sizes) + (self.objective.typical or 0)
 
-    def noise(self, at: Iterate) -> float:
-        """Return the size of a step that rounding alone could cause."""
-        return 2 * _EPS * self._terms(at) / (self.objective.unit or at.loss.scale)
+    def settles(self, at: Iterate, size: float, last: float, tol: float) -> bool:
+        """Whether a step is within tolerance or rounding, or is small and has stopped shrinking."""
+        noise = 2 * _EPS * self._terms(at) / (self.objective.unit or at.loss.scale)
+        return size <= max(tol, noise) or last <= size <= ACCEPTABLE
 
 
 def minimise(
@@ -189,7 +191,9 @@ def minimise(
             step, change, size = model.step(at)
             if is_final and at.loss.kind == LOG_LINK and last / 3 < size < 1e-4:
                 check_bounded(rows, step, at.ridge)
-        if size <= max(tol, model.noise(at)) or last <= size <= ACCEPTABLE:
+        if model.is_iterated and model.settles(at, size, last, tol):  # a rough step proves nothing
+            step, change, size = model.step(at, exactly=True)
+        if model.settles(at, size, last, tol):
             return Minimum(
                 at.point + step, at.loss.scale + change, at, model.curvature, n_iter, 0.0
             )
@@ -202,7 +206,9 @@ def minimise(
             move, rise = found[0].point - at.point, at.score - found[0].score
             secants = [*secants, (move, rise)] if dot(move, rise) > 0 else []
         at, length = found
-        model, last = (model, size) if length == 1 else (None, math.inf)
+        # Where steps are iterated, a new curvature costs less than trying the old one.
+        model = model if length == 1 and not model.is_iterated else None
+        last = size if length == 1 else math.inf
 
 
 def _secant_step(

@@ -13,7 +13,7 @@ import numpy as np
 from fastreg._base.types import Floats, Indices, Mask
 from fastreg._data.design import Design
 from fastreg._solvers.conjugate_gradient import dot
-from fastreg._solvers.reweighted.curvature import Curvature, curvature_of
+from fastreg._solvers.reweighted.curvature import Curvature
 from fastreg._solvers.reweighted.losses import correlate
 from fastreg._solvers.reweighted.rows import Rows, shifted, typical_size
 
@@ -86,7 +86,7 @@ class Programme:
         """Return the solver for A' diag(weights) A."""
         ridge, own = np.zeros(self.design.n_features), weights[: self.n_rows]
         ridge[self.penalised], ridge[self.held] = weights[self.n_rows :], _HELD
-        return curvature_of(self.rows.route, replace(self.design, weights=own), self.centre, ridge)
+        return self.rows.curvature(replace(self.design, weights=own), ridge, None)
 
     def cost(self, residuals: Floats) -> Floats:
         """Return each constraint's cost."""

@@ -15,9 +15,11 @@ from fastreg._data.design import Design
 from fastreg._data.sparse import read_sparse
 from fastreg._moments.blocks import BlockProducts
 from fastreg._moments.level_sums import measure_blocks, merge_blocks
+from fastreg._moments.measuring import measure
 from fastreg._moments.problem import Problem, Products
 from fastreg._moments.products import CrossProducts, merge
 from fastreg._solvers.plan import CHOLESKY, ELIMINATION, curvature_route
+from fastreg._solvers.reweighted.curvature import Curvature, curvature_of
 from fastreg._solvers.solve import solve
 
 _FAR = 100  # a column whose mean is so many deviations from zero is shifted before it is used
@@ -55,6 +57,7 @@ class Rows:
     """One target's rows. A point is their coefficients, and the intercept for X less `shift`."""
 
     shift: Floats | None = None
+    _was_coarse = False  # of the last curvature, which the next is likely to be as well
 
     def __init__(
         self, problem: Problem, total: Total | None = None, *, is_reweighted: bool = False
@@ -94,6 +97,16 @@ class Rows:
         if self.is_in_memory:
             return lambda design: design
         return measure_blocks if self.route == ELIMINATION else _trusted_products
+
+    def curvature(
+        self, weighted: Design | Products, ridge: Floats, shift: Floats | None
+    ) -> Curvature:
+        """Return the solver for some of these rows under their curvatures."""
+        if self._was_coarse and isinstance(weighted, Design):
+            weighted = measure(weighted, precise=True)
+        found = curvature_of(self.route, weighted, self.centre, ridge, shift)
+        self._was_coarse = found.is_coarse
+        return found
 
     @cached_property
     def _samples(self) -> tuple[Design, bool]:
