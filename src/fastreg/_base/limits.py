@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_NO_LIMIT = 2**62  # version 1 writes a number above this, and version 2 the word "max"
 
 
 @cache
@@ -70,8 +71,9 @@ def available_memory() -> int:
     left = [psutil.virtual_memory().available]
     for group in _control_groups("memory"):
         limit = _read(group / "memory.max", group / "memory.limit_in_bytes")
-        used = _read(group / "memory.current", group / "memory.usage_in_bytes")
-        if limit and used and limit[0].isdigit():
+        if not (limit and limit[0].isdigit() and int(limit[0]) < _NO_LIMIT):
+            continue
+        if used := _read(group / "memory.current", group / "memory.usage_in_bytes"):
             words = _read(group / "memory.stat")
             counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
             prefix = "total_" if "total_active_file" in counts else ""  # in version 1

@@ -31,6 +31,8 @@ _RANKED = 2500  # least squares also reports the rank, and so is factored up to 
 _LEAST_SET, _SAMPLE_ROWS = 80, 1024  # the smallest working set; the rows that foretell its size
 _COLUMNS_PER_PASS = 32  # cross-products of so many columns cost one pass of gradient descent
 _GROUP_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
+# However few the rows, the cross-products of so few features cost less than working sets' overhead.
+_FEW_FEATURES, _FEW_FOR_A_PATH = 400, 600
 _MANY_FACTORS = 5
 _MANY_COLUMNS, _NEARLY_SQUARE = 128, 1.5  # from which leave-one-out may use the rows' products
 
@@ -187,9 +189,7 @@ def _ridge_route(problem: Problem, task: Task) -> str:
 def _elastic_net_route(problem: Problem, task: Task) -> str:
     rows = problem.rows
     if rows is not None and not problem.has_products:
-        if rows.n_features > rows.n_rows or (
-            not problem.is_small and _is_set_cheaper(problem, task)
-        ):
+        if _is_set_cheaper(problem, task):
             return WORKING_SET
         if not fits_in_memory(8 * rows.n_features**2):
             return WORKING_SET
@@ -197,9 +197,13 @@ def _elastic_net_route(problem: Problem, task: Task) -> str:
 
 
 def _is_set_cheaper(problem: Problem, task: Task) -> bool:
-    """Whether working sets cost less than the whole of a tall design's cross-products."""
+    """Whether working sets cost less than the whole of the cross-products."""
     rows, n_alphas = problem.design, len(task.alphas)
-    whole, p = _products_cost(rows), rows.n_features
+    if (p := rows.n_features) > rows.n_rows:
+        return p > (_FEW_FEATURES if n_alphas == 1 and task.is_final else _FEW_FOR_A_PATH)
+    if problem.is_small:
+        return False
+    whole = _products_cost(rows)
     if rows.is_sparse:  # sweeps of sparse columns stay cheap however many are in use
         whole += n_alphas * 4 * _READ * p * p
         return bool(2 * _SET_PASSES * n_alphas**0.75 * _pass_cost(rows) < whole)
@@ -233,6 +237,12 @@ def curvature_route(problem: Problem) -> str:
         _forced or problem.n_features > MOST_DENSE
     )
     return CONJUGATE_GRADIENT if is_iterated else CHOLESKY
+
+
+def steps_by_rows(problem: Problem) -> bool:
+    """Whether a ridge's Newton steps are quicker from the rows' products than by iterating."""
+    is_short = problem.design.n_rows <= MOST_DENSE
+    return is_short and plan(problem, Task((1.0,), is_final=False))[0] == DUAL
 
 
 def descends_on_products(rows: Design, n_passes: int) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from fastreg._base.progress import silent
 from fastreg._moments.problem import Problem
 from fastreg._runtime.parallel import run
 from fastreg._solvers import plan as routes
@@ -42,10 +43,21 @@ def solve(problem: Problem, task: Task = LEAST_SQUARES, *, warn: bool = False) -
             solution = _ROUTES[route](problem, task, solution)
             if solution.certificate is EXACT or solution.certificate.holds(task.tol, digits):
                 return solution
+            if solution.n_regular:
+                solution = _solve_in_two(problem, task, solution)
+                break
     assert solution is not None
     if warn:
         solution.certificate.warn_unless_optimal(task.tol, task.max_iter, solution.n_iter)
     return solution
+
+
+def _solve_in_two(problem: Problem, task: Task, path: Solution) -> Solution:
+    """Leave to the active set, which is slow, only the alphas at which a path is singular."""
+    k = path.n_regular
+    regular = solve(problem, task._replace(alphas=task.alphas[:k], advance=silent))
+    rest = active_set.solve(problem, task._replace(alphas=task.alphas[k:]), path.after(k))
+    return stack([regular, rest], problem.n_features)
 
 
 def _solve_each_target(problem: Problem, task: Task) -> Solution:

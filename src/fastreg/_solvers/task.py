@@ -60,10 +60,16 @@ class Solution(NamedTuple):
     n_iter: Indices | None = None
     gap: Floats | None = None  # the duality gap per unit of weight, where descent found one
     columns: Indices | None = None  # the features that `coef` covers, if not all
+    n_regular: int = 0  # of a singular path: the first alphas, at which it is not yet so
 
     def full_coef(self, n_features: int) -> Floats:
         """Return `coef` with a column for every feature."""
         return on_all_features(self.coef, self.columns, n_features)
+
+    def after(self, k: int) -> Solution:
+        """Return a path without its first fits."""
+        arrays = {name: getattr(self, name)[k:] for name in ("coef", "intercept", "n_iter", "gap")}
+        return self._replace(**arrays)
 
     def errors(self, problem: Problem) -> Floats:
         """Return each fit's mean squared error on some data."""

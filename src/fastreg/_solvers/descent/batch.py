@@ -113,15 +113,16 @@ def descend(
 ) -> Iterator[Iterates]:
     """Descend on the whole batch from `start`, one step at a time if `singly`.
 
-    `exact`, the direct ridge solution where moments gave one, only judges when to stop.
+    `exact` is the direct ridge solution, where moments gave one. It judges when to stop, and ends
+    conjugate gradients that rounding has long held back.
     """
     if descent.rate is None and not descent.l1:
-        return _conjugate_steps(quadratic, descent, start[:-1], exact)
+        return _conjugate_steps(quadratic, descent, start[:-1], exact, singly)
     return _proximal_steps(quadratic, descent, start, singly)
 
 
 def _conjugate_steps(
-    quadratic: Quadratic, descent: Descent, coef: Floats, exact: Solution | None
+    quadratic: Quadratic, descent: Descent, coef: Floats, exact: Solution | None, singly: bool
 ) -> Iterator[Iterates]:
     ridge, usable = np.full(len(coef), descent.l2 * quadratic.weight), usable_columns(quadratic)
     coef, tol, left = coef * usable, descent.tol, descent.max_iter
@@ -129,7 +130,10 @@ def _conjugate_steps(
     def squares_at(coef: Floats) -> float:
         return quadratic.evaluate(coef)[1] + dot(ridge * coef, coef)
 
-    vectors = None
+    def least_norm(coefs: Floats) -> Floats:
+        return coefs - null_component(coefs, vectors) if len(vectors) else coefs
+
+    vectors = np.zeros((0, len(coef)))
     if (
         isinstance(quadratic, GramQuadratic)
         and not descent.l2
@@ -137,38 +141,35 @@ def _conjugate_steps(
         and exact.rank != usable.sum()
     ):
         vectors = null_vectors(quadratic.products, factorise(quadratic.products))
-    # A small gradient proves little on ill-conditioned data, so the exact fit sets the goal. Once
-    # rounding has long held the steps back, a gap of tol is enough, as for the other solvers.
-    goal, enough, patience = np.inf, -np.inf, _ROUNDS * len(coef)
+    # A small gradient proves little on ill-conditioned data, so the exact fit sets the goal.
+    goal, patience = np.inf, _ROUNDS * len(coef)
     if exact is not None:
         rounding = dot(np.abs(exact.coef[0]), np.sqrt(quadratic.squares)) * _NOISE
         excess = max(tol**2, _NOISE) * quadratic.target_squares[0] + rounding**2
         goal = squares_at(exact.coef[0]) + excess
-        enough = goal + tol * quadratic.target_squares[0]
     best, least = coef, np.inf
     while left:
         before = left
         for coef, squares, converged in minimise(quadratic, ridge, usable, best, tol, left):
             left -= 1
-            is_late = descent.max_iter - left > patience
-            if exact is not None and (converged or is_late or len(coef) <= _CHEAP_COLUMNS):
+            if exact is not None and descent.max_iter - left > patience:
+                coef, least, converged = exact.coef[0], np.inf, True  # where a Newton step leads
+            if exact is not None and (converged or len(coef) <= _CHEAP_COLUMNS):
                 squares = squares_at(coef)
-                if (
-                    len(coef) > _CHEAP_COLUMNS and not is_late
-                ):  # the costs so far came from the recurrence
+                if len(coef) > _CHEAP_COLUMNS:  # the costs so far came from the recurrence
                     least = np.inf
             if squares <= least + _NOISE * quadratic.target_squares[0]:
                 best, least = coef, squares
-            shown, done = best[None], (converged and least <= goal) or (is_late and least <= enough)
-            if vectors is not None:
-                shown = shown - null_component(shown, vectors)
+            shown, done = best[None], converged and least <= goal
+            if singly or descent.keep_all or done or not left:  # else only the cost is kept
+                shown = least_norm(shown)
             cost = np.array([least / quadratic.weight / 2])
             yield Iterates(with_intercept(quadratic, shown), cost, done)
             if done:
                 return
         if left == before:  # no step can be taken
             cost = np.array([squares_at(best) / quadratic.weight / 2])
-            yield Iterates(with_intercept(quadratic, best[None]), cost, True)
+            yield Iterates(with_intercept(quadratic, least_norm(best[None])), cost, True)
             return
         tol /= 1000
 

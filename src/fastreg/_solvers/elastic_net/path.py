@@ -1,5 +1,7 @@
 """The elastic-net path by coordinate descent. A single fit is a path of one strength."""
 
+from bisect import bisect_left
+
 import numpy as np
 
 from fastreg._base.progress import Advance, silent
@@ -120,9 +122,16 @@ class _Setup:
         if self.null_space is not None and not certificate.is_singular:
             coef, columns = self.null_space.least_norm(coef, columns)
         intercept, gap = centred.intercepts(coef, columns), fits.gaps / centred.weight
-        return Solution(
-            coef, intercept, certificate, self.route, None, None, fits.sweeps, gap, columns
-        )
+        n_regular = 0
+        if certificate.is_singular:
+            pairs = np.column_stack([l1, l2])[~intermediate].tolist()
+            n_regular = bisect_left(
+                range(len(pairs) - 1),
+                True,
+                key=lambda k: self._is_singular(columns, fits.take(np.array([k])), *pairs[k]),
+            )
+        details = None, None, fits.sweeps, gap, columns, n_regular
+        return Solution(coef, intercept, certificate, self.route, *details)
 
     def _certify(
         self, columns: Indices | None, fits: PathFits, l1: float, l2: float

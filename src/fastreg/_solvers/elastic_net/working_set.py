@@ -11,7 +11,8 @@ from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.elastic_net.subproblem import Subproblem
 from fastreg._solvers.penalty import Penalty
 
-_BATCH, _SHORT_BATCH = 8, 3  # strengths checked per pass over X; eight cost no more than one
+_BATCH, _SHORT_BATCH = 8, 3  # strengths checked per pass over X; eight cost little more than one
+_OVERHEAD = 2e6  # of a batch in Python, in values of a pass; where it dominates, batches double
 _BATCH_RATIO = 0.3  # a batch ends before the strength falls by this much
 _SOLVING_COST = 40  # of a batch, per squared size of the support, in values of a pass
 _MARGIN = 1.4  # candidates for each column that is expected to enter
@@ -86,8 +87,10 @@ class WorkingSet:
     def _batch_size(self, l1: Floats) -> int:
         """Return how many strengths to solve before a check, which may waste some of them."""
         design, support = self.columns.design, np.count_nonzero(self.subproblem.coef)
-        solving_dominates = _SOLVING_COST * support**2 > design.n_rows * design.row_values
-        size = _SHORT_BATCH if solving_dominates else _BATCH
+        values = design.n_rows * design.row_values
+        size = 2 * _BATCH if 2 * values < _OVERHEAD else _BATCH
+        if _SOLVING_COST * support**2 > values + _OVERHEAD:
+            size = _SHORT_BATCH
         return max(int(np.count_nonzero(l1[:size] >= _BATCH_RATIO * l1[0])), 1)
 
     def _correlate(self, coefs: Floats) -> Floats:
