@@ -24,9 +24,11 @@ SHAPES = {
     "tall": TALL,
     "square": (700, 640),
     "wide": (170, 3100),
+    "small and wide": (35, 90),
     "one column": (310_000, 1),
     "ten times the rows": (1_300_000, 37),
 }
+NOT_TALL = "square", "wide", "small and wide"
 FORMS = {
     "Fortran": np.asfortranarray,
     "float32": np.float32,
@@ -68,7 +70,7 @@ every_case = pytest.mark.parametrize("case", CASES)
 @every_case
 @pytest.mark.parametrize("name", RACES)
 def test_linear(race, name, case):
-    if name in OTHER_LOSSES and case in ("square", "wide", "ten times the rows"):
+    if name in OTHER_LOSSES and case in (*NOT_TALL, "ten times the rows"):
         pytest.skip("the fit is exact, or the peers take minutes")
     X, plain, y, weights = problem(
         case, 12 if name in ("HuberRegressor", "QuantileRegressor") else 1
@@ -91,7 +93,7 @@ def test_descent(race, case):
     race(f"GradientDescentRegressor, {case}", ours, others, check)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in ("square", "wide")])
+@pytest.mark.parametrize("case", [case for case in CASES if case not in NOT_TALL])
 @pytest.mark.parametrize("name", ["PolynomialRegression", "PolynomialRegressionCV"])
 def test_polynomial(race, name, case):
     X, plain, y, weights = problem(case, shrink=10)
@@ -148,7 +150,7 @@ def test_trees(race, name, case):
     )
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in ("square", "wide")])
+@pytest.mark.parametrize("case", [case for case in CASES if case not in NOT_TALL])
 def test_groups(race, case):
     X, plain, y, weights = problem(case)
     groups = np.random.default_rng(0).integers(len(y) // 170 + 2, size=len(y))

@@ -15,6 +15,7 @@ CONDITION_LIMIT = 1e3
 # ...and nine of the residual sum of squares, which is a difference of much larger sums.
 CANCELLATION_LIMIT = 1e7
 
+MANY_FEATURES = 128  # from which a factor in float64 is worth trying before one in double-double
 DOUBLE_DOUBLE_NOISE = 2.0**-90  # relative rounding error of double-double sums
 
 
@@ -90,6 +91,11 @@ class CrossProducts(NamedTuple):
         if self.precise:
             return self
         return self._replace(scatter=np.concatenate([self.scatter, np.zeros_like(self.scatter)]))
+
+    def narrowed(self) -> CrossProducts:
+        """Return the moments without low parts, if factoring those would be slow."""
+        is_large = self.precise and self.n_features >= MANY_FEATURES
+        return self._replace(scatter=self.scatter[:1]) if is_large else self
 
     def select(self, features: Indices, targets: Sequence[int] | None = None) -> CrossProducts:
         """Return the moments of some columns."""

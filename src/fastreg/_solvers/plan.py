@@ -12,6 +12,7 @@ from fastreg._base.checks import fits_in_memory
 from fastreg._data.design import Design
 from fastreg._moments.blocks import LARGE_FACTOR, wants_blocks
 from fastreg._moments.problem import Problem
+from fastreg._moments.products import MANY_FEATURES
 from fastreg._solvers.penalty import UNIFORM
 from fastreg._solvers.task import Task
 
@@ -180,7 +181,7 @@ def _ridge_route(problem: Problem, task: Task) -> str:
             return DUAL
     if n_alphas > _SPECTRAL_ALPHAS and not task.is_final:
         return SPECTRAL
-    if problem.is_precise:
+    if problem.is_precise and problem.n_features < MANY_FEATURES:
         return PRECISE_CHOLESKY
     is_plain = not any(task.alphas) or (task.shape is UNIFORM and not task.per_weight)
     return PRECISE_CHOLESKY if is_plain and problem.looks_coarse(min(task.alphas)) else CHOLESKY

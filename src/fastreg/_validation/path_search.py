@@ -31,7 +31,7 @@ from fastreg._validation.scoring import one_standard_error
 _THREADED_FEATURES = 24  # with fewer, a whole path takes less time than waking a thread
 _PROBE_GAP = 1e-4  # of the least held-out error: enough to see a gain of 1%
 _LONGER_STEP = 10 ** (1 / 8)  # between the alphas that go on past a grid
-_CHEAP_DECADES = 3  # probed at once where paths come from cross-products, and cost little
+_TALL_DECADES = 3  # probed at once on tall data, where a curve can fall again after it has risen
 _PAST_THE_BEST = 10**0.5  # how far a longer grid goes past the best alpha that was probed
 
 
@@ -210,7 +210,7 @@ class PathSearch:
         paths, probes, least = grid, [], float(grid.curves.min())
         floor = max(self.tasks[0].tol, 1e-14) * self.variance
         enough = floor if is_default else max(TRIFLE * self.variance, (1 - 2 * MATTERS) * least)
-        decades = _CHEAP_DECADES if self.whole.has_products else 1
+        decades = _TALL_DECADES if self.whole.n_rows > self.whole.n_features else 1
         quarters = np.arange(1, 4 * decades + 1) if is_default else np.array([1, 4])
         for _ in range(4 * MOST_DECADES // quarters[-1] if (grid.alphas[:, -1] > 0).all() else 0):
             n_rows = self.whole.n_rows if is_default else math.inf

@@ -29,6 +29,8 @@ def solve(
     products, route = problem.products(precise=precise), PRECISE_CHOLESKY if precise else CHOLESKY
     if not problem.centre:
         products = products.about(centre=False)
+    if not precise:
+        products = products.narrowed()
     if len(task.alphas) == 1 and not task.per_weight and task.shape is UNIFORM:
         return solve_one(problem, products, task.alphas[0], route)
     weights = task.penalty(problem).l2

@@ -84,8 +84,12 @@ class Factored(Centred):
         self, data: Design | CrossProducts, centre: bool, ridge: Floats, shift: Floats | None
     ) -> None:
         for precise in False, True:
-            products = measure(data, precise=precise) if isinstance(data, Design) else data
-            self.products = products = products.about(centre=centre)
+            if isinstance(data, CrossProducts):
+                known = data
+            elif not precise or not known.precise:
+                known = measure(data, precise=precise)
+            products = known.about(centre=centre)
+            self.products = products = products if precise else products.narrowed()
             self.factor = factorise(products, ridge)
             self.condition = self.factor.condition()
             if products.precise or not self.is_coarse:
