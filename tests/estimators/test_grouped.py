@@ -14,7 +14,7 @@ from sklearn.model_selection import GroupKFold
 
 import fastreg as fr
 from tests.oracles import make
-from tests.tables import LIBRARIES, flats
+from tests.tables import LIBRARIES, flats, public
 
 
 @pytest.mark.parametrize(
@@ -330,3 +330,12 @@ def test_one_row_gets_its_groups_prediction_of_each_target(name, options, target
     prediction = grouped.predict_one({"a": 1, "b": 2, "shop": 1})
     assert prediction.shape == (len(targets),)
     assert_allclose(prediction, expected.ravel())
+
+
+def test_shrinkage_is_finite_where_the_groups_determine_no_slope():
+    X = public("HistData", "Cholera").drop(columns="district")
+    for target in X.select_dtypes("number"):
+        model = fr.GroupedRegressor(fr.LinearRegression(), by="region", shrink=True)
+        assert np.isfinite(
+            model.fit(X.drop(columns=target), X[target]).predict(X.drop(columns=target))
+        ).all()

@@ -175,6 +175,7 @@ cdef void copy_as(
 ) noexcept nogil:
     cdef Index i, j, down = part.row_stride, across = part.column_stride
     cdef const Stored* x
+    cdef const Stored* ahead
     cdef (const double*)[LANES] columns
     cdef double offset
     if Stored is double and not rows and width > 2:
@@ -190,23 +191,18 @@ cdef void copy_as(
                     out + j, pitch,
                 )
             return
-    if across == 1 and width > 2:
+    if width > 2 and (across == 1 or not is_column_major(part)):
         for i in range(count):
             x = data + (rows[start + i] if rows else start + i) * down
             if rows and start + i + ROWS_AHEAD < part.n_selected:
+                ahead = data + rows[start + i + ROWS_AHEAD] * down
                 for j from 0 <= j < min(width, 4 * LINE) + LINE - 1 by LINE:
-                    prefetch(data + rows[start + i + ROWS_AHEAD] * down + min(j, width - 1))
-            if Stored is double:
+                    prefetch(ahead + min(j, width - 1) * across)
+            if Stored is double and across == 1:
                 copy_rows(x, 0, 1, width, shift, out + i * pitch, 0)
             else:
                 for j in range(width):
-                    out[i * pitch + j] = <double>x[j] - (shift[j] if shift else 0)
-        return
-    if width > 2 and not is_column_major(part):
-        for i in range(count):
-            x = data + (rows[start + i] if rows else start + i) * down
-            for j in range(width):
-                out[i * pitch + j] = <double>x[j * across] - (shift[j] if shift else 0)
+                    out[i * pitch + j] = <double>x[j * across] - (shift[j] if shift else 0)
         return
     for j in range(width):
         offset = shift[j] if shift else 0

@@ -19,9 +19,6 @@ cdef void add_levels(
         for first from 0 <= first < count by CODE_ROWS:
             n, row = min(<Index>CODE_ROWS, count - first), out + first * pitch
             load_entries(&table.coded[k], table.rows, start + first, n, at, values)
-            if table.coded[k].n_features * pitch > BLOCK_VALUES:  # all at once, the misses overlap
-                for i in range(n):
-                    prefetch(coef + max(at[i], 0) * pitch)
             for i in range(n if pitch == 1 else 0):
                 row[i] += coef[max(at[i], 0)] * values[i]
             for i in range(0 if pitch == 1 else n):

@@ -93,9 +93,8 @@ class RowQuadratic(Centred):
 def pass_spans(design: Design) -> list[tuple[int, int]]:
     """Cut the rows for a pass that sums them."""
     # Each task returns a vector of all features, so it must read much more than that; and a
-    # dense pass from cache is too quick to repay waking a thread.
-    values = max(4 * design.n_features, TASK_VALUES * (1 if design.is_sparse else 2))
-    least = max(values / design.row_values, 8)
+    # pass from cache is too quick to repay waking a thread.
+    least = max(max(4 * design.n_features, 2 * TASK_VALUES) / design.row_values, 8)
     least = max(least, min(_TASK_ROWS, design.n_rows // 2))
     return row_spans(design.n_rows, design.row_values, least)
 

@@ -112,7 +112,7 @@ class Departures(NamedTuple):
             noise = max(total - explained, 1e-14 * total) / n
             squares = (departures**2).sum(axis=0) / noise + ratios
             determined = np.einsum("gjk,gkj->j", covariances, some.products[:, :-1, :-1])
-            determined = determined.clip(1e-300)  # the effective number of groups
+            determined = determined.clip(1e-16)  # the effective number of groups
             new = squares / determined
             if q > centre:
                 common = squares[slopes].sum() / determined[slopes].sum()

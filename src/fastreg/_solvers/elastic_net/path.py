@@ -159,6 +159,11 @@ class _Setup:
         if null_space is not None and bounds.bounded[null_space.columns].any():
             return True
         is_weak = self.penalty.movable & ((_WEAK_L1 * l1 * bounds.l1) ** 2 < rounding * squares)
+        if l1 and (ridge := l2 * bounds.l2[is_weak]).all():  # an error e then hides e^2 / ridge
+            norms = np.sqrt(squares if columns is None else squares[columns])
+            unit_error = _CORRELATION_NOISE * (self.total**0.5 + np.abs(fits.coefs[-1]) @ norms)
+            if unit_error**2 * np.sum(squares[is_weak] / ridge) <= self.task.tol * self.total:
+                return False
         if columns is not None and np.count_nonzero(is_weak) >= min(
             self.problem.n_rows, MOST_COLUMNS
         ):

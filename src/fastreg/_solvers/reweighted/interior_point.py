@@ -10,7 +10,7 @@ from fastreg._solvers.reweighted.programme import Optimum, Programme
 _MOST_STEPS = 150
 _BOUNDARY = 0.9995  # the share of the way to a bound that a step goes
 _NEARLY, _CLEAR = 1e-3, 0.5  # of the first gap; between how fast a residual and its slack fall
-_ROUNDED, _STALLED = 1e-12, 1e-4  # of the first gap; of a step, where rounding has stopped them
+_STALLED = 1e-5  # of a whole step; shorter ones mean rounding, or a dual that is not feasible
 _DIVERGED = 1e4  # times the first gap, where the rows that were left out make it unbounded
 # The corrector's second-order term is that of a whole affine step. Where the product of the primal
 # and dual steps is under one in so many, it is damped, as it would block the next step too.
@@ -62,7 +62,7 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
         growth, falls = 1 + primal * growth, 1 - other * falls
         point, parts, slacks = point + primal * step, parts * growth, slacks * falls
         residuals, gap = residuals - primal * fitted, dot(parts, slacks)
-        if not 1e-60 * first < gap < _DIVERGED * first:
+        if not 1e-60 * first < gap < _DIVERGED * first or max(primal, other) < _STALLED:
             break
         if gap < 1e-6 * refreshed:  # the rounding of earlier, larger steps would show
             residuals, refreshed = programme.residuals(point), gap
@@ -70,10 +70,8 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
             trends = np.where(slacks[0] < slacks[1], growth[0] / falls[0], growth[1] / falls[1])
             is_clear = not ((trends > _CLEAR) & (trends < 1 / _CLEAR)).any()
             pair = point, programme.upper - slacks[0]
-            if (is_clear or gap < _ROUNDED * first) and (
+            if (is_clear or gap < 1e-12 * first) and (
                 found := programme.terminate(*pair, trends < 1)
             ):
                 return found._replace(n_iter=n_iter)
-            if gap < _ROUNDED * first and max(primal, other) < _STALLED:
-                break
     return None
