@@ -34,6 +34,7 @@ _COLUMNS_PER_PASS = 32  # cross-products of so many columns cost one pass of gra
 _GROUP_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
 # However few the rows, the cross-products of so few features cost less than working sets' overhead.
 _FEW_FEATURES, _FEW_FOR_A_PATH = 400, 600
+_DEEP_PATH = 0.01  # its last alpha over its first
 _MANY_FACTORS = 5
 _MANY_COLUMNS, _NEARLY_SQUARE = 128, 1.5  # from which leave-one-out may use the rows' products
 
@@ -206,7 +207,8 @@ def _is_set_cheaper(problem: Problem, task: Task) -> bool:
         return False
     whole = _products_cost(rows)
     if rows.is_sparse:  # sweeps of sparse columns stay cheap however many are in use
-        whole += n_alphas * 4 * _READ * p * p
+        fills_up = task.alphas[-1] < _DEEP_PATH * task.alphas[0]  # and sets then have every column
+        whole += n_alphas * (1 if fills_up else 4) * _READ * p * p
         return bool(2 * _SET_PASSES * n_alphas**0.75 * _pass_cost(rows) < whole)
 
     def cost(support: float) -> float:  # passes, copying the set, and its products as it grows
