@@ -12,7 +12,7 @@ from fastreg._base.types import Array, Floats, Indices, Mask
 from fastreg._data.arrays import check_finite, unusable_values
 from fastreg._data.codes import Codes, one_hot
 from fastreg._data.computed import Computed
-from fastreg._data.sparse import Compressed
+from fastreg._data.sparse import Compressed, as_sparse_columns
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run, spans
 
@@ -313,12 +313,12 @@ class Design:
     def _sparse_columns(self, sparse: Compressed) -> Compressed:
         if not self.parts and self.rows is None:
             return sparse.oriented(by_rows=False)
-        from scipy.sparse import csc_array, hstack
+        from scipy.sparse import hstack
 
         stored = sparse.matrix() if self.rows is None else sparse.matrix()[self.rows]
         stored, blocks, end = stored.tocsc(), [], 0
         for at, part in self.parts:
-            blocks += [stored[:, end:at], csc_array(self.chosen(part), dtype=np.float64)]
+            blocks += [stored[:, end:at], as_sparse_columns(self.chosen(part))]
             end = at + part.shape[1]
         joined: Any = hstack([*blocks, stored[:, end:]], format="csc") if blocks else stored
         joined.sort_indices()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastreg._base.types import Floats, Indices
+from fastreg._base.types import Array, Floats, Indices
 from fastreg._data.arrays import as_numbers
 
 _MOST_INDEX = np.iinfo(np.int32).max
@@ -61,6 +61,17 @@ class Compressed(NamedTuple):
         if by_rows == self.by_rows:
             return self
         return Compressed.of(self.matrix().asformat("csr" if by_rows else "csc"), self.resolution)
+
+
+def as_sparse_columns(matrix: Array) -> Any:
+    """Return a dense matrix as CSC, several times faster than SciPy's way through coordinates."""
+    from scipy.sparse import csc_array
+
+    n, p = matrix.shape
+    values, rows = np.array(matrix.T, np.float64, order="C"), np.arange(n, dtype=np.int32)
+    columns = csc_array((values.ravel(), np.tile(rows, p), n * np.arange(p + 1)), shape=(n, p))
+    columns.eliminate_zeros()
+    return columns
 
 
 def read_sparse(X: Any) -> Compressed:

@@ -101,7 +101,10 @@ def _pass_cost(rows: Design) -> float:
 
 def _products_cost(rows: Design) -> float:
     n, p = rows.n_rows, rows.n_features
-    return n * min(p * p / 2, _SCATTER * (rows.row_values / 3) ** 2) + _HOLD * p * p
+    dense = sum(part.shape[1] for _, part in rows.parts) if rows.expansion is None else 0
+    entries = (rows.row_values - dense) / 3
+    scattered = _PRECISE * dense**2 / 2 + _READ * dense * entries + _SCATTER * entries**2
+    return n * min(p * p / 2, scattered) + _HOLD * p * p
 
 
 def _direct_cost(rows: Design, n_factors: int) -> float:
