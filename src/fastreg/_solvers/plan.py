@@ -192,12 +192,11 @@ def _ridge_route(problem: Problem, task: Task) -> str:
 
 
 def _elastic_net_route(problem: Problem, task: Task) -> str:
-    rows = problem.rows
-    if rows is not None and not problem.has_products:
-        if _is_set_cheaper(problem, task):
-            return WORKING_SET
-        if not fits_in_memory(8 * rows.n_features**2):
-            return WORKING_SET
+    needs_pass = problem.rows is not None and not problem.has_products
+    if needs_pass and (
+        _is_set_cheaper(problem, task) or not fits_in_memory(8 * problem.n_features**2)
+    ):
+        return WORKING_SET
     return PRECISE_DESCENT if task.is_final and problem.is_precise else GRAM_DESCENT
 
 

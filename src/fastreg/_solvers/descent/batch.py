@@ -131,7 +131,7 @@ def _conjugate_steps(
         return quadratic.evaluate(coef)[1] + dot(ridge * coef, coef)
 
     def least_norm(coefs: Floats) -> Floats:
-        return coefs - null_component(coefs, vectors) if len(vectors) else coefs
+        return coefs - null_component(coefs, vectors)
 
     vectors = np.zeros((0, len(coef)))
     if (
