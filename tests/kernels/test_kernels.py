@@ -405,6 +405,7 @@ def test_pairs_of_levels(both, width, weighted):
                 out := np.vstack([out, 0 * out])[:planes], matrix, x, -1, transposed
             )
             yield out[0]
+        yield k.normal_product(matrix, rng.random(41), rng.random((31, width)), 3, 39)
         half = k.sum_row_squares(matrix, rng.random(41), 31, 3, 39)
         yield from (half + half.T, *k.connect(matrix, 31))
         yield k.sampled_products(matrix, rng.random((30, 31)), rows, columns)

@@ -48,6 +48,9 @@ def sum_pairs(
 def add_sparse_product(
     out: Floats, matrix: _Compressed, x: Floats, sign: float = 1, transposed: bool = False
 ) -> None: ...
+def normal_product(
+    matrix: _Compressed, gains: Floats, x: Floats, start: int, stop: int
+) -> Floats: ...
 def sum_row_squares(
     matrix: _Compressed, gains: Floats, n_columns: int, start: int, stop: int
 ) -> Floats: ...

@@ -133,6 +133,58 @@ def add_sparse_product(
             multiply_pairs(&m, sign, source, x_pitch, target, pitch, width, False, False)
 
 
+cdef inline void add_normal_product(
+    const Pairs* m, const double* gains, const double* x, double* out, Index pitch, Index n_vectors,
+    Index start, Index stop,
+) noexcept nogil:
+    """Add M' diag(gains) M x over some rows, for one or two vectors' worth of columns."""
+    cdef Index a, e, at
+    cdef vec first, second, value
+    for a in range(start, stop):
+        first = second = splat(0)
+        for e in range(m.indptr[a], m.indptr[a + 1]):
+            at, value = m.indices[e] * pitch, splat(m.values.high[e])
+            first = multiply_add(value, load(x + at), first)
+            if n_vectors == 2:
+                second = multiply_add(value, load(x + at + LANES), second)
+        first, second = first * splat(gains[a]), second * splat(gains[a])
+        for e in range(m.indptr[a], m.indptr[a + 1]):
+            at, value = m.indices[e] * pitch, splat(m.values.high[e])
+            store(out + at, multiply_add(value, first, load(out + at)))
+            if n_vectors == 2:
+                store(out + at + LANES, multiply_add(value, second, load(out + at + LANES)))
+
+
+def normal_product(
+    tuple matrix, const double[::1] gains, const double[:, ::1] x, Index start, Index stop
+):
+    """Return M' diag(gains) M x over some rows of M, which are read once for both products."""
+    cdef Pairs m = pairs_of(matrix)
+    cdef Index a, j, first, n, size = x.shape[0], width = x.shape[1]
+    cdef Index pitch = round_up(width, LANES) if width > 1 else 1
+    cdef double[:, :, ::1] padded = aligned_zeros((2, size, pitch))
+    cdef double* source = &padded[0, 0, 0]
+    cdef double* out = &padded[1, 0, 0]
+    with nogil:
+        for a in range(size):
+            for j in range(width):
+                source[a * pitch + j] = x[a, j]
+        if width == 1:
+            for a in range(start, stop):
+                first, n = m.indptr[a], m.indptr[a + 1] - m.indptr[a]
+                sparse_add_scaled(
+                    gains[a] * sparse_dot(m.values.high + first, m.indices + first, n, source),
+                    m.values.high + first, m.indices + first, n, out,
+                )
+        else:
+            for j from 0 <= j < pitch by 2 * LANES:
+                if j + LANES < pitch:
+                    add_normal_product(&m, &gains[0], source + j, out + j, pitch, 2, start, stop)
+                else:
+                    add_normal_product(&m, &gains[0], source + j, out + j, pitch, 1, start, stop)
+    return padded.base[1, :, :width]
+
+
 def sum_row_squares(
     tuple matrix, const double[::1] gains, Index n_columns, Index start, Index stop
 ):

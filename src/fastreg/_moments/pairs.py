@@ -107,6 +107,21 @@ class Pairs(NamedTuple):
         for part in parts if transposed else ():
             add_rows_to(out, part)
 
+    def normal_product(self, gains: Floats, x: Floats, n_jobs: int | None) -> Floats:
+        """Return M' diag(gains) M x in float64."""
+        n_entries, x = len(self.indices), np.ascontiguousarray(x)
+        n_tasks = min(  # each has an output of its own
+            n_entries * (x.shape[1] + 3) // 8 // _TASK_VECTORS,
+            n_entries // (_ENTRIES_PER_OUTPUT // 4 * self.n_columns),
+            _MOST_TASKS,
+        )
+        total, *rest = run(
+            lambda span: kernels.normal_product(self.arrays, gains, x, *span),
+            spans(self.n_rows, self.n_rows / max(n_tasks, 1)),
+            n_jobs,
+        )
+        return sum(rest, total)
+
 
 def add_rows_to(
     out: Floats, rows: Floats, places: Array | None = None, n_jobs: int | None = 1

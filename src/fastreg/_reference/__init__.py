@@ -17,6 +17,7 @@ from fastreg._reference.levels import (
     encode_text,
     find_ones,
     look_up,
+    normal_product,
     sampled_products,
     subtract_products,
     sum_by_level,

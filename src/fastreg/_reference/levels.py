@@ -112,6 +112,12 @@ def add_sparse_product(
     out[:] = (DoubleDouble(*out) + _sum_by(targets, terms, out.shape[1])).planes()
 
 
+def normal_product(matrix: Pairs, gains: Floats, x: Floats, start: int, stop: int) -> Floats:
+    """Return M' diag(gains) M x over some rows of M."""
+    rows = _scipy(matrix, len(x))[start:stop]
+    return np.asarray(rows.T @ (gains[start:stop, None] * (rows @ x)))
+
+
 def sum_row_squares(matrix: Pairs, gains: Floats, n_columns: int, start: int, stop: int) -> Floats:
     """Return T, with T + T' = M' diag(gains) M over some rows of M."""
     rows = _scipy(matrix, n_columns)[start:stop]

@@ -1,6 +1,7 @@
 """Conjugate gradients: descent with the best step and momentum for a quadratic."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,22 +13,29 @@ dot = kernels.inner
 
 
 def conjugate_gradient(
-    curvature: Callable[[Floats], Floats], residual: Floats, scaling: Floats
-) -> Iterator[tuple[Floats, Floats]]:
-    """Yield ever better x for H x = b, each with b - H x, until no progress is possible.
+    curvature: Callable[[Floats], Floats],
+    residual: Floats,
+    precondition: Callable[[Floats], Floats],
+) -> Iterator[tuple[Floats, Floats, float]]:
+    """Yield ever better x for H x = b, with r = b - H x and r'Pr, until no progress is possible.
 
-    `residual` starts as b. `curvature` multiplies by H, and `scaling` approximates 1 / diag(H).
+    `residual` starts as b. `curvature` multiplies by H, and `precondition` by a P near its inverse.
     """
-    x, direction, previous = np.zeros_like(residual), np.zeros_like(residual), 1.0
-    while True:
+    x, direction = np.zeros_like(residual), precondition(residual)
+    size = dot(direction, residual)
+    while size > 0:
         checkpoint()
-        scaled = scaling * residual
-        size = dot(scaled, residual)
-        direction = scaled + size / previous * direction
         image = curvature(direction)
-        second_derivative = dot(direction, image)
-        if not (size > 0 and second_derivative > 0):
+        if not (second_derivative := dot(direction, image)) > 0:
             return
         length = size / second_derivative
-        x, residual, previous = x + length * direction, residual - length * image, size
-        yield x, residual
+        x, residual = x + length * direction, residual - length * image
+        scaled = precondition(residual)
+        previous, size = size, dot(scaled, residual)
+        yield x, residual, size
+        direction = scaled + size / previous * direction
+
+
+def diagonal_preconditioner(scaling: Floats) -> Callable[[Floats], Floats]:
+    """Return the product with a diagonal matrix, such as 1 / diag(H)."""
+    return partial(np.multiply, scaling)

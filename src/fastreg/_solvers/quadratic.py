@@ -14,7 +14,7 @@ from fastreg._moments.problem import Problem
 from fastreg._moments.products import CrossProducts
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import TASK_VALUES, row_spans, run
-from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, diagonal_preconditioner, dot
 
 _FAR = 1e3
 _PASS_NOISE = 16 * float(np.finfo(np.float64).eps)  # of the magnitudes that a pass sums
@@ -147,9 +147,11 @@ def minimise(
             yield coef, squares, True
             return
         steps = conjugate_gradient(
-            lambda d: quadratic.curvature(d) + ridge * d, first_gradient, scaling
+            lambda d: quadratic.curvature(d) + ridge * d,
+            first_gradient,
+            diagonal_preconditioner(scaling),
         )
-        for step, gradient in islice(steps, budget):
+        for step, gradient, _ in islice(steps, budget):
             coef = start + step
             converged = is_flat(coef, gradient)
             left = squares - dot(step, first_gradient + gradient)

@@ -42,13 +42,17 @@ class Elimination:
         centre: bool,
         ridge: Floats | None = None,
         n_jobs: int | None = None,
+        precise: bool = True,
     ) -> None:
-        self._arguments, self.every = (blocks, eliminated, centre, ridge, n_jobs), blocks
+        """Unless `precise`, Z has eight digits, and the factors must have no `extra` dependence."""
+        self._arguments, self.every = (blocks, eliminated, centre, ridge, n_jobs, precise), blocks
         self.blocks = blocks = blocks.keeping(
             [f for f in range(len(blocks.factors)) if f not in eliminated]
         )
         self.n_features, numeric = blocks.n_features, blocks.numeric
-        self.system = EffectsSystem(blocks, range(len(blocks.factors)), ridge, n_jobs)
+        self.system = EffectsSystem(
+            blocks, range(len(blocks.factors)), ridge, n_jobs, is_probed=precise
+        )
         self.absorbs = any(span.is_absorbed for span in blocks.spans)
         self.has_ones = centre and not self.absorbs
         self.origin = numeric.means * (centre or self.absorbs)  # of the features and targets
@@ -61,7 +65,11 @@ class Elimination:
         sums = (np.concatenate(about, axis=1) if len(about) > 1 else about[0])[
             :, :, 1 - self.has_ones :
         ]
-        self.effects, self.certificate = self._solve(sums, raw)
+        self.effects, self.certificate = self.system.solve(sums[0]), Certificate(error=_SETTLED)
+        if precise:
+            self._refine(sums, raw)
+        else:
+            self._subtract(raw, (sums, self.effects))
         self.products = self._resolved(raw)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,10 +85,24 @@ class Elimination:
             n_features=len(self.positions),
         ).about(centre=False)
 
-    def _solve(self, sums: Floats, raw: CrossProducts) -> tuple[Floats, Certificate]:
-        """Return Z, having turned `raw` into the reduced products."""
+    def _subtract(self, raw: CrossProducts, *pairs: tuple[Floats, Floats]) -> None:
+        """Subtract each left' right from the products. Left has high and any low parts."""
+
+        def products(span: tuple[int, int]) -> Floats:
+            rows, part = slice(*span), np.zeros_like(raw.scatter)
+            for left, right in pairs:
+                kernels.subtract_products(part, left[:, rows], right[None, rows])
+            return part
+
+        size = self.system.size
+        least = max(_TASK_VALUES / raw.scatter[0].size, 16 * len(raw.spreads), size / 32)
+        for part in run(products, spans(size, least), self.system.n_jobs):
+            add_rows_to(raw.scatter, part)
+
+    def _refine(self, sums: Floats, raw: CrossProducts) -> None:
+        """Improve and certify Z, and turn `raw` into the reduced products."""
         system, squares = self.system, np.where(raw.spreads > 0, raw.spreads, np.inf)
-        effects, last = system.solve(sums[0]), np.inf
+        effects, last = self.effects, np.inf
         left = 1 - np.einsum("ij,ij->j", sums[0], effects) / squares
         wanted = np.where(left < _NEARLY_EXPLAINED, _ROUNDED, _SETTLED)
         for k in range(_REFINEMENTS):
@@ -90,17 +112,8 @@ class Elimination:
             if (errors <= wanted).all() or errors.max() > last / 2 or k == _REFINEMENTS - 1:
                 break
             effects, last = effects + step, errors.max()
-        step += effects
-
-        def products(span: tuple[int, int]) -> Floats:
-            rows, part = slice(*span), np.zeros_like(raw.scatter)
-            kernels.subtract_products(part, sums[:, rows], effects[None, rows])
-            kernels.subtract_products(part, step[None, rows], residuals[:1, rows])
-            return part
-
-        least = max(_TASK_VALUES / raw.scatter[0].size, 16 * len(squares), system.size / 32)
-        for part in run(products, spans(system.size, least), system.n_jobs):
-            add_rows_to(raw.scatter, part)
+        self.effects = effects + step
+        self._subtract(raw, (sums, effects), (self.effects[None], residuals[0]))
         # A slot that the solver lost or held at zero has a gradient, unless others stand in for it.
         gap = 0.0
         if system.reduced is not None:
@@ -110,7 +123,7 @@ class Elimination:
             )
             gap = float((gradients / squares - 4 * errors**2).max().clip(0))
         is_settled = errors.max() <= _SETTLED
-        return step, Certificate(gap, error=0.0 if is_settled else float(errors.max()))
+        self.certificate = Certificate(gap, error=0.0 if is_settled else float(errors.max()))
 
     def _resolved(self, reduced: CrossProducts) -> CrossProducts:
         """Judge what is left of each feature beside the rounding of its own values."""
@@ -125,6 +138,10 @@ class Elimination:
             left <= given**2 * sizes
         )
         self.explained = np.flatnonzero(is_explained)
+        # The least share of a feature's squares that the effects leave.
+        self.least_share = float(
+            np.divide(left, before, np.zeros(n), where=~is_explained).min(initial=1)
+        )
         reduced.scatter[:, self.explained], reduced.scatter[:, :, self.explained] = 0, 0
         # The pivoted factor allows each column its resolution times (1 + sqrt(n)) of its norm.
         ratios = np.divide(noise, left, out=np.zeros(n), where=~is_explained).clip(0, 1e-4)

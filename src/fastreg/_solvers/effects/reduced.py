@@ -41,12 +41,16 @@ class ReducedSystem:
         diagonal: Floats,
         among: Pairs,
         free: Mask,
+        factors: list[slice],
         n_jobs: int | None,
     ) -> None:
-        """`gains` are 1 / d, `coupling` is B, and A is `diagonal` + `among` + `among`'."""
+        """`gains` are 1 / d, `coupling` is B, and A is `diagonal` + `among` + `among`'.
+
+        `factors` has the slots of each factor here.
+        """
         self.gains, self.coupling, self.diagonal, self.among = gains, coupling, diagonal, among
-        self.free, self.size, self.n_jobs = free, len(free), n_jobs
-        counts = np.diff(coupling.indptr)
+        self.free, self.size, self.factors, self.n_jobs = free, len(free), factors, n_jobs
+        counts, self._held = np.diff(coupling.indptr), np.flatnonzero(~free)
         self._fill, self._lock = float(counts @ counts), threading.Lock()
         self._step_cost = _ENTRY * 2.0 * (len(coupling.indices) + len(among.indices))
         self._step_cost += _SLOT * (len(gains) / 4 + self.size)
@@ -63,17 +67,15 @@ class ReducedSystem:
         free = self.free.copy()
         free[slots] = False
         smaller = ReducedSystem(
-            self.gains, self.coupling, self.diagonal, self.among, free, self.n_jobs
+            self.gains, self.coupling, self.diagonal, self.among, free, self.factors, self.n_jobs
         )
         smaller._spent = self._spent
         return smaller
 
     def times(self, x: Floats) -> Floats:
         """Return C @ x, for x that is zero off the free slots."""
-        out, inner = (self.diagonal[:, None] * x)[None], np.zeros((1, len(self.gains), x.shape[1]))
-        self.coupling.add_product(inner, x[None], n_jobs=self.n_jobs)
-        inner *= self.gains[:, None]
-        self.coupling.add_product(out, inner, -1, True, self.n_jobs)
+        out = self.diagonal[None, :, None] * x
+        out -= self.coupling.normal_product(self.gains, x, self.n_jobs)
         self.among.add_product(out, x[None])
         self.among.add_product(out, x[None], transposed=True)
         return np.asarray(np.multiply(out[0], self.free[:, None]))
@@ -207,12 +209,33 @@ class ReducedSystem:
         matrix = (self._sparse + diags_array(_ROUNDING * self.diagonal)).tocsr()  # never singular
         return SparseFactor(matrix, self._factor_cost)
 
+    @cached_property
+    def _constant_gains(self) -> Floats:
+        """1 / u'Cu, for the indicator u of each factor's free slots."""
+        ones = np.zeros((self.size, len(self.factors)))
+        for k, slots in enumerate(self.factors):
+            ones[slots, k] = self.free[slots]
+        squares, sizes = np.einsum("ij,ij->j", ones, self.times(ones)), self.diagonal @ ones
+        return np.divide(1, squares, np.zeros(len(sizes)), where=squares > _TOL * sizes)
+
+    def _precondition(self, residuals: Floats) -> Floats:
+        """Multiply by 1 / diag(C) + sum(u u' / u'Cu), over those indicators.
+
+        Only a held slot or a ridge resists a constant added to a factor. That gives C a tiny
+        eigenvalue, on which the diagonal alone would spend half of the steps.
+        """
+        out = residuals / self.pivots[:, None]
+        for slots, gain in zip(self.factors, self._constant_gains, strict=True):
+            out[slots] += gain * np.einsum("ij->j", residuals[slots])
+        out[self._held] = 0
+        return out
+
     def _iterate(self, b: Floats) -> tuple[Floats, bool]:
         """Run conjugate gradients on all the columns as one, until factoring would be quicker."""
         times, cost, x = self.times, self._step_cost, np.zeros(b.shape)
         if self._fill <= 4 * len(self.coupling.indices):  # C is no larger than B
             times, cost = self._sparse.dot, 3.0 * _ENTRY * self._sparse.nnz + _SLOT * self.size
-        for k, (x, squares) in enumerate(iterate_columns(times, self.pivots, b)):
+        for k, (x, squares) in enumerate(iterate_columns(times, self._precondition, b)):
             if squares <= _TOL**2:
                 break
             self._spent += cost * b.shape[1]

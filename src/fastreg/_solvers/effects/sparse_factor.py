@@ -9,7 +9,7 @@ import numpy as np
 from fastreg._base.checks import fits_in_memory
 from fastreg._base.types import Floats, Mask
 from fastreg._runtime.parallel import interruptible
-from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, diagonal_preconditioner
 
 _DENSE_ROW = 10  # times the mean count of entries in a row
 _MOST_BORDER = 1000
@@ -83,24 +83,28 @@ class SparseFactor:
 
 
 def iterate_columns(
-    times: Callable[[Floats], Floats], diagonal: Floats, b: Floats
+    times: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], b: Floats
 ) -> Iterator[tuple[Floats, float]]:
     """Yield the iterates of conjugate gradients on all the columns of b as one system.
 
     Each column counts alike in the squared relative residual, which comes with each iterate.
     """
-    norms = np.sqrt(np.einsum("ij,ij,i->j", b, b, 1 / diagonal))
-    scaling, unit = np.repeat(1 / diagonal, b.shape[1]), b / np.where(norms > 0, norms, 1)
-    steps = conjugate_gradient(lambda d: times(d.reshape(b.shape)).ravel(), unit.ravel(), scaling)
-    for x, residual in steps:
-        yield x.reshape(b.shape) * norms, dot(residual * scaling, residual)
+    norms = np.sqrt(np.einsum("ij,ij->j", b, precondition(b)))
+    steps = conjugate_gradient(
+        lambda d: times(d.reshape(b.shape)).ravel(),
+        (b / np.where(norms > 0, norms, 1)).ravel(),
+        lambda r: precondition(r.reshape(b.shape)).ravel(),
+    )
+    for x, _, size in steps:
+        yield x.reshape(b.shape) * norms, size
 
 
 def solve_sparse(matrix: Any, b: Floats) -> Floats:
     """Return matrix^-1 b to rounding: by conjugate gradients, unless factoring is quicker."""
     if (work := factor_cost(matrix)) > _QUICK:
         n_steps = int(min(work / (_ENTRY * matrix.nnz * b.shape[1]), _MOST_STEPS))
-        for x, squares in islice(iterate_columns(matrix.dot, matrix.diagonal(), b), n_steps):
+        precondition = diagonal_preconditioner(1 / matrix.diagonal()[:, None])
+        for x, squares in islice(iterate_columns(matrix.dot, precondition, b), n_steps):
             if squares <= _TOL**2:
                 return x
     return SparseFactor(matrix, work).solve(b)

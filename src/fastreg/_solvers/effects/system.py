@@ -69,6 +69,7 @@ class EffectsSystem:
         n_jobs: int | None,
         *,
         with_references: bool = False,
+        is_probed: bool = True,
     ) -> None:
         self.blocks = blocks
         self.factors = sorted(factors, key=lambda f: -blocks.factors[f].n_slots)
@@ -97,7 +98,7 @@ class EffectsSystem:
         if len(levels) > 1:
             self._pin_components(weights)
             self.reduced = self._reduce()
-        if len(levels) > 2:
+        if len(levels) > 2 and is_probed:
             self._pin_the_rest()
 
     @property
@@ -179,6 +180,7 @@ class EffectsSystem:
             self.diagonal[self.rest],
             Pairs.joined(among, (n_rest, n_rest)),
             self.free[self.rest].copy(),
+            [slice(own.start - n_first, own.stop - n_first) for own in self.slots[1:]],
             self.n_jobs,
         )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg._base.types import Floats
 from fastreg._runtime.backend import kernels
-from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, diagonal_preconditioner, dot
 from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.penalty import Penalty
 
@@ -80,8 +80,9 @@ def _rough_solution(
     step = np.zeros_like(gradient)
     left = gradient
     goal = _STEP_GAIN**2 * dot(gradient / diagonal, gradient)
-    for step, left in islice(conjugate_gradient(curvature, gradient, 1 / diagonal), _MOST_PASSES):
-        if dot(left / diagonal, left) <= goal or dot(step * diagonal, step) > longest:
+    steps = conjugate_gradient(curvature, gradient, diagonal_preconditioner(1 / diagonal))
+    for step, left, size in islice(steps, _MOST_PASSES):  # noqa: B007
+        if size <= goal or dot(step * diagonal, step) > longest:
             break
     return step, dot(step, gradient - left)
 

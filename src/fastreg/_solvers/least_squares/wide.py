@@ -84,8 +84,8 @@ class WideQuadratic(RowQuadratic):
 
         target = centred(self.design.targets()[:, 0] - self.target_means[0])
         dual, n_passes, goal = np.zeros_like(target), 0, tol**2 * dot(target, target)
-        steps = islice(conjugate_gradient(curvature, target, np.ones_like(target)), most)
-        for n_passes, (dual, left) in enumerate(steps, 1):  # noqa: B007
-            if dot(left, left) <= goal:
+        steps = islice(conjugate_gradient(curvature, target, np.asarray), most)
+        for n_passes, (dual, _, size) in enumerate(steps, 1):  # noqa: B007
+            if size <= goal:
                 break
         return inverse * self._correlate(weighted(dual)), n_passes

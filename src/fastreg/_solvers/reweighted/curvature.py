@@ -16,14 +16,14 @@ from fastreg._moments.measuring import measure
 from fastreg._moments.problem import Problem, Products
 from fastreg._moments.products import CrossProducts, factorise
 from fastreg._runtime.backend import kernels
-from fastreg._solvers.conjugate_gradient import conjugate_gradient, dot
+from fastreg._solvers.conjugate_gradient import conjugate_gradient, diagonal_preconditioner, dot
 from fastreg._solvers.effects.elimination import Elimination
 from fastreg._solvers.least_squares.dual import DualProblem
 from fastreg._solvers.penalty import PenaltyShape
-from fastreg._solvers.plan import CHOLESKY, CONJUGATE_GRADIENT, ELIMINATION, steps_by_rows
+from fastreg._solvers.plan import CHOLESKY, ELIMINATION, steps_by_rows
 from fastreg._solvers.quadratic import RowQuadratic
 
-_COARSE = 1e10  # a condition number
+_COARSE, _REGULAR = 1e10, 1e4  # condition numbers
 _ITERATED, _ROUGH = 1e-14, 1e-6  # the share of a gradient's square that may be left
 _MOST_PASSES = 2000
 
@@ -81,12 +81,18 @@ class Factored(Centred):
     """By the pivoted Cholesky factor, in double-double where float64 would not do."""
 
     def __init__(
-        self, data: Design | CrossProducts, centre: bool, ridge: Floats, shift: Floats | None
+        self,
+        data: Design | CrossProducts,
+        centre: bool,
+        ridge: Floats,
+        shift: Floats | None,
+        last: Curvature | None = None,
     ) -> None:
-        for precise in False, True:
+        known = None
+        for precise in (True,) if last and last.is_coarse else (False, True):
             if isinstance(data, CrossProducts):
                 known = data
-            elif not precise or not known.precise:
+            elif known is None or not known.precise:
                 known = measure(data, precise=precise)
             products = known.about(centre=centre)
             self.products = products = products if precise else products.narrowed()
@@ -116,8 +122,9 @@ class Iterated(Centred):
 
     _share = _ITERATED
 
-    def __init__(self, design: Design, centre: bool, ridge: Floats, shift: Floats | None) -> None:
-        self.quadratic = quadratic = RowQuadratic(Problem(design, centre))
+    def __init__(self, problem: Problem, ridge: Floats, shift: Floats | None) -> None:
+        self.quadratic = quadratic = RowQuadratic(problem)
+        centre = problem.centre
         self.means = quadratic.means if shift is None else quadratic.means - shift
         self.weight, self.ridge = quadratic.weight if centre else math.inf, ridge
         is_used = quadratic.marginals.about(centre=centre).varying | (ridge > 0)
@@ -131,12 +138,14 @@ class Iterated(Centred):
 
     def _solve_centred(self, gradient: Floats) -> Floats:
         steps = conjugate_gradient(
-            lambda x: self.quadratic.curvature(x) + self.ridge * x, gradient, self.scaling
+            lambda x: self.quadratic.curvature(x) + self.ridge * x,
+            gradient,
+            diagonal_preconditioner(self.scaling),
         )
         best, least = np.zeros(len(gradient)), dot(gradient * self.scaling, gradient)
         goal = self._share * least
-        for step, residual in islice(steps, _MOST_PASSES):
-            if (size := dot(residual * self.scaling, residual)) < least:
+        for step, _, size in islice(steps, _MOST_PASSES):
+            if size < least:
                 best, least = step, size
             if not goal < size < least / _ITERATED:  # rounding makes a singular system diverge
                 break
@@ -165,19 +174,36 @@ class Dual(Centred):
 class Eliminated(Curvature):
     """The inverse is that of the factors' own block, plus L (L'HL)^-1 L' for what they leave."""
 
+    pattern: tuple[int, int]
+    is_regular: bool  # whether eight digits of the effects are enough
+
     def __init__(
-        self, data: Design | BlockProducts, centre: bool, ridge: Floats, shift: Floats | None
+        self,
+        data: Design | BlockProducts,
+        centre: bool,
+        ridge: Floats,
+        shift: Floats | None,
+        last: Curvature | None,
     ) -> None:
         blocks, n_jobs = (
             (measure_blocks(data), data.n_jobs) if isinstance(data, Design) else (data, None)
         )
-        own = Elimination(blocks, range(len(blocks.factors)), centre, ridge, n_jobs)
-        ridge = np.append(ridge, 0)[own.positions]
-        self.system, self.factor = own.system, factorise(own.products, ridge)
+        # Other positive weights on the same rows leave the same columns dependent.
+        self.pattern = blocks.n_rows, blocks.n_values
+        is_like = isinstance(last, Eliminated) and last.is_regular and last.pattern == self.pattern
+        for precise in (False, True) if is_like else (True,):
+            own = Elimination(blocks, range(len(blocks.factors)), centre, ridge, n_jobs, precise)
+            reduced_ridge = np.append(ridge, 0)[own.positions]
+            self.system, self.factor = own.system, factorise(own.products, reduced_ridge)
+            self.is_regular = (
+                self.factor.condition() < _REGULAR * own.least_share and not own.system.extra.size
+            )
+            if self.is_regular:
+                break
         self.loadings = own.expand(np.eye(len(own.positions)))
         if shift is not None:
             self.loadings[-1] += np.einsum("j,jk->k", shift, self.loadings[:-1])
-        dependent, self.ridged, self.ridge = _left_out(self.factor, own.products, ridge)
+        dependent, self.ridged, self.ridge = _left_out(self.factor, own.products, reduced_ridge)
         dependent = own.positions[dependent]
         self.dependent = dependent[dependent < blocks.n_features]
 
@@ -206,12 +232,26 @@ class Scaled(Curvature):
 
 
 def curvature_of(
-    route: str, data: Design | Products, centre: bool, ridge: Floats, shift: Floats | None = None
+    route: str,
+    data: Design | Products,
+    centre: bool,
+    ridge: Floats,
+    shift: Floats | None = None,
+    last: Curvature | None = None,
 ) -> Curvature:
-    """Return the solver for rows whose weights are their curvatures, or for their products."""
-    if route == CONJUGATE_GRADIENT and isinstance(data, Design) and ridge.all():
-        problem = Problem(data, centre)
-        if steps_by_rows(problem) and not (dual := Dual(problem, ridge, shift)).is_coarse:
-            return dual
-    kind: Any = {CHOLESKY: Factored, ELIMINATION: Eliminated}.get(route, Iterated)
-    return kind(data, centre, ridge, shift)  # type: ignore[no-any-return]
+    """Return the solver for rows whose weights are their curvatures, or for their products.
+
+    The `last` one for these rows tells which precision is likely to be needed.
+    """
+    if route in (CHOLESKY, ELIMINATION):
+        kind: Any = Factored if route == CHOLESKY else Eliminated
+        return kind(data, centre, ridge, shift, last)  # type: ignore[no-any-return]
+    assert isinstance(data, Design)
+    problem = Problem(data, centre)
+    if (
+        ridge.all()
+        and steps_by_rows(problem)
+        and not (dual := Dual(problem, ridge, shift)).is_coarse
+    ):
+        return dual
+    return Iterated(problem, ridge, shift)

@@ -20,6 +20,7 @@ from fastreg._solvers.reweighted.separation import check_bounded
 _EPS = float(np.finfo(np.float64).eps)
 _LEAST_DAMPING, _DAMPING_RATE = 1e-6, 30  # it falls so much after a whole step
 _CONTRACTION = 30  # an old curvature is kept while steps shrink at least so much
+_LONG = 0.1  # a step of the log of the mean, after which the old curvature is not worth trying
 _SHRINK, _GROW = 0.9, 9.0  # the most that one step takes from the scale, or adds, as a share
 _CENTRED = 0.1  # the size of a step at a fixed scale, above which the scale may not shrink
 _LEAST_SCALE = 128 * _EPS  # of the terms of a residual; at it, many rows are fitted exactly
@@ -207,7 +208,8 @@ def minimise(
             secants = [*secants, (move, rise)] if dot(move, rise) > 0 else []
         at, length = found
         # Where steps are iterated, a new curvature costs less than trying the old one.
-        model = model if length == 1 and not model.is_iterated else None
+        is_stale = length < 1 or model.is_iterated or (at.loss.kind == LOG_LINK and size > _LONG)
+        model = None if is_stale else model
         last = size if length == 1 else math.inf
 
 

@@ -15,7 +15,6 @@ from fastreg._data.design import Design
 from fastreg._data.sparse import read_sparse
 from fastreg._moments.blocks import BlockProducts
 from fastreg._moments.level_sums import measure_blocks, merge_blocks
-from fastreg._moments.measuring import measure
 from fastreg._moments.problem import Problem, Products
 from fastreg._moments.products import CrossProducts, merge
 from fastreg._solvers.plan import CHOLESKY, ELIMINATION, curvature_route
@@ -57,7 +56,7 @@ class Rows:
     """One target's rows. A point is their coefficients, and the intercept for X less `shift`."""
 
     shift: Floats | None = None
-    _was_coarse = False  # of the last curvature, which the next is likely to be as well
+    _last: Curvature | None = None
 
     def __init__(
         self, problem: Problem, total: Total | None = None, *, is_reweighted: bool = False
@@ -102,11 +101,8 @@ class Rows:
         self, weighted: Design | Products, ridge: Floats, shift: Floats | None
     ) -> Curvature:
         """Return the solver for some of these rows under their curvatures."""
-        if self._was_coarse and isinstance(weighted, Design):
-            weighted = measure(weighted, precise=True)
-        found = curvature_of(self.route, weighted, self.centre, ridge, shift)
-        self._was_coarse = found.is_coarse
-        return found
+        self._last = curvature_of(self.route, weighted, self.centre, ridge, shift, self._last)
+        return self._last
 
     @cached_property
     def _samples(self) -> tuple[Design, bool]:
