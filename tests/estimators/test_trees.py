@@ -9,6 +9,7 @@ from sklearn import ensemble, tree
 import fastreg as fr
 from fastreg import _reference as reference
 from fastreg._data.design import Design
+from fastreg._data.sparse import read_sparse
 from fastreg._runtime.backend import available_backends, load_backend
 from fastreg._trees.forest import NODE
 from fastreg._trees.ranks import rank_columns
@@ -90,6 +91,22 @@ def test_every_build_grows_the_references_tree(backend, n, gaps, min_leaf, n_tri
         results.append([count, nodes["feature"], nodes["left"], nodes["value"], gains, out])
     for ours, expected in zip(*results, strict=True):
         assert_allclose(ours, expected, 1e-11, 1e-14)
+
+
+@pytest.mark.parametrize("backend", available_backends()[:-1])
+@pytest.mark.parametrize(
+    ("n", "p", "n_tried"), [(150, 40, 1), (150, 40, 5), (150, 40, 40), (20_000, 9, 9)]
+)
+def test_sparse_columns_grow_the_references_tree(backend, n, p, n_tried, rng):
+    X = rng.normal(size=(n, p)).round(3) * (rng.random((n, p)) < np.linspace(0, 0.3, p))
+    X[rng.random((n, p)) < 0.01] = np.nan
+    y, weights, results = rng.normal(size=n), rng.integers(3, size=n) * 1.0, []
+    weights[300:] = 0
+    for kernels, held in (load_backend(backend), read_sparse(sparse.csr_array(X))), (reference, X):
+        nodes, columns = np.zeros(2 * n, NODE), rank_columns(Design.of(held))
+        kernels.TreeBuilder(columns, y, weights, n, 2, 1, n_tried, 5).grow(nodes, np.zeros(p))
+        results.append([nodes[name] for name in NODE.names])
+    assert_allclose(*results, 1e-11, 1e-14)
 
 
 @pytest.mark.parametrize(

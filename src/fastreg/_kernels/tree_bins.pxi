@@ -4,6 +4,8 @@ from libc.stdlib cimport qsort
 
 cdef enum:
     MASKED_ROWS = 64  # that are gathered at once
+    SORTED_SHARE = 2048  # a node that touches under one bin in so many sorts them by comparison
+    ROW_ENTRY_COST = 6  # of counting an entry by rows, in entries that are passed over by columns
 
 cdef struct Sums:
     double total, weight  # of the weighted, centred targets, and of the weights
@@ -29,22 +31,36 @@ cdef int ascending(const void* a, const void* b) noexcept nogil:
 
 @cython.final
 cdef class Bins:
-    """See `RankedColumns` for the arguments."""
+    """See `RankedColumns` for the arrays."""
 
     cdef list memory
-    cdef const Index[::1] first, usual, indptr
-    cdef const int32_t[::1] feature, entries
+    cdef const Index[::1] first, usual, indptr, column_starts
+    cdef const int32_t[::1] feature, entries, column_rows, column_bins
     cdef const double[::1] value
     cdef const uint64_t[::1] masks
+    cdef Index per_row  # about how many entries a row has
     cdef Sums* sums
     cdef int32_t* touched  # the bins that a node's rows fall in
     cdef Index n_touched
+    cdef uint64_t* is_touched  # a bit for each bin
 
-    def __init__(self, first, usual, feature, value, indptr, entries, masks):
-        self.first, self.usual, self.feature, self.value = first, usual, feature, value
-        self.indptr, self.entries, self.masks, self.memory = indptr, entries, masks, []
-        self.touched = <int32_t*>scratch(self.memory, len(value) // 2 + 1)
-        self.sums = <Sums*>scratch(self.memory, (len(value) + 1) * sizeof(Sums) // 8)
+    def __init__(self, columns):
+        self.first, self.usual = columns.first_bin, columns.usual_bin
+        self.feature, self.value = columns.bin_feature, columns.bin_value
+        self.indptr, self.entries, self.masks = columns.indptr, columns.entries, columns.masks
+        self.column_starts, self.column_rows, self.column_bins = columns.by_column
+        cdef Index n_bins = self.value.shape[0]
+        self.per_row, self.memory = self.entries.shape[0] // (self.indptr.shape[0] - 1) + 1, []
+        self.touched = <int32_t*>scratch(self.memory, n_bins // 2 + 1)
+        self.sums = <Sums*>scratch(self.memory, (n_bins + 1) * sizeof(Sums) // 8)
+        self.is_touched = <uint64_t*>scratch(self.memory, n_bins // 64 + 1)
+
+    cdef inline Index column_size(self, Index feature) noexcept nogil:
+        return self.column_starts[feature + 1] - self.column_starts[feature]
+
+    cdef inline Index cost_by_rows(self, Index n_rows) noexcept nogil:
+        """Return how many entries of columns can be read in the time that `count` takes."""
+        return ROW_ENTRY_COST * n_rows * self.per_row if self.entries.shape[0] else 0
 
     cdef inline void fetch(self, const int32_t* rows, Index n_left) noexcept nogil:
         """Prefetch the bins of later rows."""
@@ -54,16 +70,13 @@ cdef class Bins:
 
     cdef void count(self, const int32_t* rows, Index n_rows, const RowSums* terms) noexcept nogil:
         """Sum some rows' terms in their bins, and list those bins in order."""
-        cdef Index i, e, row, n = 0, n_bins = self.value.shape[0]
+        cdef Index i, e, row, n = 0
         cdef Sums* sums
         cdef RowSums term
-        if not self.entries.shape[0]:
-            return
         if self.masks.shape[0]:
             self.count_masks(rows, n_rows, terms)
+        if not self.entries.shape[0]:
             return
-        cdef Index per_row = self.entries.shape[0] // (self.indptr.shape[0] - 1) + 1
-        cdef bint few = 16 * n_rows * per_row < n_bins
         for i in range(n_rows):
             self.fetch(rows + i, n_rows - i)
             prefetch(terms + rows[min(i + ROWS_AHEAD, n_rows - 1)])
@@ -71,14 +84,36 @@ cdef class Bins:
             term = terms[row]
             for e in range(self.indptr[row], self.indptr[row + 1]):
                 sums = self.sums + self.entries[e]
-                if few and not sums.count:
-                    self.touched[n], n = self.entries[e], n + 1
+                self.touched[n], n = self.entries[e], n + (sums.count == 0)
                 sums[0] = combined(sums[0], Sums(term.total, term.weight, 1), 1)
-        if few:
-            qsort(self.touched, n, 4, ascending)
-        for e in range(0 if few else n_bins):
-            self.touched[n] = e
-            n += self.sums[e].count > 0
+        self.n_touched = n
+        self.sort_touched()
+
+    cdef void sort_touched(self) noexcept nogil:
+        cdef Index k, n = 0, n_bins = self.value.shape[0]
+        cdef uint64_t word
+        if SORTED_SHARE * self.n_touched < n_bins:
+            qsort(self.touched, self.n_touched, 4, ascending)
+            return
+        for k in range(self.n_touched):
+            self.is_touched[self.touched[k] >> 6] |= <uint64_t>1 << (self.touched[k] & 63)
+        for k in range(n_bins // 64 + 1):
+            word, self.is_touched[k] = self.is_touched[k], 0
+            while word:
+                self.touched[n], n, word = 64 * k + lowest_bit(word), n + 1, word & (word - 1)
+
+    cdef void count_column(
+        self, Index feature, const uint8_t* is_inside, const RowSums* terms
+    ) noexcept nogil:
+        """Do as `count` does for one feature, by passing over all its entries."""
+        cdef Index e, row, n = 0
+        cdef Sums* sums
+        for e in range(self.column_starts[feature], self.column_starts[feature + 1]):
+            row = self.column_rows[e]
+            if is_inside[row]:
+                sums = self.sums + self.column_bins[e]
+                self.touched[n], n = self.column_bins[e], n + (sums.count == 0)
+                sums[0] = combined(sums[0], Sums(terms[row].total, terms[row].weight, 1), 1)
         self.n_touched = n
 
     cdef void count_masks(
@@ -120,6 +155,7 @@ cdef class Bins:
         cdef Index k
         for k in range(self.n_touched):
             self.sums[self.touched[k]] = Sums(0, 0, 0)
+        self.n_touched = 0
 
     cdef Index find(self, Index feature) noexcept nogil:
         """Return how many touched bins come before a feature's."""
@@ -141,16 +177,22 @@ cdef class Bins:
     cdef void mark_left(
         self, Split split, const int32_t* rows, Index n_rows, uint8_t* goes_left
     ) noexcept nogil:
-        """Say of each of some rows whether a split sends it left."""
-        cdef Index i
+        """Say of each of some rows, and perhaps of others, whether a split sends it left."""
+        cdef Index i, feature = split.feature
+        cdef bint usual = self.is_left(split, self.usual[feature])
+        if self.entries.shape[0] and self.column_size(feature) < n_rows * self.per_row:
+            for i in range(n_rows):
+                goes_left[rows[i]] = usual
+            for i in range(self.column_starts[feature], self.column_starts[feature + 1]):
+                goes_left[self.column_rows[i]] = self.is_left(split, self.column_bins[i])
+            return
         if not self.masks.shape[0]:
             for i in range(n_rows):
                 self.fetch(rows + i, n_rows - i)
-                goes_left[rows[i]] = self.is_left(split, self.bin_of(rows[i], split.feature))
+                goes_left[rows[i]] = self.is_left(split, self.bin_of(rows[i], feature))
             return
-        cdef bint usual = self.is_left(split, self.usual[split.feature])
         cdef uint64_t unusual = 0  # the bins that go the other way from the commonest value
-        for i in range(self.first[split.feature], self.first[split.feature + 1]):
+        for i in range(self.first[feature], self.first[feature + 1]):
             unusual |= <uint64_t>(self.is_left(split, i) != usual) << i
         for i in range(n_rows):
             goes_left[rows[i]] = usual != ((self.masks[rows[i]] & unusual) != 0)

@@ -40,6 +40,7 @@ cdef class TreeBuilder:
     cdef int32_t* spare
     cdef Index* candidates  # features, the tried ones first
     cdef uint8_t* goes_left
+    cdef uint8_t* is_inside  # the current node, while its binned columns are read one by one
     cdef RowSums* row_sums
     # The current node.
     cdef Index start, stop
@@ -53,7 +54,7 @@ cdef class TreeBuilder:
         Index min_split, Index min_leaf, Index n_tried, uint64_t seed,
     ):
         values, self.listed, self.orders, self.ranks, self.rank_rows, self.slots = columns[:6]
-        self.bins = Bins(*columns[6:])
+        self.bins = Bins(columns)
         self.y, self.weights, self.seed, self.memory = y, weights, seed, [values]
         self.max_depth, self.min_split, self.min_leaf = max_depth, min_split, min_leaf
         self.n, self.n_tried = np.count_nonzero(weights), n_tried
@@ -65,6 +66,7 @@ cdef class TreeBuilder:
         self.spare = <int32_t*>self.reserve(self.n, 4)
         self.candidates = <Index*>self.reserve(self.n_features, sizeof(Index))
         self.goes_left = <uint8_t*>self.reserve(y.shape[0], 1)
+        self.is_inside = <uint8_t*>self.reserve(y.shape[0], 1)
         self.row_sums = <RowSums*>self.reserve(y.shape[0], sizeof(RowSums))
 
     cdef void* reserve(self, Index count, Index size) except NULL:
@@ -132,25 +134,56 @@ cdef class TreeBuilder:
         return first + offset
 
     cdef bint search(self) noexcept nogil:
-        """Try `n_tried` random features, and then more until one can split the node."""
-        cdef Index k, pick, drawn = 0, n = self.n_features
+        """Find the best split, and return whether there is one."""
+        cdef Index k
         self.best.feature = -1
-        self.bins.count(self.lists + self.start, self.stop - self.start, self.row_sums)
-        if self.n_tried == n:
+        if self.n_tried < self.n_features:
+            self.search_some()
+        else:
+            self.bins.count(self.lists + self.start, self.stop - self.start, self.row_sums)
             for k in range(self.listed.shape[0]):
                 self.scan_list(k)
             self.scan_bins(0, self.bins.n_touched)
-        while self.n_tried < n and drawn < n and (drawn < self.n_tried or self.best.feature < 0):
+        self.bins.clear()
+        return self.best.feature >= 0
+
+    cdef void search_some(self) noexcept nogil:
+        """Try `n_tried` random features, and then more until one can split the node.
+
+        Binned ones are counted one by one, for as long as that costs less than all by rows.
+        """
+        cdef Index k, pick, drawn = 0, n = self.n_features, n_rows = self.stop - self.start
+        cdef Index budget = self.bins.cost_by_rows(n_rows)
+        cdef bint by_columns = budget > self.n_tried * self.bins.entries.shape[0] // n
+        cdef bint is_counted = False
+        if by_columns:
+            self.mark_inside(True)
+        while drawn < n and (drawn < self.n_tried or self.best.feature < 0):
             pick = drawn + <Index>(hash64(self.node_seed - 1 - drawn) % <uint64_t>(n - drawn))
             k = self.candidates[pick]
             self.candidates[pick], self.candidates[drawn] = self.candidates[drawn], k
             drawn += 1
+            budget -= self.bins.column_size(k)
             if self.slots[k] >= 0:
                 self.scan_list(self.slots[k])
+            elif by_columns and budget > 0:
+                self.bins.count_column(k, self.is_inside, self.row_sums)
+                self.scan_bins(0, self.bins.n_touched)
+                self.bins.clear()
             else:
+                if not is_counted:
+                    self.bins.count(self.lists + self.start, n_rows, self.row_sums)
+                    is_counted = True
                 self.scan_bins(self.bins.find(k), self.bins.find(k + 1))
-        self.bins.clear()
-        return self.best.feature >= 0
+        if by_columns:
+            self.mark_inside(False)
+
+    cdef inline void mark_inside(self, bint is_inside) noexcept nogil:
+        cdef Index i
+        cdef const int32_t* rows = self.lists
+        cdef uint8_t* marks = self.is_inside
+        for i in range(self.start, self.stop):
+            marks[rows[i]] = is_inside
 
     cdef inline void consider(
         self, Sums left, Index below, Index above, bint missing_left

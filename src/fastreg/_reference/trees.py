@@ -44,6 +44,8 @@ class TreeBuilder:
     ) -> None:
         self.X = np.tile(np.append(columns.bin_value, 0)[columns.usual_bin], (len(y), 1))
         rows, bins = np.repeat(np.arange(len(y)), np.diff(columns.indptr)), columns.entries
+        if len(columns.masks):
+            rows, bins = np.nonzero(columns.masks[:, None] >> np.arange(64, dtype=np.uint64) & 1)
         self.X[rows, columns.bin_feature[bins]] = columns.bin_value[bins]
         for j, values in zip(columns.listed, columns.values, strict=True):
             self.X[:, j] = values
