@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
+from sklearn import linear_model
 
 import fastreg as fr
 from tests.panels import Dummies, Panel, panels
@@ -292,3 +293,17 @@ def test_partial_fit_refuses_other_effects_than_the_fits(rng):
     model = fr.LinearRegression(absorb=["f", "g"]).fit(X, X.x).set_params(absorb="f")
     with pytest.raises(ValueError, match="absorb changed"):
         model.partial_fit(X, X.x)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1 | firm", "y ~ 1 | firm + year", "y ~ year | firm"])
+def test_factors_alone_give_the_fit_on_their_dummies(formula):
+    X, y, _, _ = (panel := Panel()).data()
+    table = panel.as_text(X).assign(y=y)
+    dummies = pd.get_dummies(
+        table[[name for name in panel.factors if name in formula]], dtype=float
+    )
+    expected = linear_model.QuantileRegressor(alpha=0).fit(dummies, y).predict(dummies)
+    median = fr.QuantileRegressor(formula=formula).fit(table).predict(table)
+    assert_allclose(np.abs(y - median).sum(), np.abs(y - expected).sum(), 1e-9)
+    expected = linear_model.LinearRegression().fit(dummies, y).predict(dummies)
+    assert_allclose(fr.Lasso(1e-12, formula=formula).fit(table).predict(table), expected, 0, 1e-8)

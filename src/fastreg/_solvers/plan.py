@@ -34,6 +34,7 @@ _COLUMNS_PER_PASS = 32  # cross-products of so many columns cost one pass of gra
 _GROUP_KERNEL_WORK = 2**27  # rows times columns squared; a larger group is quicker on its own
 # However few the rows, the cross-products of so few features cost less than working sets' overhead.
 _FEW_FEATURES, _FEW_FOR_A_PATH = 400, 600
+_SMALL_RIDGE = 6e5  # multiply-adds in double-double, which take as long as setting up the dual
 _DEEP_PATH = 0.01  # its last alpha over its first
 _MANY_FACTORS = 5
 _MANY_COLUMNS, _NEARLY_SQUARE = 128, 1.5  # from which leave-one-out may use the rows' products
@@ -181,7 +182,10 @@ def _ridge_route(problem: Problem, task: Task) -> str:
                 iterating < _direct_cost(rows, n_alphas) or not _direct_route(rows)
             ):
                 return CONJUGATE_GRADIENT
-        if rows.n_features > problem.n_rows:
+        if (p := rows.n_features) > (n := problem.n_rows):
+            is_one_ridge = n_alphas == 1 and task.alphas[0] > 0
+            if is_one_ridge and p * p * (n / 2 + p / 6) < _SMALL_RIDGE:
+                return PRECISE_CHOLESKY
             return DUAL
     if n_alphas > _SPECTRAL_ALPHAS and not task.is_final:
         return SPECTRAL

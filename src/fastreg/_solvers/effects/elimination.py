@@ -95,7 +95,7 @@ class Elimination:
             return part
 
         size = self.system.size
-        least = max(_TASK_VALUES / raw.scatter[0].size, 16 * len(raw.spreads), size / 32)
+        least = max(_TASK_VALUES / (raw.scatter[0].size + 1), 16 * len(raw.spreads), size / 32)
         for part in run(products, spans(size, least), self.system.n_jobs):
             add_rows_to(raw.scatter, part)
 
@@ -109,9 +109,13 @@ class Elimination:
             residuals = system.residuals(sums, effects)
             step = system.solve(residuals[0])
             errors = np.sqrt(np.abs(np.einsum("ij,ij->j", step, residuals[0])) / squares)
-            if (errors <= wanted).all() or errors.max() > last / 2 or k == _REFINEMENTS - 1:
+            if (
+                (errors <= wanted).all()
+                or errors.max(initial=0) > last / 2
+                or k == _REFINEMENTS - 1
+            ):
                 break
-            effects, last = effects + step, errors.max()
+            effects, last = effects + step, errors.max(initial=0)
         self.effects = effects + step
         self._subtract(raw, (sums, effects), (self.effects[None], residuals[0]))
         # A slot that the solver lost or held at zero has a gradient, unless others stand in for it.
@@ -121,9 +125,11 @@ class Elimination:
             gradients = np.einsum(
                 "ij,ij,i->j", residuals[0, held], residuals[0, held], 1 / system.diagonal[held]
             )
-            gap = float((gradients / squares - 4 * errors**2).max().clip(0))
-        is_settled = errors.max() <= _SETTLED
-        self.certificate = Certificate(gap, error=0.0 if is_settled else float(errors.max()))
+            gap = float((gradients / squares - 4 * errors**2).max(initial=0))
+        is_settled = errors.max(initial=0) <= _SETTLED
+        self.certificate = Certificate(
+            gap, error=0.0 if is_settled else float(errors.max(initial=0))
+        )
 
     def _resolved(self, reduced: CrossProducts) -> CrossProducts:
         """Judge what is left of each feature beside the rounding of its own values."""

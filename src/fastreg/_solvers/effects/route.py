@@ -143,7 +143,10 @@ def within(problem: Problem, task: Task) -> tuple[Elimination, Problem, Task]:
 def solve_within(problem: Problem, task: Task, solve_any: Callable[..., Solution]) -> Solution:
     """Solve for one target with an L1 penalty or bounds, on what the absorbed effects leave."""
     elimination, *inner = within(problem, task)
-    reduced, kept = solve_any(*inner), elimination.positions
+    if not len(kept := elimination.positions):  # there is nothing to penalise
+        counts = np.zeros(len(task.alphas), dtype=np.intp)
+        return solve(problem, task)._replace(n_iter=counts, gap=0.0 * counts)
+    reduced = solve_any(*inner)
     fits = elimination.expand(reduced.full_coef(len(kept)).T, are_fits=True)
     _take_least_norm(fits, elimination, fits[:, :0], np.zeros(len(fits)))
     solution = _solution(
