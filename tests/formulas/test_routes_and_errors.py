@@ -253,3 +253,39 @@ def test_the_hour_follows_every_change_of_the_clock(zone):
     model = fr.LinearRegression(formula="y ~ hour(time)").fit(table)
     assert_allclose(model.predict(table), table.y, atol=1e-9)
     assert_allclose(model.predict_one({"time": times[5].to_pydatetime()}), table.y[5], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ a:k + x | k", "y ~ a:k + x + C(k)", "y ~ k:a + x | k + k^b"]
+)
+def test_a_number_stays_one_beside_its_own_effects(formula, table, tmp_path):
+    table["k"] = np.arange(len(table)) % 7
+    trends = pd.get_dummies(table.a).mul(table.k, axis=0).assign(x=table.x)
+    cells = table.k.astype(str) + (table.b if "b" in formula else "")
+    columns = pd.concat([trends, pd.get_dummies(cells)], axis=1).astype(float)
+    expected = linear_model.Ridge(1e-9).fit(columns, table.y).predict(columns)
+    fr.LinearRegression(formula=formula).fit(table).save(tmp_path / "model.json")
+    streamed = fr.LinearRegression(formula=formula).fit_batches([table[:200], table[200:]])
+    for model in fr.load(tmp_path / "model.json"), streamed:
+        assert_allclose(model.predict(table), expected, 1e-7)
+        assert_allclose(model.predict_one(table.iloc[0].to_dict()), expected[0], 1e-7)
+        assert "|" not in formula or len(model.effects_["k"]) == 7
+
+
+@pytest.mark.parametrize("new", [partial(fr.Lasso, 0.01), fr.Ridge, fr.LinearRegression])
+def test_a_weightless_row_with_a_new_level_leaves_the_effects_absorbed(new, table):
+    table.loc[0, "a"], weights = "new", np.arange(len(table)) > 0
+    ours, expected = (new(formula="y ~ a:x + a:b | firm") for _ in "ab")
+    ours.fit(table, sample_weight=weights)
+    assert_allclose(ours.coef_, expected.fit(table[1:]).coef_, 0, 1e-9)
+    if new is fr.LinearRegression:
+        summary = ours.summary(table, sample_weight=weights, cov="HC1")
+        assert_allclose(summary.stderr, expected.summary(table[1:], cov="HC1").stderr)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_lasso_of_a_target_that_the_effects_explain_is_zero(seed, table):
+    table["y"] = np.random.default_rng(seed).normal(size=43)[[table.firm, table.k + 40]].sum(axis=0)
+    model = fr.Lasso(1e-3, formula="y ~ x + z | firm + k").fit(table)
+    assert not model.coef_.any()
+    assert_allclose(model.predict(table), table.y, 0, 1e-12)

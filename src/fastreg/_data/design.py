@@ -170,6 +170,11 @@ class Design:
         design.names = partial(_name_at, self.names, positions)
         return design, positions
 
+    @property
+    def counts_unseen(self) -> bool:
+        """Whether some row of positive weight has an unseen level."""
+        return any(self.row_weights()[self.chosen(one.rows)].any() for one in self.unseen)
+
     def filled(self) -> Design:
         """Return the design with the indicators of unseen levels written out."""
         if not self.unseen:

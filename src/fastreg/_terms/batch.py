@@ -13,7 +13,7 @@ from fastreg._data.names import TargetNames, target_names
 from fastreg._data.sparse import read_sparse
 from fastreg._data.targets import fill_unweighted
 from fastreg._data.values import TEXT
-from fastreg._terms.encoder import Encoder, is_tolerating
+from fastreg._terms.encoder import Encoder, is_tolerating, marking_unseen
 from fastreg._terms.encoding import Encoding, References, absorbed_names
 from fastreg._terms.formula.counting import count_formula
 from fastreg._terms.formula.encoding import FormulaEncoding
@@ -149,16 +149,20 @@ class Batch(NamedTuple):
 
     def design(self, encoding: Encoding | None, n_jobs: int | None) -> Design:
         """Return the rows for a solver. A level that the encoding lacks counts as unseen."""
-        design = self.source
-        if isinstance(design, Frame):
-            assert encoding is not None
-            design = encoding.encode(design, n_jobs, True)
-            if self.weights is not None and not any(
-                self.weights[one.rows].any() for one in design.unseen
-            ):
-                design.unseen = ()
-            check_has_features(design.n_features)
-        design.y, design.weights, design.n_jobs = self.y, self.weights, n_jobs
+
+        def with_outcome(design: Design) -> Design:
+            design.y, design.weights, design.n_jobs = self.y, self.weights, n_jobs
+            return design
+
+        if not isinstance(self.source, Frame):
+            return with_outcome(self.source)
+        assert encoding is not None
+        check_has_features(encoding.n_features)
+        with marking_unseen():
+            design = with_outcome(encoding.encode(self.source, n_jobs, True))
+        if design.counts_unseen:
+            return with_outcome(encoding.encode(self.source, n_jobs, True))
+        design.unseen = ()
         return design
 
 

@@ -1,7 +1,7 @@
 """The options for missing values and for rare or unseen levels."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY
 from typing import Any
@@ -11,18 +11,23 @@ from fastreg._base.parameters import Parameters, parameters
 
 ROUTE = "route"  # what trees make of `missing="error"`: NaN stays, and missing text is a level
 
-_tolerating = ContextVar("tolerating", default=False)
-is_tolerating = _tolerating.get
+_tolerating, _marking = (ContextVar(name, default=False) for name in ("tolerating", "marking"))
+is_tolerating, is_marking = _tolerating.get, _marking.get
+
+
+def tolerating_unseen() -> AbstractContextManager[Any]:
+    """Make every model accept unseen levels, as one fitted to only some of the rows must."""
+    return _tolerating.set(True)
 
 
 @contextmanager
-def tolerating_unseen() -> Iterator[None]:
-    """Make every model accept unseen levels, as one fitted to only some of the rows must."""
-    token = _tolerating.set(True)
-    try:
+def marking_unseen() -> Iterator[None]:
+    """Accept unseen levels, for a caller that only asks in which rows they are.
+
+    An interaction's averages are then not written out, which would turn all codes into a matrix.
+    """
+    with tolerating_unseen(), _marking.set(True):
         yield
-    finally:
-        _tolerating.reset(token)
 
 
 @parameters

@@ -200,7 +200,7 @@ class Encoding:
             for code in self.codes
         )
 
-    def apply(self, frame: Frame, n_jobs: int | None, *, tolerant: bool = False) -> Design:
+    def apply(self, frame: Frame, n_jobs: int | None) -> Design:
         """Return the features of a frame whose columns are this encoding's, in order."""
         incomplete = None
         if self.drops_incomplete:
@@ -215,7 +215,7 @@ class Encoding:
                 self.n_features,
             )
         else:
-            design = self.encode(frame, n_jobs, tolerant or self.tolerant or is_tolerating())
+            design = self.encode(frame, n_jobs, self.tolerant or is_tolerating())
         design.incomplete = incomplete
         return design
 

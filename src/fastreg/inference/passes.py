@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from fastreg._data.indicators import as_codes, find_indicators
 from fastreg._data.values import TEXT
 from fastreg._predictors.predictor import LinearPredictor, Predictor
 from fastreg._runtime.backend import kernels
-from fastreg._terms.encoder import tolerating_unseen
+from fastreg._terms.encoder import marking_unseen
 from fastreg._terms.reading import read_known_outcome
 from fastreg.inference import sandwich
 from fastreg.inference.cluster_sums import Clusters, ClusterSums, cluster_sums
@@ -28,7 +28,7 @@ def read_rows(
     predictor: Predictor, X: Features, y: Target | None, sample_weight: Weights, n_jobs: int | None
 ) -> Design:
     """Return encoded rows with their y. Those of weight zero may have levels that no other has."""
-    with tolerating_unseen():
+    with marking_unseen():
         design = predictor.terms.read(X, n_jobs)
     design.y, design.weights = read_known_outcome(
         predictor.terms.encoding,
@@ -40,10 +40,9 @@ def read_rows(
         design.incomplete,
         may_be_empty=True,
     )
-    if design.unseen and not any(design.row_weights()[one.rows].any() for one in design.unseen):
-        design.unseen = ()
-    elif design.unseen:
-        predictor.terms.read(X, n_jobs)  # which refuses them, unless the encoder allows them
+    if design.counts_unseen:  # which this refuses, unless the encoder allows them
+        return replace(predictor.terms.read(X, n_jobs), y=design.y, weights=design.weights)
+    design.unseen = ()
     return design
 
 
@@ -135,7 +134,7 @@ class Pass:
         if is_clustered and isinstance(labels, str) and encoding and design.codes:
             text = (code for code in encoding.codes if code.kind == TEXT)
             for code, codes in zip(text, design.factors, strict=False):
-                own = getattr(code, "factors", {}).get(labels, code)
+                own = next(iter(getattr(code, "factors", {}).values()), code)
                 if (
                     code.name == labels
                     and labels in encoding.kinds

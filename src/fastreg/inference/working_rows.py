@@ -109,7 +109,7 @@ class Huber:
         m = np.average(psi, weights=inliers)
         v = np.average((psi - m) ** 2, weights=inliers)
         scores = psi - m / v * ((psi**2 - 1) / 2 - m * psi) if v else psi
-        return math.sqrt(np.sum(weights * scores**2) / np.sum(weights * psi**2))
+        return math.sqrt(np.sum(weights * scores**2) / (np.sum(weights * psi**2) or 1))
 
 
 @dataclass(frozen=True)

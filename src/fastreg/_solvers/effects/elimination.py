@@ -144,6 +144,7 @@ class Elimination:
             left <= given**2 * sizes
         )
         self.explained = np.flatnonzero(is_explained)
+        reduced.scatter[:, n:, n:] *= reduced.scatter[0, n:, n:] > 0  # a target's squares
         # The least share of a feature's squares that the effects leave.
         self.least_share = float(
             np.divide(left, before, np.zeros(n), where=~is_explained).min(initial=1)

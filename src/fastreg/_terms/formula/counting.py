@@ -26,7 +26,7 @@ def levels_key(variable: Variable, statistics: Statistics) -> str:
     """Return the name that a variable's levels have among the statistics."""
     name = variable.argument.column
     if name is not None and variable.function in ("", "C"):
-        return name if statistics[name].kind == TEXT else f"C({name})"
+        return name if statistics[name].kind == TEXT else f"{variable.function or 'I'}({name})"
     return variable.name
 
 

@@ -21,6 +21,7 @@ from fastreg._data.values import DATE, NUMBER, TEXT, as_level, is_missing, is_zo
 from fastreg._runtime.backend import kernels
 from fastreg._terms.column_encoding import AVERAGE, NOWHERE, UNSEEN, ColumnEncoding
 from fastreg._terms.conforming import as_number, conform, unseen_levels, value_in
+from fastreg._terms.encoder import is_marking
 from fastreg._terms.encoding import (
     Encoding,
     References,
@@ -126,10 +127,9 @@ class FormulaEncoding(Encoding):
 
     def has_margins(self, term: Term) -> bool:
         """Whether the formula has a term's margins, which then account for a new cell."""
-        names = {frozenset(one.name for one in other.variables) for other in self.terms}
-        return all(
-            frozenset(one.name for one in term.variables) - {name} in names for name in term.factors
-        )
+        known = {frozenset(other.identities.values()) for other in self.terms}
+        own = term.identities
+        return all(frozenset(own.values()) - {own[name]} in known for name in term.factors)
 
     def assemble_term(self, emit: Assembler, term: Term) -> list[int]:
         """Add the instructions for a term's numeric columns, or a one; return their registers."""
@@ -221,7 +221,7 @@ class FormulaEncoding(Encoding):
             values, lookup = _find_cells(term, [levels[name] for name in term.factors], tolerant)
             if lookup.min() == AVERAGE:
                 rows = kernels.look_up(values, lookup) == AVERAGE
-                if len(term.variables) == 1:
+                if len(term.variables) == 1 or is_marking():
                     unseen.append(Unseen(rows, own, term.shares()))
                 else:
                     averaged.append((term, own, np.flatnonzero(rows)))

@@ -198,9 +198,8 @@ def _margins(
     numbers, spanned = {one.name for one in product if one.name not in factors}, set[int]()
     for other in earlier:
         if {one.name for one in other if one.name not in factors} == numbers:
-            shared = sum(
-                1 << k for k, one in enumerate(own) if _levels_of(one) in map(_levels_of, other)
-            )
+            theirs = {one.identity for one in other if one.name in factors}
+            shared = sum(1 << k for k, one in enumerate(own) if one.identity in theirs)
             spanned.update(bits for bits in range(shared + 1) if bits & ~shared == 0)
     lacking = sum(
         1 << k
@@ -210,11 +209,6 @@ def _margins(
         and {*map(type, factors[one.name].levels[:2])} != {bool}
     )
     return frozenset(bits for bits in spanned if lacking & ~bits == 0)
-
-
-def _levels_of(variable: Variable) -> tuple[Expression, str]:
-    """Return what decides a factor's levels, whatever its name and reference."""
-    return variable.argument, "" if variable.function == "C" else variable.function
 
 
 def _count_cells(

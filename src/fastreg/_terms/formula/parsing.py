@@ -129,7 +129,8 @@ class _Parser:
             (one.argument, one.function) == (response, "") for term in terms for one in term
         ):
             raise self._refusal("has its left side among the terms")
-        if len({product_name(term) for term in terms + absorbed}) < len(terms + absorbed):
+        names = [product_name(term, k >= len(terms)) for k, term in enumerate(terms + absorbed)]
+        if len({*names}) < len(names) or {*terms} & {*absorbed}:
             raise self._refusal("has one term twice, or both before and after the |")
         return Formula(response, tuple(terms), tuple(absorbed), has_intercept)
 
@@ -181,7 +182,7 @@ def _as_factor(variable: Variable) -> Variable:
         raise ValueError(
             f"{variable.name} is not a factor, so it cannot follow the | of a formula."
         )
-    return variable._replace(function=variable.function or "C")
+    return variable.as_factor()
 
 
 def _most_terms(tree: Any, n_others: int) -> float:

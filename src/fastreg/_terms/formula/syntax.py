@@ -76,6 +76,22 @@ class Variable(NamedTuple):
         """The name of the column that it is, if it is just one."""
         return None if self.function else self.argument.column
 
+    @property
+    def label(self) -> str:
+        """The name that its levels are reported under."""
+        return (self.function == "C" and self.argument.column) or self.name
+
+    @property
+    def identity(self) -> tuple[Expression, str]:
+        """What decides its values or levels, whatever its name and reference."""
+        return self.argument, "" if self.function == "C" else self.function
+
+    def as_factor(self) -> Variable:
+        """Return it with levels. A column's name stays free for its numbers, as in a:x | x."""
+        if self.function:
+            return self
+        return self._replace(name=f"C({self.name})" if self.column else self.name, function="C")
+
 
 Product = tuple[Variable, ...]
 
@@ -91,8 +107,8 @@ class Formula(NamedTuple):
 
     def absorbing(self, names: Collection[str]) -> Formula:
         """Return the formula with the effects of more columns, which then are no terms."""
-        new = [Variable(name, Expression(COLUMN, (name,)), "C") for name in names]
-        terms = tuple(term for term in self.terms if len(term) > 1 or term[0].column not in names)
+        new = [Variable(name, Expression(COLUMN, (name,))).as_factor() for name in names]
+        terms = tuple(term for term in self.terms if len(term) > 1 or term[0].label not in names)
         return self._replace(
             terms=terms, absorbed=tuple(dict.fromkeys([*self.absorbed, *((one,) for one in new)]))
         )
@@ -116,9 +132,9 @@ class Formula(NamedTuple):
         return list(dict.fromkeys([*self.columns(), *left, *self.subtracted]))
 
 
-def product_name(term: Product) -> str:
+def product_name(term: Product, is_absorbed: bool) -> str:
     """Return a term's name."""
-    return ":".join(one.name for one in term)
+    return ":".join(one.label if is_absorbed else one.name for one in term)
 
 
 def _spelling(name: str) -> frozenset[str]:

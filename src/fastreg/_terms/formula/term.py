@@ -41,7 +41,12 @@ class Term:
     @cached_property
     def name(self) -> str:
         """Its name in the formula."""
-        return product_name(self.variables)
+        return product_name(self.variables, self.is_absorbed)
+
+    @property
+    def identities(self) -> dict[str, Any]:
+        """What each variable has in common with any other way of writing it, by name."""
+        return {one.name: (one.identity, one.name in self.factors) for one in self.variables}
 
     @property
     def kind(self) -> str:
@@ -176,9 +181,7 @@ class Term:
         for suffixes in product(*reversed(self.suffixes.values())):
             own, parts = dict(zip(self.suffixes, reversed(suffixes), strict=True)), []
             for one in self.variables:
-                name = (
-                    one.argument.column if one.function == "C" and one.argument.column else one.name
-                )
+                name = one.label
                 if one.name in own:
                     parts.append([name + own[one.name]] * n)
                 else:
