@@ -289,3 +289,16 @@ def test_a_lasso_of_a_target_that_the_effects_explain_is_zero(seed, table):
     model = fr.Lasso(1e-3, formula="y ~ x + z | firm + k").fit(table)
     assert not model.coef_.any()
     assert_allclose(model.predict(table), table.y, 0, 1e-12)
+
+
+def test_a_factor_that_finer_effects_explain_has_no_terms(table):
+    model = fr.LinearRegression(formula="y ~ a + x | a^b").fit(table)
+    assert model.summary(table).terms == model.get_feature_names_out() == ["x"]
+
+
+def test_a_penalised_interaction_with_a_flag_has_no_reference_among_the_levels(table):
+    table["flag"] = table.k > 0
+    dummies = pd.get_dummies(table.b, dtype=float).to_numpy()
+    columns = np.hstack([dummies, dummies * table[["flag"]].to_numpy()])
+    model = fr.Ridge(30, formula="y ~ b + b:flag").fit(table)
+    assert_allclose(model.coef_, linear_model.Ridge(30).fit(columns, table.y).coef_)

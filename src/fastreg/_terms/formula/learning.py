@@ -208,7 +208,8 @@ def _margins(
         and one.option("reference") is None
         and {*map(type, factors[one.name].levels[:2])} != {bool}
     )
-    return frozenset(bits for bits in spanned if lacking & ~bits == 0)
+    # A factor that lacks a reference counts as off it at every level.
+    return frozenset(bits for bits in spanned if bits | lacking in spanned)
 
 
 def _count_cells(

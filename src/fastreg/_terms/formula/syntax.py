@@ -88,9 +88,9 @@ class Variable(NamedTuple):
 
     def as_factor(self) -> Variable:
         """Return it with levels. A column's name stays free for its numbers, as in a:x | x."""
-        if self.function:
+        if self.function or self.argument.is_logical:
             return self
-        return self._replace(name=f"C({self.name})" if self.column else self.name, function="C")
+        return self._replace(name=f"C({self.name})", function="C")
 
 
 Product = tuple[Variable, ...]

@@ -104,7 +104,7 @@ class Term:
         """Whether it is one factor, with a reference level that tables list."""
         return (
             len(self.variables) == len(self.factors) == 1
-            and 0 in self.margins
+            and self.margins == {0}
             and not self._is_flag[0]
         )
 
