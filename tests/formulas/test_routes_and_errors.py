@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 
@@ -256,7 +257,8 @@ def test_the_hour_follows_every_change_of_the_clock(zone):
 
 
 @pytest.mark.parametrize(
-    "formula", ["y ~ a:k + x | k", "y ~ a:k + x + C(k)", "y ~ k:a + x | k + k^b"]
+    "formula",
+    ["y ~ a:k + x | k", "y ~ k + a:k + x | k", "y ~ a:k + x + C(k)", "y ~ k:a + x | k + k^b"],
 )
 def test_a_number_stays_one_beside_its_own_effects(formula, table, tmp_path):
     table["k"] = np.arange(len(table)) % 7
@@ -302,3 +304,21 @@ def test_a_penalised_interaction_with_a_flag_has_no_reference_among_the_levels(t
     columns = np.hstack([dummies, dummies * table[["flag"]].to_numpy()])
     model = fr.Ridge(30, formula="y ~ b + b:flag").fit(table)
     assert_allclose(model.coef_, linear_model.Ridge(30).fit(columns, table.y).coef_)
+
+
+def test_a_dropped_row_gives_no_level_to_a_column_that_is_also_a_number(table):
+    table["k"] = table.k.astype(float)
+    table.loc[0, "k"], table.loc[1, ["k", "x"]] = np.nan, (99, np.nan)
+    model = fr.Ridge(formula="y ~ x + a:k | k", encoder=fr.Encoder(missing="drop")).fit(table)
+    expected = fr.Ridge(formula=model.formula).fit(table[2:]).predict(table[2:])
+    assert_allclose(model.predict(table), [np.nan, np.nan, *expected])
+
+
+@pytest.mark.parametrize("formula", ["y ~ a:k | a + k", "y ~ a * k | a + k"])
+def test_trends_beside_the_effects_of_time_are_measured_from_the_first_level(formula, table):
+    ours = fr.LinearRegression(formula=formula).fit(table).summary(table)
+    columns = pd.get_dummies(table[["a", "k"]].astype(str), drop_first=True, dtype=float)
+    trends = columns[["a_q", "a_r"]].mul(table.k, axis=0)
+    expected = sm.OLS(table.y, sm.add_constant(np.hstack([columns, trends]))).fit()
+    assert ours.terms == ["a=q:k", "a=r:k"]
+    assert_allclose([ours.coef, ours.stderr], [expected.params[-2:], expected.bse[-2:]])

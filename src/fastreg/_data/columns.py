@@ -73,7 +73,10 @@ def as_factor(column: Column) -> Column:
         return column
     values, gaps = column.values, None
     if isinstance(values, Chunks):  # without its gaps, so that large integers keep their digits
-        values, gaps = np.concatenate(values.chunks), column.missing()
+        stored, gaps = np.concatenate(values.chunks), column.missing()
+        if not np.isnan(values.fill):
+            stored[values.gaps] = values.fill
+        values = stored
     elif values.dtype.kind == "f":
         gaps = column.missing()
     held = values if gaps is None or not gaps.any() else values[~gaps]

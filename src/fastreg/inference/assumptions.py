@@ -87,7 +87,7 @@ def shape_of(residuals: Floats) -> tuple[float, float]:
     z = residuals - residuals.mean()
     z /= np.abs(z).max() or 1
     squares = z * z
-    variance = squares.mean()
+    variance = squares.mean() or math.nan
     skew = squares @ z / len(z) / variance**1.5
     kurtosis = squares @ squares / len(z) / variance**2
     return float(skew), float(kurtosis)

@@ -146,9 +146,8 @@ class Elimination:
         self.explained = np.flatnonzero(is_explained)
         reduced.scatter[:, n:, n:] *= reduced.scatter[0, n:, n:] > 0  # a target's squares
         # The least share of a feature's squares that the effects leave.
-        self.least_share = float(
-            np.divide(left, before, np.zeros(n), where=~is_explained).min(initial=1)
-        )
+        shares = np.divide(left, np.maximum(before, left), np.zeros(n), where=~is_explained)
+        self.least_share = float(shares.min(initial=1))
         reduced.scatter[:, self.explained], reduced.scatter[:, :, self.explained] = 0, 0
         # The pivoted factor allows each column its resolution times (1 + sqrt(n)) of its norm.
         ratios = np.divide(noise, left, out=np.zeros(n), where=~is_explained).clip(0, 1e-4)

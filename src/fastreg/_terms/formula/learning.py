@@ -92,7 +92,7 @@ def learn_formula(
         margins = (
             frozenset()
             if is_absorbed or references == "stream"
-            else _margins(product, earlier, factors, references)
+            else _margins(product, earlier, formula.absorbed, factors, references)
         )
         columns = {one.name: suffixes[one.name] for one in product if one.name not in factors}
         terms.append(
@@ -184,6 +184,7 @@ def _check_compared(formula: Formula, statistics: Statistics) -> None:
 def _margins(
     product: Product,
     earlier: Sequence[Product],
+    absorbed: Sequence[Product],
     factors: Mapping[str, ColumnEncoding],
     references: References,
 ) -> frozenset[int]:
@@ -196,8 +197,12 @@ def _margins(
     if not own:
         return frozenset()
     numbers, spanned = {one.name for one in product if one.name not in factors}, set[int]()
+    columns = {name for one in product if one.name in numbers for name in one.argument.columns()}
     for other in earlier:
-        if {one.name for one in other if one.name not in factors} == numbers:
+        # Effects span every function of their own columns.
+        whole = (one for one in other if other in absorbed and not factors[one.name].n_rare)
+        is_explained = bool(columns) and columns <= {one.label for one in whole}
+        if {one.name for one in other if one.name not in factors} == numbers or is_explained:
             theirs = {one.identity for one in other if one.name in factors}
             shared = sum(1 << k for k, one in enumerate(own) if one.identity in theirs)
             spanned.update(bits for bits in range(shared + 1) if bits & ~shared == 0)

@@ -131,10 +131,12 @@ class _Parser:
             (one.argument, one.function) == (response, "") for term in terms for one in term
         ):
             raise self._refusal("has its left side among the terms")
-        names = [product_name(term, k >= len(terms)) for k, term in enumerate(terms + absorbed)]
-        if len({*names}) < len(names) or {*terms} & {*absorbed}:
-            raise self._refusal("has one term twice, or both before and after the |")
-        return Formula(response, tuple(terms), tuple(absorbed), has_intercept)
+        formula = Formula(response, tuple(terms), tuple(absorbed), has_intercept).absorbing(())
+        names = [product_name(term, False) for term in formula.terms]
+        names += [product_name(term, True) for term in formula.absorbed]
+        if len({*names}) < len(names):
+            raise self._refusal("has two terms of one name")
+        return formula
 
     def _response(self, words: list[str]) -> Expression | None:
         if not words:

@@ -106,12 +106,15 @@ class Formula(NamedTuple):
     subtracted: tuple[str, ...] = ()  # columns that are named only to take them from a dot
 
     def absorbing(self, names: Collection[str]) -> Formula:
-        """Return the formula with the effects of more columns, which then are no terms."""
-        new = [Variable(name, Expression(COLUMN, (name,))).as_factor() for name in names]
-        terms = tuple(term for term in self.terms if len(term) > 1 or term[0].label not in names)
-        return self._replace(
-            terms=terms, absorbed=tuple(dict.fromkeys([*self.absorbed, *((one,) for one in new)]))
-        )
+        """Return the formula with the effects of more columns. No term repeats an effect."""
+        new = [(Variable(name, Expression(COLUMN, (name,))).as_factor(),) for name in names]
+
+        def key(term: Product) -> frozenset[Any]:
+            return frozenset(one.identity for one in term)
+
+        absorbed = {key(term): term for term in [*self.absorbed, *new]}
+        terms = tuple(term for term in self.terms if key(term) not in absorbed)
+        return self._replace(terms=terms, absorbed=tuple(absorbed.values()))
 
     def variables(self) -> list[Variable]:
         """Return each variable of the right side once."""
