@@ -41,16 +41,16 @@ class ReducedSystem:
         diagonal: Floats,
         among: Pairs,
         free: Mask,
-        factors: list[slice],
+        factors: Indices,
         n_jobs: int | None,
     ) -> None:
         """`gains` are 1 / d, `coupling` is B, and A is `diagonal` + `among` + `among`'.
 
-        `factors` has the slots of each factor here.
+        `factors` numbers each slot's factor.
         """
         self.gains, self.coupling, self.diagonal, self.among = gains, coupling, diagonal, among
         self.free, self.size, self.factors, self.n_jobs = free, len(free), factors, n_jobs
-        counts, self._held = np.diff(coupling.indptr), np.flatnonzero(~free)
+        counts = np.diff(coupling.indptr)
         self._fill, self._lock = float(counts @ counts), threading.Lock()
         self._step_cost = _ENTRY * 2.0 * (len(coupling.indices) + len(among.indices))
         self._step_cost += _SLOT * (len(gains) / 4 + self.size)
@@ -210,32 +210,40 @@ class ReducedSystem:
         return SparseFactor(matrix, self._factor_cost)
 
     @cached_property
-    def _constant_gains(self) -> Floats:
-        """1 / u'Cu, for the indicator u of each factor's free slots."""
-        ones = np.zeros((self.size, len(self.factors)))
-        for k, slots in enumerate(self.factors):
-            ones[slots, k] = self.free[slots]
-        squares, sizes = np.einsum("ij,ij->j", ones, self.times(ones)), self.diagonal @ ones
-        return np.divide(1, squares, np.zeros(len(sizes)), where=squares > _TOL * sizes)
+    def _constants(self) -> tuple[Pairs, Floats]:
+        """The indicator u of each factor's free slots, as columns, and 1 / u'Cu."""
+        ones = Pairs.one_per_row(self.factors, 1.0 * self.free[None], int(self.factors[-1]) + 1)
+        columns = ones.dense()[0]
+        squares = np.einsum("ij,ij->j", columns, self.times(columns))
+        sizes = np.bincount(self.factors, self.diagonal)
+        return ones, np.divide(1, squares, np.zeros(len(sizes)), where=squares > _TOL * sizes)
 
-    def _precondition(self, residuals: Floats) -> Floats:
-        """Multiply by 1 / diag(C) + sum(u u' / u'Cu), over those indicators.
+    def _preconditioner(self, width: int) -> Callable[[Floats], Floats]:
+        """Return the product with 1 / diag(C) + sum(u u' / u'Cu), over those indicators.
 
         Only a held slot or a ridge resists a constant added to a factor. That gives C a tiny
         eigenvalue, on which the diagonal alone would spend half of the steps.
         """
-        out = residuals / self.pivots[:, None]
-        for slots, gain in zip(self.factors, self._constant_gains, strict=True):
-            out[slots] += gain * np.einsum("ij->j", residuals[slots])
-        out[self._held] = 0
-        return out
+        scaling = np.repeat(self.free / self.pivots, width).reshape(-1, width)
+
+        ones, gains = self._constants
+
+        def precondition(residuals: Floats) -> Floats:
+            out, totals = scaling * residuals, np.zeros((1, len(gains), width))
+            ones.add_product(totals, residuals[None], transposed=True)
+            ones.add_product(out[None], totals * gains[:, None])
+            return out
+
+        return precondition
 
     def _iterate(self, b: Floats) -> tuple[Floats, bool]:
         """Run conjugate gradients on all the columns as one, until factoring would be quicker."""
         times, cost, x = self.times, self._step_cost, np.zeros(b.shape)
         if self._fill <= 4 * len(self.coupling.indices):  # C is no larger than B
             times, cost = self._sparse.dot, 3.0 * _ENTRY * self._sparse.nnz + _SLOT * self.size
-        for k, (x, squares) in enumerate(iterate_columns(times, self._precondition, b)):
+        for k, (x, squares) in enumerate(
+            iterate_columns(times, self._preconditioner(b.shape[1]), b)
+        ):
             if squares <= _TOL**2:
                 break
             self._spent += cost * b.shape[1]

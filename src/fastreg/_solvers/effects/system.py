@@ -180,7 +180,7 @@ class EffectsSystem:
             self.diagonal[self.rest],
             Pairs.joined(among, (n_rest, n_rest)),
             self.free[self.rest].copy(),
-            [slice(own.start - n_first, own.stop - n_first) for own in self.slots[1:]],
+            np.repeat(np.arange(len(starts) - 1), np.diff([*starts[1:], n_rest])),
             self.n_jobs,
         )
 

@@ -127,25 +127,29 @@ class _Model:
         self.curvature = guess or rows.curvature(at.weighted, at.ridge, rows.shift)
         self.rough = self.curvature.rough()
         self.is_iterated = self.rough is not self.curvature
-        if objective.typical is not None:  # eliminate the coefficients from the scale's equation
-            self.drift = self.curvature.solve(at.sums.mixed)
-            own = at.sums.mixed_squares * at.loss.scale
-            self.schur = max(
-                own - dot(self.drift, at.sums.mixed), _EPS * rows.weight / at.loss.scale
-            )
+        self._first, self._drifts = at, dict[Curvature, tuple[Floats, float]]()
+
+    def _drift(self, curvature: Curvature) -> tuple[Floats, float]:
+        """Return how the best point falls with the scale, and the scale's curvature along that."""
+        if curvature not in self._drifts:
+            sums, scale = self._first.sums, self._first.loss.scale
+            drift = curvature.solve(sums.mixed)
+            schur = sums.mixed_squares * scale - dot(drift, sums.mixed)
+            self._drifts[curvature] = drift, max(schur, _EPS * self.rows.weight / scale)
+        return self._drifts[curvature]
 
     def step(self, at: Iterate, *, exactly: bool = False) -> tuple[Floats, float, float]:
         """Return the steps of the point and the scale, and their size in the objective's unit."""
         curvature = self.curvature if exactly else self.rough
         step, change, scale = curvature.solve(at.score), 0.0, at.loss.scale
         if self.objective.typical is not None:
-            least = _LEAST_SCALE * self._terms(at)
-            change = (at.scale_score - dot(self.drift, at.score)) / self.schur
+            least, (drift, schur) = _LEAST_SCALE * self._terms(at), self._drift(curvature)
+            change = (at.scale_score - dot(drift, at.score)) / schur
             # Far from the best fit at this scale, a smaller one would leave too few inliers.
             if dot(step, at.score) > _CENTRED**2 * self.rows.weight * scale:
                 least = scale
             change = min(max(change, -_SHRINK * scale, min(least - scale, 0)), _GROW * scale)
-            step -= change * self.drift
+            step -= change * drift
         decrement = max(dot(step, at.score) + change * at.scale_score, 0)
         total = self.rows.weight / scale if at.loss.kind == HUBER else at.sums.curvature
         return step, change, math.sqrt(decrement / total) / (self.objective.unit or scale)
