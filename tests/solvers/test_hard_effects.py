@@ -163,3 +163,18 @@ def test_intervals_for_new_pairs_are_wide_enough(monkeypatch, n_factors, is_fact
     assert len(ratios) > 200
     assert_allclose(ratios, 1, 0.4 if not is_solved else 1e-8)
     assert_allclose(ratios.mean(), 1, 0.03)
+
+
+@pytest.mark.parametrize("kind", ["gravity", "sparse", "match", "chain"])
+@pytest.mark.parametrize("most_dense", [0, 2000])
+def test_newton_steps_reach_the_optimum_beside_dependent_factors(
+    monkeypatch, kind, most_dense, rng
+):
+    monkeypatch.setattr(reduced, "_ALWAYS_DENSE", 0)
+    monkeypatch.setattr(reduced, "_MOST_DENSE", most_dense)
+    X = pd.DataFrame(np.transpose(hard_factors(kind))).add_prefix("f")
+    x, names = rng.normal(size=len(X)), list(X)
+    table = X.assign(x=x, y=rng.gamma(3, np.exp(x / 2)))
+    model = fr.PoissonRegressor(formula=f"y ~ x | {' + '.join(names)}").fit(table)
+    scores = (table.y - model.predict(table)) @ np.column_stack([x, indicators(X, names)])
+    assert_allclose(scores, 0, 0, 1e-9)

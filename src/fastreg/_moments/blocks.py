@@ -59,7 +59,7 @@ class LevelSums(NamedTuple):
 
     def about(self, origin: Floats, n_jobs: int | None = 1) -> Floats:
         """Return a copy of the sums, with the features and targets less an origin's parts."""
-        sums, row = self.sums.copy(), np.pad(origin, ((0, 0), (1, 0)))[:, None]
+        sums, row = self.sums.copy(), np.hstack([np.zeros((len(origin), 1)), origin])[:, None]
         Pairs.one_per_row(np.zeros(self.n_slots, np.int32), self.weights, 1).add_product(
             sums, row, -1, n_jobs=n_jobs
         )

@@ -43,16 +43,15 @@ class Elimination:
         ridge: Floats | None = None,
         n_jobs: int | None = None,
         precise: bool = True,
+        like: EffectsSystem | None = None,
     ) -> None:
-        """Unless `precise`, Z has eight digits, and the factors must have no `extra` dependence."""
+        """Unless `precise`, Z has eight digits. See `EffectsSystem` for `like`."""
         self._arguments, self.every = (blocks, eliminated, centre, ridge, n_jobs, precise), blocks
         self.blocks = blocks = blocks.keeping(
             [f for f in range(len(blocks.factors)) if f not in eliminated]
         )
         self.n_features, numeric = blocks.n_features, blocks.numeric
-        self.system = EffectsSystem(
-            blocks, range(len(blocks.factors)), ridge, n_jobs, is_probed=precise
-        )
+        self.system = EffectsSystem(blocks, range(len(blocks.factors)), ridge, n_jobs, like=like)
         self.absorbs = any(span.is_absorbed for span in blocks.spans)
         self.has_ones = centre and not self.absorbs
         self.origin = numeric.means * (centre or self.absorbs)  # of the features and targets
@@ -79,9 +78,11 @@ class Elimination:
         """Return U'WU."""
         numeric, ones = self.blocks.numeric, int(self.has_ones)
         mean = DoubleDouble(*numeric.mean) - DoubleDouble(np.append(self.origin, 0))
+        scatter = np.zeros(np.add(numeric.scatter.shape, (0, ones, ones)))
+        scatter[:, ones:, ones:] = numeric.scatter
         return numeric._replace(
             mean=np.hstack([np.eye(2, ones), mean.planes()]),
-            scatter=np.pad(numeric.scatter, ((0, 0), (ones, 0), (ones, 0))),
+            scatter=scatter,
             n_features=len(self.positions),
         ).about(centre=False)
 

@@ -27,8 +27,8 @@ _TOL = 1e-8  # of a solve's residual; refinement doubles the digits
 _MOST_LANCZOS, _ROOT_TOL = 2000, 1e-3
 _ROUNDING = 1e-14  # of the diagonal, under which a pivot is lost
 # Costs, in multiply-adds of the tiled product: of an entry in a sparse product, of a slot in a
-# step of conjugate gradients, and of an entry in forming C as a sparse matrix.
-_ENTRY, _SLOT, _FORMING = 40, 600, 2000
+# step of conjugate gradients, of Python in such a step, and of an entry in forming a sparse C.
+_ENTRY, _SLOT, _STEP, _FORMING = 40, 600, 2e6, 2000
 
 
 class ReducedSystem:
@@ -43,10 +43,11 @@ class ReducedSystem:
         free: Mask,
         factors: Indices,
         n_jobs: int | None,
+        like: ReducedSystem | None = None,
     ) -> None:
         """`gains` are 1 / d, `coupling` is B, and A is `diagonal` + `among` + `among`'.
 
-        `factors` numbers each slot's factor.
+        `factors` numbers each slot's factor. If a system `like` this was factored, so is this.
         """
         self.gains, self.coupling, self.diagonal, self.among = gains, coupling, diagonal, among
         self.free, self.size, self.factors, self.n_jobs = free, len(free), factors, n_jobs
@@ -54,23 +55,29 @@ class ReducedSystem:
         self._fill, self._lock = float(counts @ counts), threading.Lock()
         self._step_cost = _ENTRY * 2.0 * (len(coupling.indices) + len(among.indices))
         self._step_cost += _SLOT * (len(gains) / 4 + self.size)
-        dense_cost = _ENTRY * self._fill / 2 + self.size**3 / 4
+        self._dense_cost = _ENTRY * (self._fill + self.size**2) / 2 + float(free.sum()) ** 3 / 4
+        self._dense_cost = self._dense_cost if self.size <= _MOST_DENSE else np.inf
         self._spent = 0.0  # on conjugate gradients, in all solves so far
         self._direct: Callable[[Floats], Floats] | None = None
-        if self.size <= _ALWAYS_DENSE or (
-            self.size <= _MOST_DENSE and dense_cost < _STEPS * self._step_cost
-        ):
+        if self.size <= _ALWAYS_DENSE or self._dense_cost < _STEPS * (self._step_cost + _STEP):
             self._direct = self._dense_solver()
+        elif like is not None and like._direct is not None:
+            self._direct = self._factor.solve if like._is_factored else self._dense_solver()
 
     def without(self, slots: Indices) -> ReducedSystem:
         """Return the system with more slots held at zero."""
         free = self.free.copy()
         free[slots] = False
-        smaller = ReducedSystem(
-            self.gains, self.coupling, self.diagonal, self.among, free, self.factors, self.n_jobs
+        return ReducedSystem(
+            self.gains,
+            self.coupling,
+            self.diagonal,
+            self.among,
+            free,
+            self.factors,
+            self.n_jobs,
+            self,
         )
-        smaller._spent = self._spent
-        return smaller
 
     def times(self, x: Floats) -> Floats:
         """Return C @ x, for x that is zero off the free slots."""
@@ -86,9 +93,14 @@ class ReducedSystem:
         with self._lock:  # the factors have working memory of their own
             if self._direct is None:
                 x, has_converged = self._iterate(b)
-                if has_converged or self._factor_cost == np.inf:
+                if has_converged:
                     return x
-                self._direct = self._factor.solve
+                if self._dense_cost < self._spent or self._dense_cost < self._factor_cost:
+                    self._direct = self._dense_solver()
+                elif self._factor_cost < np.inf:
+                    self._direct = self._factor.solve
+                else:
+                    return x
             return self._direct(b)
 
     def affords(self, n_columns: int, budget: float) -> bool:
@@ -147,6 +159,7 @@ class ReducedSystem:
         return np.asarray(out * scale * norm)
 
     def _dense(self) -> Floats:
+        """Return the rows and columns of C for the free slots."""
         arrays, n = self.coupling.arrays, self.coupling.n_rows
         n_tasks = np.clip(self._fill / max(4 * self.size**2, 2**20), 1, 8)  # each has a matrix
         half, *rest = run(
@@ -158,17 +171,24 @@ class ReducedSystem:
             half += part
         rows, columns, weights = self.among.entries()
         half[rows, columns] -= weights[0]
-        half[~self.free], half[:, ~self.free] = 0, 0
-        half[np.diag_indices(self.size)] -= self.diagonal * self.free / 2
+        half[np.diag_indices(self.size)] -= self.diagonal / 2
+        half = half[self.free].compress(self.free, axis=1)
         matrix = half + half.T
         return np.negative(matrix, out=matrix)
 
     def _dense_solver(self) -> Callable[[Floats], Floats]:
         # As a column's mean, the root of the diagonal sets the size of its rounding errors.
-        mean = np.zeros((2, self.size + 1))
-        mean[0] = np.append(np.sqrt(self.diagonal), 1)
-        factor = kernels.Factor(mean, self._dense()[None], self.size, 0.0, (_ROUNDING / 10) ** 0.5)
-        return lambda b: np.ascontiguousarray(factor.solve(np.ascontiguousarray(b.T)).T)
+        matrix, free = self._dense(), np.flatnonzero(self.free)
+        mean = np.zeros((2, len(free) + 1))
+        mean[0] = np.append(np.sqrt(self.diagonal[free]), 1)
+        factor = kernels.Factor(mean, matrix[None], len(free), 0.0, (_ROUNDING / 10) ** 0.5)
+
+        def solve(b: Floats) -> Floats:
+            x = np.zeros(b.shape)
+            x[free] = factor.solve(np.ascontiguousarray(b[free].T)).T
+            return x
+
+        return solve
 
     @cached_property
     def pivots(self) -> Floats:
@@ -246,7 +266,9 @@ class ReducedSystem:
         ):
             if squares <= _TOL**2:
                 break
-            self._spent += cost * b.shape[1]
+            self._spent += cost * (2 + b.shape[1]) / 5 + _STEP  # columns share each entry
+            if self._spent > self._dense_cost:
+                return x, False
             if k >= _STEPS and (
                 k >= _MOST_STEPS or k * cost > _MOST_WORK or self._is_worth_factoring(self._spent)
             ):
@@ -264,12 +286,13 @@ class ReducedSystem:
             return None
         from scipy.linalg.lapack import dpotrf, dpotri
 
-        matrix = self._dense()
-        matrix[~self.free, ~self.free] = 1
-        root, failed = interruptible(lambda: dpotrf(matrix.T, overwrite_a=True), self.size**3 / 6)
+        matrix, inverse = self._dense(), np.zeros((self.size, self.size))
+        if not (n := len(matrix)):
+            return inverse
+        root, failed = interruptible(lambda: dpotrf(matrix.T, overwrite_a=True), n**3 / 6)
         if failed:
             return None
-        half = interruptible(lambda: dpotri(root, overwrite_c=True)[0], self.size**3 / 3)
-        inverse: Floats = np.add(half, half.T, order="C")
-        inverse[np.diag_indices(self.size)] *= self.free / 2
+        half = interruptible(lambda: dpotri(root, overwrite_c=True)[0], n**3 / 3)
+        half[np.diag_indices(n)] /= 2
+        inverse[np.ix_(self.free, self.free)] = half + half.T
         return inverse

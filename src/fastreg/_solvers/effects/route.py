@@ -18,6 +18,7 @@ from fastreg._solvers.plan import ELIMINATION
 from fastreg._solvers.task import Solution, Task, stack
 
 _MOST_PRECISE = 2500  # levels beside the largest factor, which double-double can factor
+_FEW_COMPONENTS = 4  # whose null vectors are quicker dense than sparse
 _LEAST_METRIC = 1e-20  # so that unpenalised coefficients take the least norm
 
 
@@ -95,8 +96,10 @@ def _take_least_norm(
 
 def _off_null_space(system: EffectsSystem, effects: Floats, metric: Floats) -> Floats:
     """Return columns of effects without their parts in the factors' own null space."""
-    k, stacked = effects.shape[1], np.hstack([effects, system.extra])
-    if (components := system.null_components()) is not None:
+    k, is_few = effects.shape[1], system.n_components <= _FEW_COMPONENTS
+    stacked = np.hstack([effects, system.null_space() if is_few else system.extra])
+    if not is_few:
+        components = system.null_components()
         weighted = components.T * metric
         products, amounts = (weighted @ components).tocsc(), weighted @ stacked
         if products.nnz == len(amounts):  # diagonal, as for two factors

@@ -69,8 +69,9 @@ class EffectsSystem:
         n_jobs: int | None,
         *,
         with_references: bool = False,
-        is_probed: bool = True,
+        like: EffectsSystem | None = None,
     ) -> None:
+        """A system `like` this one, of the same rows under other weights, lends its null space."""
         self.blocks = blocks
         self.factors = sorted(factors, key=lambda f: -blocks.factors[f].n_slots)
         self.n_jobs = n_jobs
@@ -95,11 +96,18 @@ class EffectsSystem:
         ]()  # null vectors: slot, number, sign
         self.extra = np.zeros((self.size, 0))  # further ones, as columns
         self.has_exact_rank, self.reduced = True, None
-        if len(levels) > 1:
+        self._outline = blocks.n_rows, blocks.n_values, self.ridge is None
+        if like and like._outline == self._outline and np.array_equal(like.usable, self.usable):
+            self.free, self.components, self.extra = like.free, like.components, like.extra
+            self.has_exact_rank, self.reduced = (
+                like.has_exact_rank,
+                like.reduced and self._reduce(like.reduced),
+            )
+        elif len(levels) > 1:
             self._pin_components(weights)
-            self.reduced = self._reduce()
-        if len(levels) > 2 and is_probed:
-            self._pin_the_rest()
+            self.reduced = self._reduce(None)
+            if len(levels) > 2:
+                self._pin_the_rest()
 
     @property
     def rank(self) -> int:
@@ -164,7 +172,7 @@ class EffectsSystem:
                 n_found += int(is_root.sum())
             self.free[self.slots[b]][pinned] = False
 
-    def _reduce(self) -> ReducedSystem:
+    def _reduce(self, like: ReducedSystem | None) -> ReducedSystem:
         n_first, n_rest = self.first.stop, self.size - self.first.stop
         starts, nothing = [own.start - n_first for own in self.slots], np.zeros(0, dtype=np.int32)
         coupling, among = list[Any](), [(nothing, nothing, np.zeros((1, 0)))]
@@ -182,6 +190,7 @@ class EffectsSystem:
             self.free[self.rest].copy(),
             np.repeat(np.arange(len(starts) - 1), np.diff([*starts[1:], n_rest])),
             self.n_jobs,
+            like,
         )
 
     def _pin_the_rest(self) -> None:
@@ -214,14 +223,28 @@ class EffectsSystem:
             )
         self.extra[np.abs(self.extra) < _NEGLIGIBLE] = 0
 
+    @property
+    def n_components(self) -> int:
+        """The number of null vectors that the components give."""
+        return 1 + max(
+            (int(numbers.max(initial=-1)) for _, numbers, _ in self.components), default=-1
+        )
+
     def null_components(self) -> Any:
         """Return the components' null vectors as sparse columns, or None if there are none."""
-        if not any(len(slots) for slots, _, _ in self.components):
+        if not self.n_components:
             return None
         from scipy.sparse import csc_array
 
         slots, numbers, signs = map(np.concatenate, zip(*self.components, strict=True))
-        return csc_array((signs, (slots, numbers)), shape=(self.size, numbers.max() + 1))
+        return csc_array((signs, (slots, numbers)), shape=(self.size, self.n_components))
+
+    def null_space(self) -> Floats:
+        """Return all the null vectors as dense columns."""
+        vectors = np.zeros((self.size, self.n_components))
+        for slots, numbers, signs in self.components:
+            vectors[slots, numbers] = signs
+        return np.hstack([vectors, self.extra])
 
     def residuals(self, sums: Floats, x: Floats) -> Floats:
         """Return sums - A x in double-double."""

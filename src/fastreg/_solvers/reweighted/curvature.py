@@ -18,6 +18,7 @@ from fastreg._moments.products import CrossProducts, factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, diagonal_preconditioner, dot
 from fastreg._solvers.effects.elimination import Elimination
+from fastreg._solvers.effects.system import EffectsSystem
 from fastreg._solvers.least_squares.dual import DualProblem
 from fastreg._solvers.penalty import PenaltyShape
 from fastreg._solvers.plan import CHOLESKY, ELIMINATION, steps_by_rows
@@ -174,7 +175,7 @@ class Dual(Centred):
 class Eliminated(Curvature):
     """The inverse is that of the factors' own block, plus L (L'HL)^-1 L' for what they leave."""
 
-    pattern: tuple[int, int]
+    system: EffectsSystem
     is_regular: bool  # whether eight digits of the effects are enough
 
     def __init__(
@@ -188,16 +189,16 @@ class Eliminated(Curvature):
         blocks, n_jobs = (
             (measure_blocks(data), data.n_jobs) if isinstance(data, Design) else (data, None)
         )
-        # Other positive weights on the same rows leave the same columns dependent.
-        self.pattern = blocks.n_rows, blocks.n_values
-        is_like = isinstance(last, Eliminated) and last.is_regular and last.pattern == self.pattern
-        for precise in (False, True) if is_like else (True,):
-            own = Elimination(blocks, range(len(blocks.factors)), centre, ridge, n_jobs, precise)
+        like = last.system if isinstance(last, Eliminated) else None
+        for precise in (
+            (False, True) if isinstance(last, Eliminated) and last.is_regular else (True,)
+        ):
+            own = Elimination(
+                blocks, range(len(blocks.factors)), centre, ridge, n_jobs, precise, like
+            )
             reduced_ridge = np.append(ridge, 0)[own.positions]
             self.system, self.factor = own.system, factorise(own.products, reduced_ridge)
-            self.is_regular = (
-                self.factor.condition() < _REGULAR * own.least_share and not own.system.extra.size
-            )
+            self.is_regular = self.factor.condition() < _REGULAR * own.least_share
             if self.is_regular:
                 break
         self.loadings = own.expand(np.eye(len(own.positions)))
