@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.optimize import lsq_linear
 from sklearn import linear_model
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
 
@@ -176,3 +177,23 @@ def test_leave_one_out_is_exact_for_a_row_with_a_column_of_its_own(
         lambda a: fr.Ridge(a, **options), [0.1], X, y, list(LeaveOneOut().split(X))
     )
     assert_allclose(model.best_score_, -errors.mean())
+
+
+@pytest.mark.parametrize("centre", [False, True])
+@pytest.mark.parametrize("bounds", [(0, np.inf), (-0.2, 0.3), (5, 6)])
+def test_bounded_leave_one_out_is_that_of_refits(centre, bounds, rng):
+    X, weights, alphas = rng.normal(size=(40, 6)) + 1, rng.integers(4, size=40) / 2, [0.1, 30]
+    X[:, 0] = np.arange(40) == weights.argmax()
+    y = X @ np.linspace(-0.5, 0.5, 6) + rng.normal(size=40)
+    model = fr.RidgeCV(alphas, bounds=bounds, fit_intercept=centre, store_cv_results=True)
+    model.fit(X, y, weights)
+    for a, alpha in enumerate(alphas):
+        ridge = np.sqrt(alpha) * np.eye(6)
+        for i in range(40):
+            own = weights * (np.arange(40) != i)
+            rows = np.c_[X, y] - centre * np.average(np.c_[X, y], axis=0, weights=own)
+            scaled = rows * np.sqrt(own)[:, None]
+            system = np.vstack([scaled[:, :-1], ridge]), np.append(scaled[:, -1], np.zeros(6))
+            coef = lsq_linear(*system, bounds, "bvls").x
+            expected = weights[i] * (rows[i, -1] - rows[i, :-1] @ coef) ** 2
+            assert_allclose(model.cv_results_[i, a], expected, 1e-8, 1e-12)

@@ -68,6 +68,8 @@ def effects(
         )
     view = _View(fit, X, y, level)
     names = view.chosen([columns] if isinstance(columns, str) else columns)
+    if not names:
+        raise ValueError("There is no column to draw. Name some in columns.")
     if ax is None:
         across, down = min(len(names), _ACROSS), math.ceil(len(names) / _ACROSS)
         ax = pyplot.subplots(

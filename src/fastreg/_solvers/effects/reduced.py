@@ -244,7 +244,7 @@ class ReducedSystem:
         Only a held slot or a ridge resists a constant added to a factor. That gives C a tiny
         eigenvalue, on which the diagonal alone would spend half of the steps.
         """
-        scaling = np.repeat(self.free / self.pivots, width).reshape(-1, width)
+        scaling = np.repeat(self.free / self.pivots, width).reshape(self.size, width)
 
         ones, gains = self._constants
 

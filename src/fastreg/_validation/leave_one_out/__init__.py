@@ -4,6 +4,7 @@ from fastreg._moments.problem import Problem
 from fastreg._solvers.penalty import UNIFORM
 from fastreg._solvers.plan import has_many_levels, leaves_out_by_rows
 from fastreg._solvers.task import Task
+from fastreg._validation.leave_one_out.bounded import BoundedLeaveOneOut
 from fastreg._validation.leave_one_out.levels import LevelsLeaveOneOut
 from fastreg._validation.leave_one_out.refits import LeaveOneOut
 from fastreg._validation.leave_one_out.tall import TallLeaveOneOut
@@ -16,7 +17,7 @@ def leave_one_out(problem: Problem, task: Task) -> LeaveOneOut:
     """Return the quickest exact method for a grid of alphas."""
     shape, is_wide = task.shape, problem.n_features + 1 >= problem.n_rows
     if shape.bounds is not None:
-        return LeaveOneOut(problem, task)
+        return (LeaveOneOut if is_wide or problem.absorbs else BoundedLeaveOneOut)(problem, task)
     if has_many_levels(problem):
         return LevelsLeaveOneOut(problem, task)
     if leaves_out_by_rows(problem):

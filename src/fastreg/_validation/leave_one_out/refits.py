@@ -44,9 +44,12 @@ class LeaveOneOut:
         """Return the residuals by row, target and alpha."""
         if self.design.n_rows > _MOST_REFITS:
             raise ValueError(
-                "With bounds, or an alpha of 0 on dependent wide rows, leave-one-out has to refit "
+                "With bounds, or an alpha of 0 on dependent wide rows, leave-one-out may refit "
                 f"for every row, and allows {_MOST_REFITS:,} rows. Pass a number of folds as cv."
             )
+        return self._all_residuals(alphas)
+
+    def _all_residuals(self, alphas: Floats) -> Floats:
         return self._refit(np.arange(self.design.n_rows), alphas)
 
     def errors(self, alphas: Floats) -> Floats:
