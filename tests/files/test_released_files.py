@@ -48,6 +48,10 @@ def test_released_moments_and_a_resumable_model_go_on():
     assert_allclose(fr.Ridge().fit(moments).coef_, fr.Ridge(encoder=encoder).fit(X, Y).coef_, 1e-8)
     model = fr.load(FILES[3, "Lasso-resumable"]).partial_fit(X, table.price)
     assert_allclose(model.predict(X), EXPECTED[3]["Lasso-resumable"]["predictions"], 1e-8)
+    model = fr.load(FILES[3, "LinearRegression-formula"]).partial_fit(table)
+    assert_allclose(
+        model.predict(table), EXPECTED[3]["LinearRegression-formula"]["predictions"], 1e-8
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Only .* lie beyond quantile")

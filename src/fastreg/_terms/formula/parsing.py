@@ -120,9 +120,7 @@ class _Parser:
         response = self._response(left)
         # As in fixest, a ^ between effects is their interaction.
         after = [":" if word == "^" else word for word in rest[1][1:]] if len(rest) > 1 else []
-        absorbed = [
-            tuple(dict.fromkeys(map(_as_factor, term))) for term in self._terms(after, [])[0]
-        ]
+        absorbed = [tuple(map(_as_factor, term)) for term in self._terms(after, [])[0]]
         taken = {name for term in absorbed for one in term for name in one.argument.columns()}
         taken |= {*(response.columns() if response else ())}
         others = [self._word(_column(name)) for name in self.columns if name not in taken]
@@ -186,7 +184,7 @@ def _as_factor(variable: Variable) -> Variable:
         raise ValueError(
             f"{variable.name} is not a factor, so it cannot follow the | of a formula."
         )
-    return variable.as_factor()
+    return variable._replace(function=variable.function or "C")
 
 
 def _most_terms(tree: Any, n_others: int) -> float:

@@ -86,12 +86,6 @@ class Variable(NamedTuple):
         """What decides its values or levels, whatever its name and reference."""
         return self.argument, "" if self.function == "C" else self.function
 
-    def as_factor(self) -> Variable:
-        """Return it with levels. A column's name stays free for its numbers, as in a:x | x."""
-        if self.function or self.argument.is_logical:
-            return self
-        return self._replace(name=f"C({self.name})", function="C")
-
 
 Product = tuple[Variable, ...]
 
@@ -107,14 +101,22 @@ class Formula(NamedTuple):
 
     def absorbing(self, names: Collection[str]) -> Formula:
         """Return the formula with the effects of more columns. No term repeats an effect."""
-        new = [(Variable(name, Expression(COLUMN, (name,))).as_factor(),) for name in names]
+        new = [(Variable(name, Expression(COLUMN, (name,)), "C"),) for name in names]
 
         def key(term: Product) -> frozenset[Any]:
             return frozenset(one.identity for one in term)
 
         absorbed = {key(term): term for term in [*self.absorbed, *new]}
         terms = tuple(term for term in self.terms if key(term) not in absorbed)
-        return self._replace(terms=terms, absorbed=tuple(absorbed.values()))
+        plain = {one.name for term in terms for one in term if not one.function}
+
+        def renamed(term: Product) -> Product:  # in a:x | x, the name x stays with the numbers
+            each = {one.identity: one for one in term}.values()
+            return tuple(
+                one._replace(name=f"C({one.name})") if one.name in plain else one for one in each
+            )
+
+        return self._replace(terms=terms, absorbed=tuple(map(renamed, absorbed.values())))
 
     def variables(self) -> list[Variable]:
         """Return each variable of the right side once."""
