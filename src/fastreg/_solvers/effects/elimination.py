@@ -110,13 +110,10 @@ class Elimination:
             residuals = system.residuals(sums, effects)
             step = system.solve(residuals[0])
             errors = np.sqrt(np.abs(np.einsum("ij,ij->j", step, residuals[0])) / squares)
-            if (
-                (errors <= wanted).all()
-                or errors.max(initial=0) > last / 2
-                or k == _REFINEMENTS - 1
-            ):
+            worst = float(errors.max(initial=0))
+            if (errors <= wanted).all() or worst > last / 2 or k == _REFINEMENTS - 1:
                 break
-            effects, last = effects + step, errors.max(initial=0)
+            effects, last = effects + step, worst
         self.effects = effects + step
         self._subtract(raw, (sums, effects), (self.effects[None], residuals[0]))
         # A slot that the solver lost or held at zero has a gradient, unless others stand in for it.
@@ -127,10 +124,7 @@ class Elimination:
                 "ij,ij,i->j", residuals[0, held], residuals[0, held], 1 / system.diagonal[held]
             )
             gap = float((gradients / squares - 4 * errors**2).max(initial=0))
-        is_settled = errors.max(initial=0) <= _SETTLED
-        self.certificate = Certificate(
-            gap, error=0.0 if is_settled else float(errors.max(initial=0))
-        )
+        self.certificate = Certificate(gap, error=0.0 if worst <= _SETTLED else worst)
 
     def _resolved(self, reduced: CrossProducts) -> CrossProducts:
         """Judge what is left of each feature beside the rounding of its own values."""

@@ -245,7 +245,6 @@ class ReducedSystem:
         eigenvalue, on which the diagonal alone would spend half of the steps.
         """
         scaling = np.repeat(self.free / self.pivots, width).reshape(self.size, width)
-
         ones, gains = self._constants
 
         def precondition(residuals: Floats) -> Floats:
@@ -261,9 +260,8 @@ class ReducedSystem:
         times, cost, x = self.times, self._step_cost, np.zeros(b.shape)
         if self._fill <= 4 * len(self.coupling.indices):  # C is no larger than B
             times, cost = self._sparse.dot, 3.0 * _ENTRY * self._sparse.nnz + _SLOT * self.size
-        for k, (x, squares) in enumerate(
-            iterate_columns(times, self._preconditioner(b.shape[1]), b)
-        ):
+        steps = iterate_columns(times, self._preconditioner(b.shape[1]), b)
+        for k, (x, squares) in enumerate(steps):
             if squares <= _TOL**2:
                 break
             self._spent += cost * (2 + b.shape[1]) / 5 + _STEP  # columns share each entry
