@@ -93,7 +93,7 @@ cdef class Factor:
         cdef double[:, ::1] out = result
         cdef Index i, work = 0
         with nogil:
-            for i in range(vectors.shape[0]):
+            for i in range(vectors.shape[0] if self.n else 0):
                 self.solve_into(planes(<double*>&vectors[i, 0], NULL), planes(&out[i, 0], NULL))
                 count_work(&work, self.n * self.n)
         return result

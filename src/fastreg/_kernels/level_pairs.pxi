@@ -176,7 +176,7 @@ def normal_product(
                     gains[a] * sparse_dot(m.values.high + first, m.indices + first, n, source),
                     m.values.high + first, m.indices + first, n, out,
                 )
-        else:
+        elif width:
             for j from 0 <= j < pitch by 2 * LANES:
                 if j + LANES < pitch:
                     add_normal_product(&m, &gains[0], source + j, out + j, pitch, 2, start, stop)
