@@ -51,9 +51,8 @@ class _Listed(NamedTuple):
     ranks: Array | None = None
 
 
-def _rank_tied(j: int, column: Array, ordered: Floats) -> _Binned | _Listed:
-    """Bin or list a dense column that has ties or missing values."""
-    values = column.astype(np.float64)
+def _rank_tied(j: int, column: Array, values: Floats, ordered: Floats) -> _Binned | _Listed:
+    """Bin or list a dense column that has ties or missing values, given it in float64 too."""
     changes = (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])
     starts = np.flatnonzero(np.append(True, changes))
     levels, counts = ordered[starts], np.diff(starts, append=len(values))
@@ -77,8 +76,10 @@ def _rank_dense(features: Indices, columns: Array) -> list[_Binned | _Listed]:
     is_distinct = (ordered[:, 1:] > ordered[:, :-1]).all(axis=1)
     orders = iter(values[is_distinct].argsort().astype(np.int32))
     return [
-        _Listed(j, column, next(orders)) if distinct else _rank_tied(j, column, own)
-        for j, column, own, distinct in zip(features, columns, ordered, is_distinct, strict=True)
+        _Listed(j, columns[k], next(orders))
+        if is_distinct[k]
+        else _rank_tied(j, columns[k], values[k], ordered[k])
+        for k, j in enumerate(features)
     ]
 
 
@@ -154,16 +155,17 @@ def _number_bins(binned: list[_Binned], n: int, p: int) -> tuple[Any, ...]:
     for one in binned:
         sizes[one.features] = one.sizes
     first_bin, nothing = np.append(0, np.cumsum(sizes)), np.zeros(0, dtype=np.int32)
-    values, rows, bins = np.empty(first_bin[-1]), [nothing], [nothing]
+    values, rows, bins = np.empty(first_bin[-1]), list[Array](), list[Array]()
     masks = np.zeros(n * (0 < len(values) <= _MASK_BITS), dtype=np.uint64)
     for one in binned:
         shifts = first_bin[one.features + 1] - np.cumsum(one.sizes)
         places = (np.arange(len(one.levels)) + np.repeat(shifts, one.sizes)).astype(np.int32)
         usual[one.features], values[places] = places[one.usual], one.levels
-        rows.append(one.rows)
-        bins.append(places[one.bins])
         if len(masks):
             np.add.at(masks, one.rows, (1 << places.astype(np.uint64))[one.bins])
+        else:
+            rows.append(one.rows)
+            bins.append(places[one.bins])
     indptr, entries = np.zeros(n + 1, dtype=np.intp), nothing
     by_column = np.zeros(p + 1, dtype=np.intp), nothing, nothing
     if len(values) > _MASK_BITS:

@@ -55,8 +55,8 @@ class ReducedSystem:
         self._fill, self._lock = float(counts @ counts), threading.Lock()
         self._step_cost = _ENTRY * 2.0 * (len(coupling.indices) + len(among.indices))
         self._step_cost += _SLOT * (len(gains) / 4 + self.size)
-        self._dense_cost = _ENTRY * (self._fill + self.size**2) / 2 + float(free.sum()) ** 3 / 4
-        self._dense_cost = self._dense_cost if self.size <= _MOST_DENSE else np.inf
+        dense_cost = _ENTRY * (self._fill + self.size**2) / 2 + float(free.sum()) ** 3 / 4
+        self._dense_cost = dense_cost if self.size <= _MOST_DENSE else np.inf
         self._spent = 0.0  # on conjugate gradients, in all solves so far
         self._direct: Callable[[Floats], Floats] | None = None
         if self.size <= _ALWAYS_DENSE or self._dense_cost < _STEPS * (self._step_cost + _STEP):

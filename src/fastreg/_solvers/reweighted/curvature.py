@@ -189,10 +189,10 @@ class Eliminated(Curvature):
         blocks, n_jobs = (
             (measure_blocks(data), data.n_jobs) if isinstance(data, Design) else (data, None)
         )
-        like = last.system if isinstance(last, Eliminated) else None
-        for precise in (
-            (False, True) if isinstance(last, Eliminated) and last.is_regular else (True,)
-        ):
+        like, tries = None, [True]
+        if isinstance(last, Eliminated):
+            like, tries = last.system, [False, True] if last.is_regular else [True]
+        for precise in tries:
             own = Elimination(
                 blocks, range(len(blocks.factors)), centre, ridge, n_jobs, precise, like
             )

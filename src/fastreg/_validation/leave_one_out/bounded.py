@@ -1,13 +1,14 @@
 """Leave-one-out under bounds: the closed form, for each row that changes no bound's activity."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastreg._base.types import Floats
 from fastreg._moments.columns import product
-from fastreg._moments.problem import Problem
-from fastreg._moments.products import factorise
+from fastreg._moments.products import CrossProducts, factorise
+from fastreg._solvers.penalty import Penalty
 from fastreg._solvers.solve import solve
-from fastreg._solvers.task import Task
 from fastreg._validation.leave_one_out.refits import LEAST_SLACK, LeaveOneOut
 
 _MOST_CONDITION = 1e6  # of the free columns, up to which float64 leaves the leverages ten digits
@@ -20,30 +21,31 @@ class BoundedLeaveOneOut(LeaveOneOut):
     the optimum if they stay within their bounds, and the others' gradients keep their signs.
     """
 
-    def __init__(self, problem: Problem, task: Task) -> None:
-        super().__init__(problem, task)
-        self.products = problem.trusted_products().about(centre=problem.centre)
-        self.penalty = self.task.penalty(problem)
+    @cached_property
+    def products(self) -> CrossProducts:
+        """The cross-products about the fit's origin."""
+        return self.problem.trusted_products().about(centre=self.problem.centre)
+
+    @cached_property
+    def _centred(self) -> tuple[Floats, Floats]:
+        design, means, p = self.design.filled(), self.products.means, self.design.n_features
+        return design.table().read(0, design.n_rows) - means[:p], design.targets() - means[p:]
 
     def _all_residuals(self, alphas: Floats) -> Floats:
-        design, means, p = self.design, self.products.means, self.design.n_features
-        task = self.task._replace(alphas=alphas)
+        (X, y), p, task = self._centred, self.design.n_features, self.task._replace(alphas=alphas)
         coefs = solve(self.problem, task, warn=True).full_coef(p).reshape(len(alphas), -1, p)
-        X, y = (
-            design.filled().table().read(0, design.n_rows) - means[:p],
-            design.targets() - means[p:],
-        )
+        penalty = task.penalty(self.problem)
         out = np.empty((*y.shape, len(alphas)))
         for a, strength in enumerate(task.strengths(self.problem)):
             for k, coef in enumerate(coefs[a]):
-                out[:, k, a] = self._closed_form(X, y[:, k], coef, strength * self.penalty.l2)
+                out[:, k, a] = self._closed_form(X, y[:, k], coef, penalty.times(0, strength))
         return self._mend(out, alphas)
 
-    def _closed_form(self, X: Floats, y: Floats, coef: Floats, ridge: Floats) -> Floats:
+    def _closed_form(self, X: Floats, y: Floats, coef: Floats, penalty: Penalty) -> Floats:
         """Return the residuals for centred rows, with NaN for any that needs a refit."""
-        lower, upper, weights = self.penalty.lower, self.penalty.upper, self.weights
+        ridge, lower, upper, weights = penalty.l2, penalty.lower, penalty.upper, self.weights
         is_free = (lower < coef) & (coef < upper)
-        free, held = np.flatnonzero(is_free), np.flatnonzero(~is_free & self.penalty.movable)
+        free, held = np.flatnonzero(is_free), np.flatnonzero(~is_free & penalty.movable)
         factor = factorise(self.products.select(free), ridge[free])
         if factor.rank < len(free) or factor.condition() > _MOST_CONDITION:
             return np.full(len(y), np.nan)
