@@ -69,6 +69,23 @@ def test_random_problems_are_solved_without_a_warning(block):
         assert error <= DIGITS, case
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(379, 50, "ridge", sparse=True, dependent=True, **AWKWARD),
+        Case(500032, 50, "ridge", sparse=True, dependent=True, **AWKWARD),
+        Case(3283, 5, "ridge", weighted=True, dependent=True, **AWKWARD),
+        Case(705236, 7, "ridge", False, weighted=True, sparse=True, dependent=True, **AWKWARD),
+        Case(1115, 3, "none", False, weighted=True, scaled=True, sparse=True, timestamps=True),
+        Case(502427, 12, "none", True, True, True, sparse=True, dependent=True, timestamps=True),
+    ],
+)
+def test_dependent_columns_beside_timestamps_keep_ten_digits(case):
+    excess, error = case.errors(case.fit())
+    assert excess <= 1e-14
+    assert error <= 1e-10
+
+
 @pytest.mark.parametrize("seed", [*range(30), 174, 1128, 1203])
 def test_a_stream_of_few_rows_is_right_or_warns(seed):
     case = Case(seed, 3 + seed % 3, "ridge", centre=bool(seed % 2), timestamps=True)

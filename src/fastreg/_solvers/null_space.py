@@ -20,6 +20,7 @@ from fastreg._solvers.penalty import Penalty
 MOST_COLUMNS = 2500  # whose cross-products are measured for this
 _NULL_NOISE = 8  # an entry of a null vector is noise under this many roundings of its column
 _NEARLY_SPANNED = 1e-6  # the share of its squares under which a column might be dependent
+_CANCELLING = 1e3  # a fit's largest coefficient over that of the equal fit of least norm
 _FEASIBLE = 1e-13  # relative; a bound may be missed by this much, and is then clipped
 
 
@@ -47,6 +48,14 @@ def null_component(coef: Floats, vectors: Floats, metric: Floats | None = None) 
     products = measure(design, precise=True).about(centre=False)
     amounts = factorise(products).regress(k, k + len(coef))[0, :, :k]
     return design.predict(amounts, 0.0, (len(coef),)).T
+
+
+def off_null_space(coef: Floats, vectors: Floats, metric: Floats | None = None) -> Floats:
+    """Return each row less its `null_component`, and less that of the rounding if they cancel."""
+    rest = coef - null_component(coef, vectors, metric)
+    if (np.abs(coef).max(axis=1) > _CANCELLING * np.abs(rest).max(axis=1)).any():
+        rest -= null_component(rest, vectors, metric)
+    return rest
 
 
 def factor_columns(problem: Problem, columns: Indices) -> tuple[CrossProducts, kernels.Factor]:
@@ -83,7 +92,7 @@ class NullSpace(NamedTuple):
         covered = np.union1d(columns, self.columns)
         fits = on_all_features(coef, np.searchsorted(covered, columns), len(covered))
         at = np.searchsorted(covered, self.columns)
-        feasible, least = fits[:, at], fits[:, at] - null_component(fits[:, at], self.vectors)
+        feasible, least = fits[:, at], off_null_space(fits[:, at], self.vectors)
         if penalty is not None and (own := penalty.take(self.columns)).bounded.any():
             for k in np.flatnonzero((own.clip(least) != least).any(axis=1)):
                 least[k] = _nearest_within(own, least[k], feasible[k], self.vectors)

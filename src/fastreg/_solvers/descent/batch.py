@@ -11,7 +11,7 @@ from fastreg._moments.products import factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.descent.subspace import for_linear_steps
-from fastreg._solvers.null_space import null_component, null_vectors
+from fastreg._solvers.null_space import null_vectors, off_null_space
 from fastreg._solvers.penalty import UNIFORM
 from fastreg._solvers.plan import descends_on_products
 from fastreg._solvers.quadratic import GramQuadratic, Quadratic, RowQuadratic, minimise
@@ -131,7 +131,7 @@ def _conjugate_steps(
         return quadratic.evaluate(coef)[1] + dot(ridge * coef, coef)
 
     def least_norm(coefs: Floats) -> Floats:
-        return coefs - null_component(coefs, vectors)
+        return off_null_space(coefs, vectors)
 
     vectors = np.zeros((0, len(coef)))
     if (

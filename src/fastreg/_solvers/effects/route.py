@@ -12,7 +12,7 @@ from fastreg._solvers.effects.elimination import Elimination, eliminate, to_elim
 from fastreg._solvers.effects.sparse_factor import solve_sparse
 from fastreg._solvers.effects.system import EffectsSystem
 from fastreg._solvers.least_squares import cholesky
-from fastreg._solvers.null_space import null_component
+from fastreg._solvers.null_space import off_null_space
 from fastreg._solvers.penalty import PenaltyShape
 from fastreg._solvers.plan import ELIMINATION
 from fastreg._solvers.task import Solution, Task, stack
@@ -89,12 +89,12 @@ def _take_least_norm(
         # Absorbed effects weigh as their rows do, which shares each component's mean equally.
         weights = system.diagonal if elimination.absorbs else system.by_slot(metric[:, None])[:, 0]
         stacked = np.hstack([fits, vectors])
-        system.put(_off_null_space(system, system.by_slot(stacked), weights), stacked)
+        system.put(_off_own_null_space(system, system.by_slot(stacked), weights), stacked)
         fits[:], vectors = stacked[:, :k], stacked[:, k:]
-    fits -= null_component(fits.T, vectors.T, metric).T
+    fits[:] = off_null_space(fits.T, vectors.T, metric).T
 
 
-def _off_null_space(system: EffectsSystem, effects: Floats, metric: Floats) -> Floats:
+def _off_own_null_space(system: EffectsSystem, effects: Floats, metric: Floats) -> Floats:
     """Return columns of effects without their parts in the factors' own null space."""
     k, is_few = effects.shape[1], system.n_components <= _FEW_COMPONENTS
     stacked = np.hstack([effects, system.null_space() if is_few else system.extra])
@@ -106,7 +106,7 @@ def _off_null_space(system: EffectsSystem, effects: Floats, metric: Floats) -> F
             stacked -= components @ (amounts / products.data[:, None])
         else:
             stacked -= components @ solve_sparse(products.tocsr(), amounts)
-    return np.asarray(stacked[:, :k] - null_component(stacked[:, :k].T, stacked[:, k:].T, metric).T)
+    return off_null_space(stacked[:, :k].T, stacked[:, k:].T, metric).T
 
 
 def _solution(fits: Floats, problem: Problem, certificate: Certificate) -> Solution:

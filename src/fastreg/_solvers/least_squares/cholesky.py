@@ -10,7 +10,7 @@ from fastreg._moments.problem import Problem
 from fastreg._moments.products import CrossProducts, LeastSquares, add_precisely, factorise
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.certificate import ACCURATE, EXACT, Certificate
-from fastreg._solvers.null_space import null_component, null_vectors
+from fastreg._solvers.null_space import null_vectors, off_null_space
 from fastreg._solvers.penalty import UNIFORM
 from fastreg._solvers.plan import CHOLESKY, PRECISE_CHOLESKY
 from fastreg._solvers.task import Solution, Task, stack
@@ -18,6 +18,7 @@ from fastreg._solvers.task import Solution, Task, stack
 _EPS = float(np.finfo(np.float64).eps)
 _PRECISE_ROUNDING = 64 * _EPS**2  # of double-double products and their factor
 _HARMLESS = 1e-4  # the share of the variance that seeking the least norm may cost
+_REFINEMENTS = 5
 _COARSE = Certificate(error=1.0)
 _ILL_CONDITIONED = 1e18  # past it, a ridge in double-double gives under fourteen digits
 
@@ -50,43 +51,76 @@ def solve_one(
     is_ridge = not isinstance(ridge, float) or ridge > 0
     if rank + factor.n_constant == p and not (is_ridge and factor.condition() > _ILL_CONDITIONED):
         return Solution(coef, intercept, EXACT, route, rank, fit[1, :, : p + 1])
-    if is_ridge:
-        shift, certificate = _ridge_shift(products, ridge, coef, factor)
-        if ACCURATE < certificate.error < 1 and problem.rows is not None:
-            shift, certificate = (
-                _refinement(problem, ridge, coef),
-                Certificate(error=certificate.error**2),
-            )
+    if not is_ridge:
+        least, certificate = _least_norm(products, coef, factor), EXACT
+    elif found_again := _without_redundant(problem, products, ridge, route):
+        return found_again
     else:
-        shift, certificate = null_component(coef, null_vectors(products, factor)), EXACT
-        for k, row in enumerate(shift):  # columns at the edge of dependence give inexact vectors
-            fits = np.array([coef[k], coef[k] - row])
-            before, after = kernels.Gram(products.scatter, p, p + k).sums_of_squares(fits)
-            rounding = (_EPS * np.abs(fits[1]) @ np.sqrt(products.spreads[:p])) ** 2
-            row *= after - before + rounding <= _HARMLESS * products.scatter[0, p + k, -1]
-    return Solution(coef - shift, intercept + shift @ products.means[:p], certificate, route, rank)
+        least, certificate = _ridge_off_null_space(products, ridge, coef, factor)
+        rate = certificate.error  # by which each refinement shrinks the error
+        for _ in range(_REFINEMENTS if rate < 1 and problem.rows is not None else 0):
+            if certificate.error > ACCURATE:
+                least = least - _refinement(problem, ridge, least)
+                certificate = Certificate(error=certificate.error * rate)
+    return _moved(Solution(coef, intercept, certificate, route, rank), least, products)
 
 
-def _ridge_shift(
+def _moved(fit: Solution, coef: Floats, products: CrossProducts) -> Solution:
+    """Return a fit with other coefficients, and the intercept that goes with them."""
+    shift = (fit.coef - coef) @ products.means[: products.n_features]
+    return fit._replace(coef=coef, intercept=fit.intercept + shift, low_parts=None)
+
+
+def _least_norm(products: CrossProducts, coef: Floats, factor: kernels.Factor) -> Floats:
+    """Return the equal least-squares fits of least norm, unless rounding would spoil them."""
+    p, least = products.n_features, off_null_space(coef, null_vectors(products, factor))
+    for k, row in enumerate(least):  # columns at the edge of dependence give inexact vectors
+        fits = np.array([coef[k], row])
+        before, after = kernels.Gram(products.scatter, p, p + k).sums_of_squares(fits)
+        rounding = (_EPS * np.abs(row) @ np.sqrt(products.spreads[:p])) ** 2
+        if not after - before + rounding <= _HARMLESS * products.scatter[0, p + k, -1]:
+            row[:] = coef[k]
+    return least
+
+
+def _without_redundant(
+    problem: Problem, products: CrossProducts, ridge: float | Floats, route: str
+) -> Solution | None:
+    """Return the ridge fit if its unpenalised columns are dependent among themselves.
+
+    A ridge on those that the others stand in for holds them at zero, and costs nothing.
+    """
+    if len(free := np.flatnonzero(np.equal(ridge, 0))) < 2:
+        return None
+    own = products.select(free)
+    factor = factorise(own)
+    if not len(vectors := null_vectors(own, factor)):
+        return None
+    redundant, held = free[factor.order[factor.rank :]], np.array(ridge)
+    held[redundant] = products.spreads[redundant]
+    fit = solve_one(problem, products, held, route)
+    coef = fit.coef.copy()
+    coef[:, free] = off_null_space(coef[:, free], vectors)
+    assert fit.rank is not None
+    return _moved(fit, coef, products)._replace(rank=fit.rank - len(vectors))
+
+
+def _ridge_off_null_space(
     products: CrossProducts, ridge: float | Floats, coef: Floats, factor: kernels.Factor
 ) -> tuple[Floats, Certificate]:
-    """Return the part of a ridge fit that lies in the null space, and the certificate without it.
+    """Return a ridge fit without its part in the null space, and the certificate of that.
 
     The exact fit has no such part, under the ridge's own metric. A ridge too small to show beside
     huge columns leaves it to rounding. If it comes of too few rows, it is itself too rough to tell.
     """
     p, error = products.n_features, min(_PRECISE_ROUNDING * factor.condition(), 1.0)
     is_wide, is_full = products.n_rows <= p, factor.rank + factor.n_constant == p
-    vectors = null_vectors(products, factorise(products) if is_full else factor)
+    vectors = null_vectors(products, factor if is_wide else factorise(products))
     if not len(vectors) or (is_wide and is_full):
-        return np.zeros_like(coef), Certificate(error=error)
+        return coef, Certificate(error=error)
     metric = np.broadcast_to(ridge, p)
-    is_lost = is_wide and bool(metric[vectors.any(axis=0)].any())
-    shift = null_component(coef, vectors, metric / metric.max()) if metric.any() else 0 * coef
-    if len(free := np.flatnonzero(metric == 0)):  # among the unpenalised, the least norm
-        own = products.select(free)
-        shift[:, free] += null_component((coef - shift)[:, free], null_vectors(own, factorise(own)))
-    return shift, _COARSE if is_lost else EXACT
+    least = off_null_space(coef, vectors, metric / metric.max()) if metric.any() else coef
+    return least, _COARSE if is_wide else EXACT
 
 
 def _refinement(problem: Problem, ridge: float | Floats, coef: Floats) -> Floats:

@@ -16,8 +16,8 @@ from fastreg._solvers.least_squares import cholesky
 from fastreg._solvers.least_squares.wide import WideQuadratic, reads_by_columns
 from fastreg._solvers.null_space import (
     factor_columns,
-    null_component,
     null_vectors,
+    off_null_space,
     remove_dependence,
 )
 from fastreg._solvers.penalty import UNIFORM, PenaltyShape
@@ -149,7 +149,7 @@ class _Passes:
         steps = cholesky.solve(Problem(small, False), LEAST_SQUARES).coef[0]
         coef, terms = own + steps @ directions, np.abs(steps) @ np.abs(directions)
         if not ridge.any():
-            coef -= null_component(coef[None], directions[~changes.any(axis=1)])[0]
+            coef = off_null_space(coef[None], directions[~changes.any(axis=1)])[0]
         # An inexact null vector shows as terms so large that rounding them spoils the fit, and
         # directions that cancel leave their rounding in the penalised coefficients.
         total, penalty = self.quadratic.target_squares[0] or 1.0, dot(coef * ridge, coef) or 1.0

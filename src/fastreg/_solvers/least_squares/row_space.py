@@ -34,10 +34,10 @@ def solve(problem: Problem, task: Task, last: Solution | None = None) -> Solutio
     reduced = cache(RowSpace)
 
     def solve_one(dual: DualProblem, alpha: float) -> Solution:
-        fit = reduced(dual, _LARGE).solve(alpha)
-        if fit.certificate.error > ACCEPTABLE and len(dual.scale) <= _MOST_ROTATED:
-            return reduced(dual, 0).solve(alpha)  # the columns that cancel are of the usual size
-        return fit
+        space = reduced(dual, _LARGE)
+        if space.error(alpha) > ACCEPTABLE and len(dual.scale) <= _MOST_ROTATED:
+            space = reduced(dual, 0)  # the columns that cancel are of the usual size
+        return space.solve(alpha)
 
     return solve_each_alpha(problem, task, solve_one)
 
@@ -112,17 +112,19 @@ class RowSpace:
         is_noise = (norms <= 4 * noise) & (apart <= noise)
         return rows * ~is_noise[:, None], np.minimum(noise, 4 * _EPS * norms)
 
+    def error(self, alpha: float) -> float:
+        """Return the relative error that rounding the columns could leave in the coefficients."""
+        if not self.rank:
+            return 0.0
+        return float(_EPS * min(self.condition, self.largest / alpha**0.5 if alpha else np.inf))
+
     def solve(self, alpha: float) -> Solution:
-        """Return the fit at one alpha."""
-        dual, certificate = self.dual, EXACT
+        """Return the fit at one alpha. Without a ridge, the data's own rounding does as much."""
+        dual, certificate = self.dual, Certificate(error=self.error(alpha)) if alpha else EXACT
         turned = np.zeros((len(dual.targets), len(self.used)))
         if self.rank:
             fit = cholesky.solve(self.reduced, Task((alpha,)))
             turned[:, self.order] = fit.coef @ self.basis.T
-            if alpha:
-                certificate = Certificate(
-                    error=_EPS * min(self.condition, self.largest / alpha**0.5)
-                )
         if m := len(self.rotation):  # its terms cancel, as the large columns did
             back = exact_combinations(self.rotation, turned[:, :m].T.copy(), centre=False)
             turned[:, :m] = back.T / dual.scale[self.used[:m]]
