@@ -30,12 +30,13 @@ def null_vectors(products: CrossProducts, factor: kernels.Factor) -> Floats:
     noise = products.resolution * np.hypot(norms, np.sqrt(products.weight) * products.means[:p])
     dependent = factor.order[factor.rank :]
     dependent = dependent[norms[dependent] > noise[dependent]]
-    vectors = np.zeros((len(dependent), p))
-    for vector, j in zip(vectors, dependent, strict=True):
-        vector -= factor.regress(j, j + 1)[0, 0, :p]
-        # Noise on a column in small units would be huge in its coefficient.
-        vector[np.abs(vector) * norms <= min(_NULL_NOISE * noise[j], 1e-3 * norms[j])] = 0
-        vector[j] = 1
+    vectors = -np.reshape(
+        [factor.regress(j, j + 1)[0, 0, :p] for j in dependent], (len(dependent), p)
+    )
+    # Noise on a column in small units would be huge in its coefficient.
+    floors = np.minimum(_NULL_NOISE * noise, 1e-3 * norms)[dependent, None]
+    vectors[np.abs(vectors) * norms <= floors] = 0
+    vectors[np.arange(len(dependent)), dependent] = 1
     return vectors
 
 

@@ -6,6 +6,7 @@ from fastreg._base.types import Floats, Indices
 from fastreg._data.design import Design
 from fastreg._data.sparse import Compressed
 from fastreg._moments.columns import Columns, product
+from fastreg._moments.measuring import raw_products
 from fastreg._runtime.backend import kernels
 
 _THIN_ROW, _ROWS_PER_COLUMN = 16, 4  # `Design.row_values` of five entries
@@ -58,6 +59,14 @@ class DenseBlock:
         """Return the sum of the columns weighted by each row of `coefs`."""
         return product(self.values.T, coefs, self.n_jobs).T
 
+    def correlate(self, residual: Floats) -> Floats:
+        """Return each column's product with a residual."""
+        return product(self.values, residual[None], self.n_jobs)[:, 0]
+
+    def row_products(self, slots: Indices, weights: Floats) -> Floats:
+        """Return sum(weight * x x') over some columns x."""
+        return raw_products(Design.of(self.values[slots], self.n_jobs).weighted(weights))
+
     def quadratic(self, squares: Floats) -> kernels.Columns:
         """Return the sum of squares left by fitting the target."""
         return kernels.DenseColumns(self.values, self.columns.targets[0], squares)
@@ -98,6 +107,16 @@ class SparseBlock:
         combined: Floats = coefs @ self.matrix - np.outer(offsets, self.columns.roots)
         return combined
 
+    def correlate(self, residual: Floats) -> Floats:
+        """See `DenseBlock`."""
+        return np.asarray(self.matrix @ residual - self.means * (self.columns.roots @ residual))
+
+    def row_products(self, slots: Indices, weights: Floats) -> Floats:
+        """See `DenseBlock`."""
+        some, means, roots = self.matrix[slots], self.means[slots], self.columns.roots
+        half = np.outer((weights * means) @ some - roots * (weights @ means**2) / 2, roots)
+        return np.asarray((some.T @ some.multiply(weights[:, None])).todense() - half - half.T)
+
     def quadratic(self, squares: Floats) -> kernels.Columns:
         """See `DenseBlock`."""
         if is_thin(self.columns.design):
@@ -106,3 +125,6 @@ class SparseBlock:
             return kernels.SparseGram(gram, self.means, columns.weight, products, total, squares)
         arrays, roots = Compressed.of(self.matrix).arrays, self.columns.roots
         return kernels.SparseColumns(arrays, self.means, roots, self.columns.targets[0], squares)
+
+
+type Block = DenseBlock | SparseBlock

@@ -1,37 +1,41 @@
-"""The elastic net without a Gram matrix: sweeps of the columns, and conjugate gradients."""
+"""The elastic net without a Gram matrix: sweeps of the columns, and Newton steps."""
 
 from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
 
+from fastreg._base.checks import fits_in_memory
 from fastreg._base.types import Floats
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.conjugate_gradient import conjugate_gradient, diagonal_preconditioner, dot
+from fastreg._solvers.elastic_net.blocks import Block
+from fastreg._solvers.elastic_net.dual_newton import dual_newton
 from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.penalty import Penalty
 
 # A Newton step is rough: it ends after this many passes, or once the slopes fell to this share.
 _MOST_PASSES, _STEP_GAIN = 100, 1e-2
 _RUNAWAY = 10  # or once it is this many times as long as the coefficients
+# The dual's factors cost so many values of a pass per cubed row; stalled sweeps, so many passes.
+_DUAL_COST, _LEAST_PASSES = 0.3, 40
 _LENGTHS = (1, 0.3, 0.1)
 
 
 class LargeSupport:
     """Sweeps while they gain quickly, and takes a Newton step whenever they stall."""
 
-    def __init__(
-        self, problem: kernels.Columns, squares: Floats, penalty: Penalty, coef: Floats
-    ) -> None:
-        self.problem, self.squares, self.penalty, self.coef = problem, squares, penalty, coef
-        self.solver = kernels.CoordinateDescent(problem, penalty.table, coef)
+    def __init__(self, block: Block, squares: Floats, penalty: Penalty, coef: Floats) -> None:
+        self.block, self.squares, self.penalty, self.coef = block, squares, penalty, coef
+        self.problem = block.quadratic(squares)
+        self.solver = kernels.CoordinateDescent(self.problem, penalty.table, coef)
         self.n_passes = 0
 
     def solve(
         self, l1: float, l2: float, tol: float, max_iter: int, most_passes: float
     ) -> PathFits:
         """Solve from `coef`, stopping short once `n_passes` exceeds `most_passes`."""
-        sweeps = 0
+        sweeps, dual_at = 0, self.n_passes + self._dual_passes(l2)
         while True:
             fit = PathFits(
                 *self.solver.path(np.array([l1]), np.array([l2]), tol, max_iter - sweeps)
@@ -40,7 +44,24 @@ class LargeSupport:
             self.n_passes += fit.sweeps[0] + 2
             if fit.gaps[0] <= tol or sweeps >= max_iter or self.n_passes > most_passes:
                 return fit._replace(sweeps=np.array([sweeps]))
-            self._newton_step(self.penalty.times(l1, l2))
+            penalty, optimum = self.penalty.times(l1, l2), None
+            if self.n_passes >= dual_at and np.count_nonzero(self.coef) > self._n_rows:
+                optimum, dual_at = dual_newton(self.block, penalty, self.coef), np.inf
+            if optimum is None:
+                self._newton_step(penalty)
+            else:
+                self.coef[:] = optimum
+
+    @property
+    def _n_rows(self) -> int:
+        return len(self.block.columns.roots)
+
+    def _dual_passes(self, l2: float) -> float:
+        """Return how many passes are worth trying before `dual_newton`, which needs a ridge."""
+        n, has_ridge = self._n_rows, l2 and self.penalty.l2[self.penalty.movable].all()
+        if not (has_ridge and fits_in_memory(4 * n * n)):
+            return np.inf
+        return _DUAL_COST * n**3 / max(self.block.n_values, 1) - _LEAST_PASSES
 
     def _newton_step(self, penalty: Penalty) -> None:
         """Move the free coefficients towards their optimum."""

@@ -175,6 +175,8 @@ class _Setup:
             is_weak &= matters
         if not 1 < len(weak := np.flatnonzero(is_weak)) <= MOST_COLUMNS:
             return False
+        if (squares[weak] < _SINGULAR * l2 * bounds.l2[weak]).all():  # the ridge alone sees to it
+            return False
         products = self.problem.select(weak).products().about(centre=self.problem.centre)
         return factorise(products, l2 * bounds.l2[weak]).condition() > _SINGULAR
 

@@ -144,9 +144,7 @@ class Subproblem:
     def _sweep(self, l1: Floats, l2: Floats, tols: Floats, max_iter: int) -> PathFits:
         """Solve without a Gram matrix, but stop short once one would have been quicker."""
         self._factor, squares = kernels.SupportFactor(), self.columns.squares[self.index]
-        solver = LargeSupport(
-            self._block.quadratic(squares), squares, self.penalty.take(self.index), self.coef
-        )
+        solver = LargeSupport(self._block, squares, self.penalty.take(self.index), self.coef)
         fits, patience = [], max(self._gram_passes(l2, len(l1)), 3 * _PASSES_PER_FIT * len(l1))
         for k, tol in enumerate(tols):
             fits.append(solver.solve(l1[k], l2[k], tol, max_iter, patience))
