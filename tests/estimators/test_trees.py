@@ -94,6 +94,20 @@ def test_every_build_grows_the_references_tree(backend, n, gaps, min_leaf, n_tri
 
 
 @pytest.mark.parametrize("backend", available_backends()[:-1])
+@pytest.mark.parametrize(("n_tried", "sorts"), [(1, True), (7, True), (9, False)])
+def test_nodes_that_sort_their_rows_grow_the_references_tree(backend, n_tried, sorts, rng):
+    X = np.hstack([mixed(130, k % 2, seed=k)[0] for k in range(10)])
+    y, weights, results = rng.normal(size=130), rng.integers(3, size=130) * 1.0, []
+    columns = rank_columns(Design.of(X)).for_trying(n_tried)
+    assert bool(len(columns.places)) == sorts
+    for kernels in load_backend(backend), reference:
+        nodes = np.zeros(260, NODE)
+        kernels.TreeBuilder(columns, y, weights, 130, 2, 1, n_tried, 5).grow(nodes, np.zeros(60))
+        results.append([nodes[name] for name in NODE.names])
+    assert_allclose(*results, 1e-11, 1e-14)
+
+
+@pytest.mark.parametrize("backend", available_backends()[:-1])
 @pytest.mark.parametrize(
     ("n", "p", "n_tried"), [(150, 40, 1), (150, 40, 5), (150, 40, 40), (20_000, 9, 9)]
 )

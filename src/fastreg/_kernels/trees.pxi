@@ -3,6 +3,9 @@
 # A listed column keeps the rows in its order; each split partitions the list stably, so no
 # node sorts. A binned column has few values or one dominant one, and a node counts only its
 # other values, row by row. Either way a node's candidates go through `consider`.
+#
+# Where a node tries few of many columns, only the first list is kept, and a tried column's is made
+# from the places that the node's rows have in its order.
 
 # Gains closer than this share of the node's sum of squares are ties. A hash settles those,
 # so that the tree depends neither on rounding nor on the target's units.
@@ -30,14 +33,16 @@ cdef class TreeBuilder:
 
     cdef list memory
     cdef const Index[::1] listed, slots, rank_rows
-    cdef const int32_t[:, ::1] orders, ranks
+    cdef const int32_t[:, ::1] orders, ranks, places
     cdef const double[::1] y, weights
     cdef Bins bins
     cdef Part* values  # of each listed column
     cdef Index n, n_lists, n_features, max_depth, min_split, min_leaf, n_tried
     cdef uint64_t seed
-    cdef int32_t* lists  # n rows for each listed column, or one list if there is none
+    cdef int32_t* lists  # n rows for each list that is kept
     cdef int32_t* spare
+    cdef uint64_t* is_placed  # a bit for each place in an order, while a list is made
+    cdef int32_t* by_place  # and the row there
     cdef Index* candidates  # features, the tried ones first
     cdef uint8_t* goes_left
     cdef uint8_t* is_inside  # the current node, while its binned columns are read one by one
@@ -54,16 +59,19 @@ cdef class TreeBuilder:
         Index min_split, Index min_leaf, Index n_tried, uint64_t seed,
     ):
         values, self.listed, self.orders, self.ranks, self.rank_rows, self.slots = columns[:6]
-        self.bins = Bins(columns)
+        self.bins, self.places = Bins(columns), columns.places
         self.y, self.weights, self.seed, self.memory = y, weights, seed, [values]
         self.max_depth, self.min_split, self.min_leaf = max_depth, min_split, min_leaf
         self.n, self.n_tried = np.count_nonzero(weights), n_tried
-        self.n_lists, self.n_features = max(len(values), 1), self.slots.shape[0]
+        self.n_lists = 1 if self.places.shape[0] else max(len(values), 1)
+        self.n_features = self.slots.shape[0]
         self.values = <Part*>self.reserve(len(values), sizeof(Part))
         for k in range(len(values)):
             self.values[k] = part_of(values[k])
         self.lists = <int32_t*>self.reserve(self.n * self.n_lists, 4)
         self.spare = <int32_t*>self.reserve(self.n, 4)
+        self.is_placed = <uint64_t*>self.reserve(y.shape[0] // 64 + 1, 8)
+        self.by_place = <int32_t*>self.reserve(self.places.shape[1], 4)
         self.candidates = <Index*>self.reserve(self.n_features, sizeof(Index))
         self.goes_left = <uint8_t*>self.reserve(y.shape[0], 1)
         self.is_inside = <uint8_t*>self.reserve(y.shape[0], 1)
@@ -226,8 +234,30 @@ cdef class TreeBuilder:
             self.best = self.column_best
             self.best.feature = feature
 
+    cdef inline const int32_t* list_of(self, Index k) noexcept nogil:
+        """Return a list whose part for the current node is in a listed column's order."""
+        if k < self.n_lists:
+            return self.lists + k * self.n
+        cdef const int32_t* places = &self.places[k, 0]
+        cdef const int32_t* unsorted = self.lists
+        cdef int32_t* by_place = self.by_place
+        cdef int32_t* rows = self.spare + self.start
+        cdef uint64_t* is_placed = self.is_placed
+        cdef uint64_t word
+        cdef Index i, place
+        for i in range(self.start, self.stop):
+            place = places[unsorted[i]]
+            by_place[place] = unsorted[i]
+            is_placed[place >> 6] |= <uint64_t>1 << (place & 63)
+        for i in range(self.y.shape[0] // 64 + 1):
+            word, is_placed[i] = is_placed[i], 0
+            while word:
+                rows[0], word = by_place[64 * i + lowest_bit(word)], word & (word - 1)
+                rows += 1
+        return self.spare
+
     cdef void scan_list(self, Index k) noexcept nogil:
-        cdef const int32_t* rows = self.lists + k * self.n
+        cdef const int32_t* rows = self.list_of(k)
         cdef const int32_t* ranks = NULL  # only columns with ties or missing values have them
         cdef Sums left = Sums(0, 0, 0), missing = left
         cdef Index i, last = self.stop - 1
@@ -297,13 +327,14 @@ cdef class TreeBuilder:
         """
         cdef Split split = self.best
         cdef Index k, slot = self.slots[split.feature]
+        cdef const int32_t* rows = self.list_of(max(slot, 0))
         cdef int32_t[2] sides = [split.below, split.above]
         for k in range(2):
             if slot >= 0 and sides[k] >= 0:
-                sides[k] = self.lists[slot * self.n + sides[k]]
+                sides[k] = rows[sides[k]]
         node[0] = Node(0, split.feature, -left_child if split.missing_left else left_child)
         memcpy(&node.value, sides, sizeof(sides))
-        self.mark_left(slot)
+        self.mark_left(slot, rows)
         return self.partition()
 
     cdef void set_thresholds(self, Node* tree, Index count) noexcept nogil:
@@ -338,11 +369,10 @@ cdef class TreeBuilder:
             copy_part(&self.values[slot], NULL, place, 1, 0, 1, NULL, &value, 1)
         return value
 
-    cdef void mark_left(self, Index slot) noexcept nogil:
+    cdef void mark_left(self, Index slot, const int32_t* rows) noexcept nogil:
         """Say of each of the node's rows whether the best split sends it left."""
         cdef Split split = self.best
         cdef Index i, row
-        cdef const int32_t* rows = self.lists + max(slot, 0) * self.n
         cdef uint8_t* goes_left = self.goes_left
         if slot < 0:
             self.bins.mark_left(split, rows + self.start, self.stop - self.start, goes_left)

@@ -11,6 +11,8 @@ from fastreg._runtime.parallel import run, spans
 # A column is binned if it has at most this many values, or one value fills this share of it.
 _FEW_VALUES, _DOMINANT = 32, 0.75
 _MASK_BITS = 64
+# Sorting a node's rows costs so many partitions of a list, and one more for every so many rows.
+_SORTING_COST, _ROWS_PER_COST = 6, 100
 _THREADED_ROWS, _BLOCK_VALUES = 20_000, 2**17
 
 
@@ -31,6 +33,16 @@ class RankedColumns(NamedTuple):
     indptr: Indices  # each row's other bins, compressed
     entries: Array
     by_column: tuple[Indices, Array, Array]  # the same by feature: starts, rows and rising bins
+    places: Array = np.zeros((0, 0), dtype=np.int32)  # of each row in `orders`, if nodes sort
+
+    def for_trying(self, n_tried: int) -> RankedColumns:
+        """Return these with `places`, if a node sorts so many sooner than it splits every list."""
+        (n_listed, n_rows), share = self.orders.shape, n_tried / len(self.slots)
+        if n_listed < 2 or share * (_SORTING_COST + n_rows / _ROWS_PER_COST) >= 1:
+            return self
+        places = np.empty_like(self.orders)
+        np.put_along_axis(places, self.orders, np.arange(n_rows, dtype=np.int32), axis=1)
+        return self._replace(places=places)
 
 
 class _Binned(NamedTuple):
