@@ -6,6 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastreg as fr
+from fastreg._data.design import Design
+from fastreg._data.sparse import read_sparse
+from fastreg._runtime.backend import kernels
 from fastreg._solvers.plan import forcing
 
 
@@ -44,3 +47,14 @@ def test_threads_do_not_change_the_dual_iterations(rng):
     one, two = (fr.Ridge(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2))
     assert_array_equal(one.coef_, two.coef_)
     assert_allclose(X.T @ (y - one.predict(X)), one.coef_, atol=1e-11)
+
+
+@pytest.mark.parametrize(("n", "p"), [(700, 450), (700, 451), (6000, 451)])
+def test_the_products_of_sparse_columns_do_not_depend_on_the_order_of_their_sums(n, p, rng):
+    """Past 450 columns the entries are sorted by column, and past 262,144 of them in batches."""
+    X = rng.integers(1, 9, size=(n, p)) * (rng.random((n, p)) < 0.12) * 1.0
+    X[:3], X[3], weights = 0, 1, rng.integers(4, size=n) * 1.0
+    design = Design.of(read_sparse(sparse.csr_array(X))).weighted(weights).take(np.arange(n)[::-1])
+    sums = kernels.Accumulator(design.table(), 0, n, True, False)
+    sums.add()
+    assert_array_equal(sums.moments()[1][0], X.T * weights @ X)

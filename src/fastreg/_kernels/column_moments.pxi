@@ -37,15 +37,17 @@ def column_moments(cnp.ndarray matrix, const double[::1] weights, double[:, :] o
     cdef Index j, first, width, start, count, n = weights.shape[0]
     cdef Index span = min(16 if is_column_major(&part) else 512, part.width)
     cdef Index pitch = round_up(span, LANES), depth = min(4096 // pitch, n)
-    cdef Index heaviest = np.argmax(weights)
+    cdef Index heaviest = 0
     cdef list memory = []
     cdef double* block = scratch(memory, (depth + 3) * pitch)
     cdef double* shift = block + depth * pitch
     cdef double* sums = shift + pitch
     cdef double* squares = sums + pitch
-    cdef double total = np.sum(weights)
+    cdef double total = weights.base.sum()
     cdef View x
     with nogil:
+        for j in range(n):
+            heaviest = j if weights[j] > weights[heaviest] else heaviest
         for first from 0 <= first < part.width by span:
             width = min(span, part.width - first)
             copy_part(&part, NULL, heaviest, 1, first, width, NULL, shift, pitch)
@@ -75,7 +77,7 @@ def sparse_column_moments(tuple compressed, const double[::1] weights, double[:,
     cdef const int32_t[::1] indices = compressed[1]
     cdef const double[::1] values = compressed[2]
     cdef Index j, e, n_present, n_weighted = np.count_nonzero(weights)
-    cdef double s, mean, stored, squares, total = np.sum(weights)
+    cdef double s, mean, stored, squares, total = weights.base.sum()
     with nogil:
         for j in range(indptr.shape[0] - 1):
             mean = stored = squares = 0

@@ -229,6 +229,8 @@ cdef class Accumulator:
             if self.sparse is not None and stripe == 0:
                 count_work(&work, self.sparse.add(space.block, space.weighted, start, count))
             count_work(&work, count * (self.n_tiled + 2) * self.width // 8)
+        if self.sparse is not None and stripe == 0:
+            self.sparse.add_entry_pairs(self.start, self.stop)
         return 0
 
     cdef void add_targets(self, Workspace space, Index count) noexcept nogil:

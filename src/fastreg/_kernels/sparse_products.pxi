@@ -4,7 +4,13 @@ cdef enum:
     # A sparse table with at least one entry in this many is made dense block by block,
     # as tiles are then faster than scattering its pairs of entries.
     DENSIFY_RATIO = 6
+    CACHED_FEATURES = 450  # up to which the scatter stays in cache
+    SORTED_ENTRIES = 262_144  # that are otherwise put in the order of their columns at once
     NORMAL_BLOCKS = 128  # between normalising the sums of levels, which keeps 28 digits
+
+cdef struct RowTail:
+    Index first  # a sparse row's entries from this one on
+    int32_t count, row  # the row is counted from the first of a batch
 
 
 cdef bint stays_sparse(Table table) noexcept:
@@ -61,21 +67,79 @@ cdef class SparseProducts:
 
     cdef Index add_entries(self, Index i, Planes written) noexcept nogil:
         """Add the products that involve a row's sparse entries, and return the work done."""
-        cdef Index e, f, at, row = self.table.row(i)
+        cdef Index e, row = self.table.row(i)
         cdef Index first = self.table.indptr[row], last = self.table.indptr[row + 1]
-        cdef Index n_columns = self.table.n_features + (self.table.n_targets > 0)
-        cdef const int32_t* indices = self.table.indices
-        cdef const double* values = self.table.values
-        cdef DoubleDouble x
         for e in range(first, last):
-            x = times(to_dd(self.table.weight(i)), to_dd(values[e]))
-            add_scaled_dd(x, written, offset_by(self.mixed, indices[e] * self.pitch), self.width)
-            for f in range(e, last):
-                at = indices[e] * n_columns + indices[f]
-                set_entry(
-                    self.scatter, at, plus(entry(self.scatter, at), times(x, to_dd(values[f])))
-                )
+            add_scaled_dd(
+                times(to_dd(self.table.weight(i)), to_dd(self.table.values[e])), written,
+                offset_by(self.mixed, self.table.indices[e] * self.pitch), self.width,
+            )
+            if self.table.n_features <= CACHED_FEATURES:
+                self.add_tail(RowTail(e, last - e, 0), self.table.weight(i))
         return 8 * (last - first) * (last - first + self.width)
+
+    cdef int add_entry_pairs(self, Index start, Index stop) except -1 nogil:
+        """Add the products of some rows' sparse entries with each other, unless `add` has.
+
+        They go by batches, and within those by the first entry's column, so that one row of the
+        scatter is in use at a time.
+        """
+        cdef Index k, n, first, work = 0, p = self.table.n_features
+        cdef Index most = SORTED_ENTRIES + p
+        cdef RowTail* tails
+        cdef Index* ends
+        if p <= CACHED_FEATURES or not self.table.indptr:
+            return 0
+        with gil:
+            tails = <RowTail*>scratch(self.memory, 2 * (most + ROWS_AHEAD))
+            ends = index_scratch(self.memory, p + 1)
+        while start < stop:
+            first = start
+            start = self.sort_entries(first, min(stop, first + most), most, tails, ends)
+            n = ends[p - 1]
+            for k in range(n):
+                prefetch(self.table.indices + tails[k + ROWS_AHEAD].first)
+                prefetch(self.table.values + tails[k + ROWS_AHEAD].first)
+                self.add_tail(tails[k], self.table.weight(first + tails[k].row))
+                count_work(&work, 8 * tails[k].count)
+        return 0
+
+    cdef Index sort_entries(
+        self, Index start, Index stop, Index most, RowTail* tails, Index* ends
+    ) noexcept nogil:
+        """Sort by column the entries of as many rows as fit, and return the first row left."""
+        cdef Index i, e, row, last, n = 0, p = self.table.n_features
+        cdef const Index* indptr = self.table.indptr
+        cdef const int32_t* indices = self.table.indices
+        memset(ends, 0, (p + 1) * sizeof(Index))
+        for i in range(start, stop):
+            row = self.table.row(i)
+            n += indptr[row + 1] - indptr[row]
+            if n > most:
+                stop = i
+                break
+            for e in range(indptr[row], indptr[row + 1]):
+                ends[indices[e] + 1] += 1
+        for i in range(p):
+            ends[i + 1] += ends[i]
+        for i in range(start, stop):
+            row = self.table.row(i)
+            last = indptr[row + 1]
+            for e in range(indptr[row], last):
+                tails[ends[indices[e]]] = RowTail(e, last - e, i - start)
+                ends[indices[e]] += 1
+        return stop
+
+    cdef inline void add_tail(self, RowTail tail, double weight) noexcept nogil:
+        """Add the products of one entry with itself and the later ones of its row."""
+        cdef const int32_t* indices = self.table.indices + tail.first
+        cdef const double* values = self.table.values + tail.first
+        cdef Index f, at = scatter_index(self.table, indices[0], indices[0])
+        cdef Planes sums = offset_by(self.scatter, at)
+        cdef DoubleDouble x = times(to_dd(weight), to_dd(values[0]))
+        for f in range(tail.count):
+            at = indices[f] - indices[0]
+            set_entry(sums, at, plus(entry(sums, at), times(x, to_dd(values[f]))))
 
     cdef void add_levels(self, Planes weighted, Index start, Index count) noexcept nogil:
         """Add each row to its levels' sums."""
