@@ -1,6 +1,7 @@
 """Rows, their cross-products, or both: what every solver and scorer is given."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fastreg._moments.products import (
     CONDITION_LIMIT,
     CrossProducts,
     LeastSquares,
+    factorise,
 )
 from fastreg._runtime.backend import kernels
 
@@ -134,6 +136,11 @@ class Problem:
             self._least_squares = LeastSquares.of(self.products().about(centre=self.centre))
         return self._least_squares
 
+    @cached_property
+    def condition(self) -> float:
+        """The condition number of the features' correlations, as far as float64 can tell it."""
+        return factorise(self.products().about(centre=self.centre).narrowed()).condition()
+
     def looks_coarse(self, ridge: float = 0.0) -> bool:
         """Whether the factors or a sample of rows show that a float64 pass would be wasted."""
         rows, p = self.rows, self.n_features
@@ -236,6 +243,8 @@ class Problem:
 
     def select(self, features: Indices) -> Problem:
         """Return the problem of some of the features."""
+        if self.has_products and np.array_equal(features, np.arange(self.n_features)):
+            return self
         return self.changed(
             lambda rows: rows.select(features), lambda products: products.select(features)
         )

@@ -18,6 +18,7 @@ from fastreg._runtime.backend import kernels
 from fastreg._solvers.penalty import Penalty
 
 MOST_COLUMNS = 2500  # whose cross-products are measured for this
+_INDEPENDENT = 1e9  # a condition number under which float64 shows that columns are independent
 _NULL_NOISE = 8  # an entry of a null vector is noise under this many roundings of its column
 _NEARLY_SPANNED = 1e-6  # the share of its squares under which a column might be dependent
 _CANCELLING = 1e3  # a fit's largest coefficient over that of the equal fit of least norm
@@ -61,8 +62,19 @@ def off_null_space(coef: Floats, vectors: Floats, metric: Floats | None = None) 
 
 def factor_columns(problem: Problem, columns: Indices) -> tuple[CrossProducts, kernels.Factor]:
     """Return some features' cross-products about the fit's origin, and their factor."""
-    products = problem.select(columns).trusted_products().about(centre=problem.centre)
+    return _trusted_factor(problem.select(columns))
+
+
+def _trusted_factor(problem: Problem) -> tuple[CrossProducts, kernels.Factor]:
+    products = problem.trusted_products().about(centre=problem.centre)
     return products, factorise(products)
+
+
+def rank_of(problem: Problem) -> int:
+    """Return the rank of the features about the fit's origin."""
+    if problem.condition < _INDEPENDENT:
+        return int(np.count_nonzero(problem.marginals.about(centre=problem.centre).varying))
+    return _trusted_factor(problem)[1].rank
 
 
 class NullSpace(NamedTuple):
@@ -77,7 +89,9 @@ class NullSpace(NamedTuple):
         """Return the null space of some columns, if they have one."""
         if not 1 < len(columns) <= MOST_COLUMNS:
             return None
-        products, factor = factor_columns(problem, columns)
+        if (some := problem.select(columns)).condition < _INDEPENDENT:
+            return None
+        products, factor = _trusted_factor(some)
         vectors = null_vectors(products, factor)
         involved = np.count_nonzero(vectors, axis=0) > 0
         if not involved.any():
@@ -153,7 +167,7 @@ def remove_dependence(
     unbounded = np.flatnonzero(free & ~penalty.bounded)
     if 0 < len(unbounded) <= MOST_COLUMNS:
         penalty.pin(_spanned(problem, unbounded, np.flatnonzero(penalty.movable & ~free)))
-    if np.count_nonzero(free) >= min(problem.n_rows, MOST_COLUMNS) and not problem.has_products:
+    if np.count_nonzero(free) >= min(problem.n_rows, MOST_COLUMNS):
         null_space = NullSpace.among(problem, unbounded)  # too many to say which bounded ones
     else:
         null_space = NullSpace.among(problem, np.flatnonzero(free))

@@ -16,6 +16,7 @@ from fastreg._moments.products import factorise
 from fastreg._moments.training import Training
 from fastreg._predictors.fit import Results
 from fastreg._solvers.least_squares.dual import DualProblem
+from fastreg._solvers.null_space import rank_of
 from fastreg._solvers.penalty import UNIFORM
 from fastreg._solvers.task import LEAST_SQUARES, Solution, Task
 from fastreg.estimators import inferring, streams
@@ -97,9 +98,7 @@ class LinearRegression(LinearModel):
 
     def _results(self, solution: Solution, problem: Problem) -> Results:
         if self.positive and problem.has_products and not problem.absorbs:
-            return {
-                "rank_": factorise(problem.trusted_products().about(centre=problem.centre)).rank
-            }
+            return {"rank_": rank_of(problem)}
         return {"rank_": solution.rank}
 
     @property

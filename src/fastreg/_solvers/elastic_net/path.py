@@ -177,7 +177,10 @@ class _Setup:
             return False
         if (squares[weak] < _SINGULAR * l2 * bounds.l2[weak]).all():  # the ridge alone sees to it
             return False
-        products = self.problem.select(weak).products().about(centre=self.problem.centre)
+        some = self.problem.select(weak)
+        if not l2:
+            return some.condition > _SINGULAR
+        products = some.products().about(centre=some.centre).narrowed()
         return factorise(products, l2 * bounds.l2[weak]).condition() > _SINGULAR
 
 
