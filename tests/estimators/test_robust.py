@@ -77,12 +77,30 @@ def test_an_l1_penalty_gives_scikit_learns_exact_zeros(rng):
 
 
 @pytest.mark.parametrize("shape", [(40, 700), (900, 600)])
-def test_many_sparse_columns_reach_the_optimum(shape, rng):
+@pytest.mark.parametrize("most_factored", [0, 3000])
+def test_many_sparse_columns_reach_the_optimum(shape, most_factored, rng, monkeypatch):
+    monkeypatch.setattr(quantile_solver, "_MOST_FACTORED", most_factored)
     X = sparse.csr_array(rng.random(shape) * (rng.random(shape) < 0.02))
     y = rng.normal(size=shape[0])
     model = fr.QuantileRegressor(alpha=1e-3).fit(X, y)
     assert pinball_objective(model, X, y) == pytest.approx(least_pinball(X, y, 0.5, 1e-3), 1e-9)
     assert huber_violation(fr.HuberRegressor(alpha=30).fit(X, y), X, y) < 1e-10
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("centre", [True, False])
+@pytest.mark.parametrize(("p", "alpha"), [(512, 0.01), (513, 0.01), (600, 1e-4), (600, 10)])
+def test_a_wide_penalised_quantile_is_optimal_without_the_simplex(
+    form, centre, p, alpha, rng, monkeypatch
+):
+    monkeypatch.setattr(quantile_solver, "solve_by_highs", None)
+    X, weights = rng.normal(size=(40, p)) * (rng.random((40, p)) < 0.3), rng.integers(4, size=40)
+    X[0], X[:, -1], weights[0] = 0, 0, 1
+    y = X[:, :5].sum(axis=1) + rng.standard_t(2, size=40)
+    model = fr.QuantileRegressor(0.3, alpha=alpha, fit_intercept=centre).fit(form(X), y, weights)
+    least = least_pinball(X, y, 0.3, alpha, weights, centre)
+    assert pinball_objective(model, X, y, weights) == pytest.approx(least, 1e-9)
+    assert np.count_nonzero(model.coef_) <= np.count_nonzero(weights)
 
 
 def test_the_simplex_stands_behind_the_interior_point(monkeypatch):

@@ -315,6 +315,11 @@ class Design:
             first_resolution=self.resolution,
         )
 
+    def transposed(self) -> Design:
+        """Return the features of a `consolidated` design as rows."""
+        sparse = self.sparse and self.sparse._replace(by_rows=True)
+        return Design.of(sparse or self.parts[0][1].T, self.n_jobs)
+
     def _sparse_columns(self, sparse: Compressed) -> Compressed:
         if not self.parts and self.rows is None:
             return sparse.oriented(by_rows=False)

@@ -212,6 +212,13 @@ def factorise(products: CrossProducts, ridge: float | Floats = 0.0) -> kernels.F
     )
 
 
+def factor_of(matrix: Floats, diagonal: float | Floats) -> kernels.Factor:
+    """Return the pivoted Cholesky factor of a float64 matrix plus a diagonal."""
+    n, summed = len(matrix), matrix.copy()
+    summed.flat[:: n + 1] += diagonal
+    return kernels.Factor(np.zeros((2, n + 1)), summed[None], n, 0.0, np.finfo(np.float64).eps)
+
+
 class LeastSquares(NamedTuple):
     """Cross-products about a fit's origin, their factor, and its `regress` of every target."""
 

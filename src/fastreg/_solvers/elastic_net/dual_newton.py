@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg._base.interrupt import checkpoint
 from fastreg._base.types import Floats
-from fastreg._runtime.backend import kernels
+from fastreg._moments.products import factor_of
 from fastreg._solvers.conjugate_gradient import dot
 from fastreg._solvers.elastic_net.blocks import Block
 from fastreg._solvers.penalty import Penalty
@@ -20,7 +20,6 @@ from fastreg._solvers.penalty import Penalty
 _MOST_STEPS = 50
 _SETTLED = 1e-9  # of the largest coefficient: how far a last step may cross a kink
 _ROUGH = 0.01  # the error of a step's length
-_EPS = float(np.finfo(np.float64).eps)
 
 
 def dual_newton(block: Block, penalty: Penalty, coef: Floats) -> Floats | None:
@@ -43,8 +42,7 @@ def dual_newton(block: Block, penalty: Penalty, coef: Floats) -> Floats | None:
         for changed, sign in (is_free & ~was_free, 1), (was_free & ~is_free, -1):
             if changed.any():
                 products += sign * block.row_products(np.flatnonzero(changed), gains[changed])
-        factor = kernels.Factor(np.zeros((2, n + 1)), products[None], n, 1.0, _EPS)
-        step = factor.solve(target - residual - block.combine(coef[None]))[0]
+        step = factor_of(products, 1.0).solve(target - residual - block.combine(coef[None]))[0]
         changes = block.correlate(step)
         linear = coef + is_free * gains * changes
         if np.allclose(coefficients(correlations + changes), linear, 0, _SETTLED * abs(coef).max()):

@@ -8,11 +8,10 @@ import numpy as np
 
 from fastreg._base.checks import check_memory
 from fastreg._base.types import Floats, Indices
-from fastreg._data.design import Design
 from fastreg._moments.columns import product
 from fastreg._moments.measuring import exact_combinations, raw_products
 from fastreg._moments.problem import Problem
-from fastreg._moments.products import CONDITION_LIMIT
+from fastreg._moments.products import CONDITION_LIMIT, factor_of
 from fastreg._runtime.backend import kernels
 from fastreg._runtime.parallel import spans
 from fastreg._solvers.certificate import Certificate
@@ -93,7 +92,7 @@ class DualProblem:
             scaled = matrix.multiply(self.scale[:, None]).tocsr()
             products: Floats = (scaled.T @ scaled).todense()
         elif offsets <= _LATE_CENTRING * dot(factors, columns.squares) and not len(self.basis):
-            turned = Design.of(design.parts[0][1].T, design.n_jobs)
+            turned = design.transposed()
             turned.weights = None if (factors == 1).all() else factors
             products = raw_products(turned)
             if design.weights is not None:
@@ -135,8 +134,7 @@ class DualProblem:
 
     def factorise(self, alpha: float) -> kernels.Factor:
         """Return the factor of the system plus a ridge."""
-        n = self.n_rows
-        return kernels.Factor(np.zeros((2, n + 1)), self.system[None], n, alpha, _EPS)
+        return factor_of(self.system, alpha)
 
     def correlate(self, vectors: Floats) -> Floats:
         """Return Z' times each row."""

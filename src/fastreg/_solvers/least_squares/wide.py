@@ -36,7 +36,7 @@ class WideQuadratic(RowQuadratic):
         self.design = design = design.consolidated()
         assert design.sparse is not None
         self._columns = design.sparse._replace(by_rows=True)
-        self._turned, self._weights = Design.of(self._columns), design.row_weights()
+        self._turned, self._weights = design.transposed(), design.row_weights()
         self._table, self._spans = self._turned.table(), pass_spans(self._turned)
 
     def _pass(self, coef: Floats, target_mean: float, with_target: bool) -> tuple[Floats, float]:

@@ -41,11 +41,8 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
     for n_iter in range(1, _MOST_STEPS):
         checkpoint()
         ratios, dual = parts / slacks, programme.upper - slacks[0]
-        weights = 1 / (ratios[0] + ratios[1])
-        curvature = programme.curvature(weights)
-        # The affine step aims at products of zero.
-        moves = weights * residuals
-        moves -= weights * programme.times(curvature.solve(programme.imbalance(moves + dual)))
+        solve = programme.newton(1 / (ratios[0] + ratios[1]))
+        moves = solve(residuals, dual)[2]  # the affine step aims at products of zero
         falls = _SIGNS * moves / slacks  # of the slacks; the parts fall by one less this
         primal, other = 1 / max(1 - falls.min(), 1), 1 / max(falls.max(), 1)
         products = parts * slacks
@@ -53,9 +50,7 @@ def interior_point(programme: Programme, point: Floats) -> Optimum | None:
         trust = min(_TRUSTED * primal * other, 1)
         goals = shares * (left**3 / gap**2) + products * falls * (falls - 1) * trust
         goals /= slacks
-        moves = weights * (residuals - goals[0] + goals[1])
-        step = curvature.solve(programme.imbalance(moves + dual))
-        moves -= weights * (fitted := programme.times(step))
+        step, fitted, moves = solve(residuals - goals[0] + goals[1], dual)
         falls = _SIGNS * moves / slacks
         growth = goals / parts + falls - 1
         primal, other = (_BOUNDARY / max(x, _BOUNDARY) for x in (-growth.min(), falls.max()))

@@ -5,6 +5,7 @@ residual r costs max(upper * r, lower * r). The dual has one value for each, wit
 with A'dual + pull = 0; `pull` stands for rows that were left out, as their signs are known.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ ZERO = 32 * _EPS  # of its terms, under which a residual is rounding
 _FEASIBLE = 1e-12  # of its terms, by which a dual equation may be missed
 _INSIDE = 1e-6  # of a bound, within which a dual may be at it
 _HELD = 1e150  # a ridge under which a coefficient does not move
+
+# Given t and a dual, it returns the step s, A s, and the moves m = weights * (t - A s), for which
+# the dual plus m is balanced.
+type Newton = Callable[[Floats, Floats], tuple[Floats, Floats, Floats]]
 
 
 class Optimum(NamedTuple):
@@ -88,6 +93,18 @@ class Programme:
         ridge[self.penalised], ridge[self.held] = weights[self.n_rows :], _HELD
         return self.rows.curvature(replace(self.design, weights=own), ridge, None)
 
+    def newton(self, weights: Floats) -> Newton:
+        """Return the solver of Newton's equations under some weights."""
+        curvature = self.curvature(weights)
+
+        def solve(targets: Floats, dual: Floats) -> tuple[Floats, Floats, Floats]:
+            moves = weights * targets
+            step = curvature.solve(self.imbalance(moves + dual))
+            fitted = self.times(step)
+            return step, fitted, moves - weights * fitted
+
+        return solve
+
     def cost(self, residuals: Floats) -> Floats:
         """Return each constraint's cost."""
         return np.maximum(self.upper * residuals, self.lower * residuals)
@@ -99,14 +116,15 @@ class Programme:
 
     def project(self, point: Floats, weights: Floats) -> tuple[Floats, Curvature | None]:
         """Return a nearby point that gives each constraint of positive weight no residual."""
-        point, curvature = point.copy(), None
+        point, curvature, zeros = point.copy(), None, self.penalised[weights[self.n_rows :] > 0]
+        point[zeros] = 0
         if weights[: self.n_rows].any():
             curvature = self.curvature(weights)
             for _ in range(2):
                 point += curvature.solve(
                     self.imbalance(weights * self.residuals(point), is_pulled=False)
                 )
-        point[self.penalised[weights[self.n_rows :] > 0]] = 0
+        point[zeros] = 0
         return point, curvature
 
     def is_optimal(self, point: Floats, dual: Floats) -> bool:
@@ -127,7 +145,7 @@ class Programme:
         dual = np.where(is_zero, dual, np.where(self.residuals(point) > 0, self.upper, self.lower))
         if curvature is not None:
             dual -= weights * self.times(curvature.solve(self.imbalance(dual)))
-        else:
+        if len(self.penalised):
             dual[self.n_rows :] -= is_zero[self.n_rows :] * self.imbalance(dual)[self.penalised]
         if not self.is_optimal(point, dual):
             return None

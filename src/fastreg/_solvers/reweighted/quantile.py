@@ -17,7 +17,7 @@ from fastreg._data.design import Design
 from fastreg._moments.columns import squared_norms
 from fastreg._runtime.backend import kernels
 from fastreg._solvers.certificate import ACCEPTABLE
-from fastreg._solvers.plan import CHOLESKY, CONJUGATE_GRADIENT, MOST_DENSE
+from fastreg._solvers.plan import CHOLESKY, CONJUGATE_GRADIENT, ELIMINATION, MOST_DENSE
 from fastreg._solvers.reweighted.curvature import Factored, curvature_of
 from fastreg._solvers.reweighted.interior_point import interior_point
 from fastreg._solvers.reweighted.losses import Loss, LossSums, correlate
@@ -32,11 +32,13 @@ from fastreg._solvers.reweighted.smooth import (
     least_squares_start,
     sample_residuals,
 )
+from fastreg._solvers.reweighted.wide_programme import WideProgramme
 
 _BANDED_ROWS, _ROWS_PER_FEATURE = 2500, 100  # with fewer, the whole programme is quicker
 _BAND = 1.5  # its half-width, in standard errors of the plane
 _LIKE_ROWS = 4  # a row is in the band if so few in the smoothing window are like it
 _MOST_STEPS, _MOST_WINDOWS, _MOST_SHARE = 8, 40, 0.4
+_MOST_FACTORED = 3000  # rows or features, past which HiGHS is likely to be the quicker
 _SAME_PULL = 1e-12
 # Where a share of the rows is tied, another share of those joins the programme. It must far exceed
 # the share of other rows in the smoothing window, for whose changes of dual it makes up.
@@ -117,16 +119,21 @@ class Quantiles:
         self.is_tall = rows.n_features <= MOST_DENSE and rows.n_rows >= max(
             _BANDED_ROWS, _ROWS_PER_FEATURE * (rows.n_features + 1)
         )
-        if self.is_tall:  # a band needs the factor of the curvature
+        n, p = rows.n_rows, rows.n_features
+        is_factored = rows.route != ELIMINATION and min(n, p) <= _MOST_FACTORED
+        self.is_wide = is_factored and bool(l1.all()) and p > max(n, MOST_DENSE)
+        # A band needs the factor of the curvature.
+        if self.is_tall or (is_factored and rows.is_in_memory and p <= n):
             rows.route = CHOLESKY
-        self.start = least_squares_start(rows)
+        self.start = np.zeros(p + 1) if self.is_wide else least_squares_start(rows)
 
     @cached_property
     def _whole(self) -> tuple[Design, Indices, bool]:
         """All the rows, the features that others can stand in for, and whether any vary."""
         rows = self.rows
         design = join(rows.total(_counted)[0])
-        if rows.route == CONJUGATE_GRADIENT or not (design.codes or rows.route == CHOLESKY):
+        is_iterated = rows.route == CONJUGATE_GRADIENT or self.is_wide
+        if is_iterated or not (design.codes or rows.route == CHOLESKY):
             rows.route = CONJUGATE_GRADIENT
             return design, np.zeros(0, dtype=np.intp), True
         ridge = (self.l1 > 0) * rows.weight * np.where(rows.sizes > 0, rows.sizes, 1)[:-1] ** 2
@@ -157,8 +164,10 @@ class Quantiles:
 
     def _on_all(self, quantile: float, start: Floats) -> tuple[Floats, int, float, bool]:
         design, held, is_dependent = self._whole
-        programme = Programme(self.rows, design, quantile, self.l1, held)
-        if self.rows.route != CONJUGATE_GRADIENT and (found := self._solve(programme, start)):
+        kind = WideProgramme if self.is_wide else Programme
+        programme = kind(self.rows, design, quantile, self.l1, held)
+        is_factored = self.is_wide or self.rows.route != CONJUGATE_GRADIENT
+        if is_factored and (found := self._solve(programme, start)):
             point, n_iter = found
         else:
             point, gap, n_iter = solve_by_highs(programme, start * (self.l1.max() == 0))
