@@ -18,6 +18,7 @@ from fastreg._runtime.parallel import TASK_VALUES, row_spans, run, spans
 
 _EPS, _EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
 _TERM_RESOLUTION = 64 * _EPS
+_DENSE_WIDTH = 2  # features per numeric one, up to which codes are joined to those densely
 _ROWS_PER_TASK = 96  # of a product with several fits
 
 
@@ -296,7 +297,9 @@ class Design:
         """Return the rows as one dense matrix or one set of compressed columns."""
         if self.unseen:
             return self.filled().consolidated()
-        if self.is_sparse and self.expansion is None and not self._is_plain:
+        n_dense = sum(part.shape[1] for _, part in self.parts)
+        has_many_levels = self.codes and self.n_features > _DENSE_WIDTH * n_dense
+        if (self.sparse or has_many_levels) and self.expansion is None and not self._is_plain:
             return self.plain().consolidated()
         if self.sparse is not None and self.expansion is None:
             matrix: Array | Compressed = self._sparse_columns(self.sparse)

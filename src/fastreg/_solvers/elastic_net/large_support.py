@@ -35,7 +35,7 @@ class LargeSupport:
         self, l1: float, l2: float, tol: float, max_iter: int, most_passes: float
     ) -> PathFits:
         """Solve from `coef`, stopping short once `n_passes` exceeds `most_passes`."""
-        sweeps, dual_at = 0, self.n_passes + self._dual_passes(l2)
+        sweeps, start, has_tried_dual = 0, self.n_passes, False
         while True:
             fit = PathFits(
                 *self.solver.path(np.array([l1]), np.array([l2]), tol, max_iter - sweeps)
@@ -45,23 +45,22 @@ class LargeSupport:
             if fit.gaps[0] <= tol or sweeps >= max_iter or self.n_passes > most_passes:
                 return fit._replace(sweeps=np.array([sweeps]))
             penalty, optimum = self.penalty.times(l1, l2), None
-            if self.n_passes >= dual_at and np.count_nonzero(self.coef) > self._n_rows:
-                optimum, dual_at = dual_newton(self.block, penalty, self.coef), np.inf
+            if not has_tried_dual and self._suits_dual(penalty, self.n_passes - start):
+                optimum, has_tried_dual = dual_newton(self.block, penalty, self.coef), True
             if optimum is None:
                 self._newton_step(penalty)
             else:
                 self.coef[:] = optimum
 
-    @property
-    def _n_rows(self) -> int:
-        return len(self.block.columns.roots)
-
-    def _dual_passes(self, l2: float) -> float:
-        """Return how many passes are worth trying before `dual_newton`, which needs a ridge."""
-        n, has_ridge = self._n_rows, l2 and self.penalty.l2[self.penalty.movable].all()
-        if not (has_ridge and fits_in_memory(4 * n * n)):
-            return np.inf
-        return _DUAL_COST * n**3 / max(self.block.n_values, 1) - _LEAST_PASSES
+    def _suits_dual(self, penalty: Penalty, n_passes: int) -> bool:
+        """Whether `dual_newton` applies, and costs no more than the passes so far and to come."""
+        n = len(self.block.columns.roots)
+        return bool(
+            np.count_nonzero(self.coef) > n
+            and penalty.l2[penalty.movable].all()
+            and _DUAL_COST * n**3 <= (n_passes + _LEAST_PASSES) * self.block.n_values
+            and fits_in_memory(4 * n * n)
+        )
 
     def _newton_step(self, penalty: Penalty) -> None:
         """Move the free coefficients towards their optimum."""

@@ -184,7 +184,7 @@ class Rows:
 
 def _for_many_passes(design: Design, route: str) -> Design:
     """Return the rows as one matrix, if that is small and they have few levels for each factor."""
-    is_small = route == CHOLESKY and design.n_rows * design.n_features <= _COPIED_VALUES
+    is_small = route != ELIMINATION and design.n_rows * design.n_features <= _COPIED_VALUES
     if (
         not (is_small and design.codes and design.rows is None)
         or design.n_features > _COPIED_WIDTH * design.row_values
