@@ -115,6 +115,12 @@ def test_effects_draws_each_columns_curve_and_partial_residuals():
     curve.figure.savefig(io.BytesIO())
 
 
+def test_effects_says_that_a_model_of_absorbed_factors_has_nothing_to_draw():
+    table = pd.DataFrame({"firm": [*"abc"] * 4, "y": np.arange(12.0)})
+    with pytest.raises(ValueError, match="no column to draw"):
+        plot.effects(fr.LinearRegression(formula="y ~ 1 | firm").fit(table), table)
+
+
 def test_effects_leaves_a_gap_where_the_model_has_no_prediction():
     table = pd.DataFrame({"a": [*"ppqp"] * 20, "b": [*"uvuv"] * 19 + [*"vvuv"], "y": y})
     table["z"] = np.where(x[:, 0] > 0, 1, -1) + x[:, 0]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -145,3 +146,15 @@ def test_the_rounding_floor_of_mixed_units_is_convergence():
 def test_verbose_shows_a_progress_bar(capsys):
     fr.lasso_path(*make(50, 3), verbose=True)
     assert "100/100" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("n_factors", [1, 100, 101])
+def test_a_wide_frame_with_factors_fits_as_its_dummies_do(n_factors, rng):
+    """Up to as many levels as numbers, the columns are joined densely."""
+    X, y = make(30, 500)
+    factors = {f"f{k}": rng.permutation([*"abcde"] * 6) for k in range(n_factors)}
+    frame = pd.DataFrame(X).add_prefix("x").join(pd.DataFrame(factors))
+    dummies, y = pd.get_dummies(frame).to_numpy(float), y + 4 * (factors["f0"] == "b")
+    assert relative_gap(dummies, y, fr.Lasso(0.1).fit(frame, y).coef_, 0.1) < 1e-10
+    expected = linear_model.Ridge().fit(dummies, y).coef_
+    assert_allclose(fr.Ridge().fit(frame, y).coef_, expected, atol=1e-10)

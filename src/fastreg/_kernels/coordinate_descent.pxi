@@ -194,22 +194,26 @@ cdef class CoordinateDescent:
         An error e in correlation j hides a decrease of e |dw_j|, and the penalty limits |dw_j| to
         objective / l1_j or e / l2_j. So long a step is possible only among nearly dependent
         columns, which a factor shows by weak pivots. Without a factor every penalised column
-        counts; the caller has checked the unpenalised ones for dependence.
+        counts; the caller has checked the unpenalised ones for dependence. The dual point is then
+        feasible once it shrinks by s = max(e / l1_j), which adds s^2 |r|^2 + 2 s penalty at most.
         """
         cdef Index i, j
-        cdef double error, hidden, worst = 0, unit_error, objective = self.squares / 2
+        cdef double error, share, hidden, worst = 0, unit_error, penalty = 0
         if self.factor is not None and not self.factor.has_weak():
             return 0
         unit_error = self.correlation_error(CORRELATION_ROUNDING)
         for j in range(self.size):
-            objective += self.l1 * self.l1_weights[j] * fabs(self.coef[j])
+            penalty += self.l1 * self.l1_weights[j] * fabs(self.coef[j])
         for i in range(self.size if self.factor is None else self.factor.size):
             if not (self.l1_weights[i] > 0 if self.factor is None else self.factor.is_weak(i)):
                 continue
             j = i if self.factor is None else self.factor.columns[i]
             error = unit_error * self.norms[j]
             if error > 0 and self.lower[j] < self.upper[j]:
-                hidden = objective * min(error / (self.l1 * self.l1_weights[j]), 1.0)
+                share = min(error / (self.l1 * self.l1_weights[j]), 1.0)
+                hidden = share * (self.squares / 2 + penalty)
+                if self.factor is None:
+                    hidden = min(hidden, share * (share * self.squares + 2 * penalty))
                 worst = max(worst, min(hidden, error * error / (self.l2 * self.l2_weights[j])))
         return worst
 

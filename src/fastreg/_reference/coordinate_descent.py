@@ -161,11 +161,14 @@ class CoordinateDescent:
         """Return about how much of the objective float64 rounding could hide from the gap.
 
         An error e in c_j hides e |dw_j|, and the penalty limits |dw_j| to objective / l1 or e / l2.
+        Without a factor, the dual point shrinks by s = e / l1, which adds s^2 |r|^2 + 2 s penalty.
         """
-        error = self._rounding(precise=False)
-        objective = self.squares / 2 + self.l1 @ np.abs(self.w.high)
+        error, penalty = self._rounding(precise=False), self.l1 @ np.abs(self.w.high)
         with np.errstate(all="ignore"):
-            hidden = np.minimum(objective * np.minimum(error / self.l1, 1), error**2 / self.l2)
+            shares = np.minimum(error / self.l1, 1)
+            hidden = np.minimum(shares * (self.squares / 2 + penalty), error**2 / self.l2)
+        if self.factor is None:
+            hidden = np.minimum(hidden, shares * (shares * self.squares + 2 * penalty))
         return float(hidden[self.suspect & (error > 0) & (self.lower < self.upper)].max(initial=0))
 
 

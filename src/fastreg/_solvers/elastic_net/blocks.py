@@ -17,8 +17,12 @@ def is_thin(design: Design) -> bool:
 
     The columns' products are then sparse too, and no support can come near the number of rows.
     """
-    is_tall = design.n_rows >= _ROWS_PER_COLUMN * design.n_features
-    return design.is_sparse and is_tall and design.row_values <= _THIN_ROW
+    if not design.is_sparse or design.n_rows < _ROWS_PER_COLUMN * design.n_features:
+        return False
+    n_full = 0  # columns of numbers, which count as they did before they were compressed
+    if design.sparse and not design.sparse.by_rows:
+        n_full = int((2 * np.diff(design.sparse.indptr) > design.sparse.length).sum())
+    return design.row_values - 2 * n_full <= _THIN_ROW
 
 
 class DenseBlock:

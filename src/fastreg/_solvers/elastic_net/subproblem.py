@@ -6,14 +6,14 @@ from fastreg._base.types import Floats, Indices, Mask
 from fastreg._moments.problem import Problem
 from fastreg._moments.products import CANCELLATION_LIMIT, CONDITION_LIMIT
 from fastreg._runtime.backend import kernels
-from fastreg._solvers.elastic_net.blocks import DenseBlock, SparseBlock
+from fastreg._solvers.elastic_net.blocks import DenseBlock, SparseBlock, is_thin
 from fastreg._solvers.elastic_net.fits import PathFits
 from fastreg._solvers.elastic_net.large_support import LargeSupport
 from fastreg._solvers.penalty import Penalty
 
 # So few columns always get a Gram matrix; with the most, it and its factor take 128 MB each.
 _FEW_COLUMNS, _MOST_COLUMNS = 500, 4000
-_PASSES_PER_FIT = 80  # about what sweeps need for one strength
+_PASSES_PER_FIT, _THIN_PASSES = 80, 10  # about what sweeps need for one strength; on thin rows
 _CROWDING = 5  # and how many times more for a support near or past the row count
 _ROUGH_GAP = 1e-3  # of the total sum of squares: enough for an intermediate fit by sweeps
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)  # of a sum, relative to its terms
@@ -34,7 +34,7 @@ class Subproblem:
         self._gram = np.zeros((1, 1, 1))  # the target takes the last slot
         self._stale = np.zeros(0, dtype=bool)  # slots that the Gram matrix has yet to learn
         self._factor = kernels.SupportFactor()
-        self._passes_per_fit = float(_PASSES_PER_FIT)
+        self._passes_per_fit = float(_THIN_PASSES if is_thin(columns.design) else _PASSES_PER_FIT)
         self._precise = self._is_perfect = False
 
     @property
