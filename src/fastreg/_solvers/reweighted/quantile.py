@@ -119,11 +119,12 @@ class Quantiles:
         self.is_tall = rows.n_features <= MOST_DENSE and rows.n_rows >= max(
             _BANDED_ROWS, _ROWS_PER_FEATURE * (rows.n_features + 1)
         )
-        n, p = rows.n_rows, rows.n_features
-        is_factored = rows.route != ELIMINATION and min(n, p) <= _MOST_FACTORED
-        self.is_wide = is_factored and bool(l1.all()) and p > max(n, MOST_DENSE)
-        # A band needs the factor of the curvature.
-        if self.is_tall or (is_factored and rows.is_in_memory and p <= n):
+        n, p, is_plain = rows.n_rows, rows.n_features, rows.route != ELIMINATION
+        self.is_wide = (
+            is_plain and bool(l1.all()) and p > max(n, MOST_DENSE) and n <= _MOST_FACTORED
+        )
+        is_factored = is_plain and rows.is_in_memory and p <= min(_MOST_FACTORED, 2 * n)
+        if self.is_tall or (is_factored and not self.is_wide):  # a band needs the factor too
             rows.route = CHOLESKY
         self.start = np.zeros(p + 1) if self.is_wide else least_squares_start(rows)
 
