@@ -258,7 +258,7 @@ def descends_on_products(rows: Design, n_passes: int) -> bool:
     """Whether gradient descent is cheaper on cross-products than with that many passes."""
     p = rows.n_features
     most = min(_COLUMNS_PER_PASS * (n_passes + 2), max(rows.n_rows, _COLUMNS_PER_PASS))
-    return p <= min(most, 256 if rows.is_sparse else 2000)
+    return p <= min(most, 256 if 4 * rows.row_values < p else 2000)
 
 
 def fits_groups_in_kernel(rows: Design, n_groups: int) -> bool:
