@@ -339,3 +339,25 @@ def test_shrinkage_is_finite_where_the_groups_determine_no_slope():
         assert np.isfinite(
             model.fit(X.drop(columns=target), X[target]).predict(X.drop(columns=target))
         ).all()
+
+
+@pytest.mark.parametrize("p", [14, 15, 40])
+def test_groups_of_few_rows_shrink_alike_by_their_rows_and_by_their_products(p, rng, monkeypatch):
+    sizes = np.arange(1, 31)
+    groups, X = np.repeat(sizes, sizes), rng.normal(size=(sizes.sum(), p))
+    y = (X * rng.normal(1, 0.5, (31, p))[groups]).sum(axis=1) + rng.normal(size=len(X))
+    weights, tables = rng.integers(1, 4, size=len(X)), []
+    for many in 16, 99:
+        monkeypatch.setattr("fastreg._solvers.shrinkage._MANY_FEATURES", many)
+        model = fr.GroupedRegressor(shrink=True).fit(X, y, weights, groups=groups)
+        tables.append([model.coef_, model.summary(X, y, weights, groups=groups).stderr[:, 1:]])
+    assert_allclose(*tables, 1e-6, 1e-8)
+
+
+@pytest.mark.parametrize(("p", "n_groups", "n_rows"), [(3, 12, 3), (10, 60, 4), (40, 30, 15)])
+def test_groups_that_could_each_be_fitted_exactly_keep_their_noise(p, n_groups, n_rows, rng):
+    groups, X = np.arange(n_groups).repeat(n_rows), rng.normal(size=(n_groups * n_rows, p))
+    y = (X * rng.normal(1, 0.5, (n_groups, p))[groups]).sum(axis=1) + rng.normal(size=len(X))
+    model = fr.GroupedRegressor(shrink=True).fit(X, y, groups=groups)
+    assert 0.3 < model.residual_deviation_[0] < 2
+    assert 0.25 < np.median(model.group_deviations_) < 1

@@ -278,4 +278,4 @@ def test_a_perfect_fit_needs_no_steps(quantile, rng):
 def test_a_constant_y_gives_huber_a_summary_without_uncertainty(rng):
     X, y = rng.normal(size=(40, 2)), np.full(40, 3.0)
     summary = fr.HuberRegressor().fit(X, y).summary(X, y)
-    assert_allclose([summary.coef, summary.std_error], [[3, 0, 0], [0, 0, 0]], atol=1e-12)
+    assert_allclose([summary.coef, summary.stderr], [[3, 0, 0], [0, 0, 0]], atol=1e-12)

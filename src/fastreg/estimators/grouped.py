@@ -295,7 +295,9 @@ class GroupedRegressor(Wrapper):
         else:
             problem = Problem(design, pooled.centre)
             departures = Departures.measure(problem, solution_of(pooled), k, codes, len(fits))
-            variances = departures.variances(*departures.estimate(pooled.centre))
+            variances = departures.variances(
+                results["group_deviations_"][k], results["residual_deviation_"][k]
+            )
             variances[results["is_pooled_"]] = np.nan
         return self._table(fits, np.sqrt(variances))
 
