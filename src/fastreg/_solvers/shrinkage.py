@@ -75,11 +75,9 @@ class _Stack(NamedTuple):
     def covariances(self, ratios: Floats) -> Floats:
         """Return those of the departures, over the noise."""
         gains = self.gains(ratios)
-        return (
-            (np.eye(len(ratios)) - gains @ self.values[..., :-1]) * ratios
-            if self.is_short
-            else gains
-        )
+        if not self.is_short:
+            return gains
+        return np.asarray((np.eye(len(ratios)) - gains @ self.values[..., :-1]) * ratios)
 
     def among(self, chosen: Mask) -> _Stack:
         """Return the chosen groups."""
@@ -189,10 +187,8 @@ class Departures(NamedTuple):
         shares = between**2 / noise if noise else np.ones(len(between))
         ratios = np.where(slopes.any(axis=0), shares[:-1] @ (slopes != 0), shares[-1])
         ratios /= np.where(slopes.any(axis=0), slopes.sum(axis=0) ** 2, 1)
-        weights, out = (
-            self.n_rows / self.n_rows.sum(),
-            np.zeros((len(self.n_rows), len(self.loadings))),
-        )
+        weights = self.n_rows / self.n_rows.sum()
+        out = np.zeros((len(weights), len(self.loadings)))
         pooled = np.linalg.pinv(self.pooled, 1e-12, hermitian=True)
         pooled += np.diag(ratios) * (weights @ weights)
         for groups, values in self.stacks:

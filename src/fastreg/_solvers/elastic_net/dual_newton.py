@@ -55,6 +55,6 @@ def _step_length(derivative: Callable[[float], float]) -> float:
     """Return where a convex function is least between 0 and 1."""
     from scipy.optimize import brentq
 
-    if derivative(1) <= 0 or derivative(0) >= 0:
+    if not derivative(0) < 0 < derivative(1):
         return 1.0
     return float(brentq(derivative, 0, 1, rtol=_ROUGH, disp=False))

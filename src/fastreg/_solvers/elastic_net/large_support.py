@@ -19,6 +19,7 @@ _MOST_PASSES, _STEP_GAIN = 100, 1e-2
 _RUNAWAY = 10  # or once it is this many times as long as the coefficients
 # The dual's factors cost so many values of a pass per cubed row; stalled sweeps, so many passes.
 _DUAL_COST, _LEAST_PASSES = 0.3, 40
+_WEAKEST_RIDGE = 1e12  # a column's squares over its ridge, up to which the dual is worth trying
 _LENGTHS = (1, 0.3, 0.1)
 
 
@@ -57,7 +58,7 @@ class LargeSupport:
         n = len(self.block.columns.roots)
         return bool(
             np.count_nonzero(self.coef) > n
-            and penalty.l2[penalty.movable].all()
+            and (self.squares < _WEAKEST_RIDGE * penalty.l2)[penalty.movable].all()
             and _DUAL_COST * n**3 <= (n_passes + _LEAST_PASSES) * self.block.n_values
             and fits_in_memory(4 * n * n)
         )

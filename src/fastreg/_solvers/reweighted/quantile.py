@@ -116,15 +116,12 @@ class Quantiles:
 
     def __init__(self, rows: Rows, l1: Floats) -> None:
         self.rows, self.l1 = rows, l1
-        self.is_tall = rows.n_features <= MOST_DENSE and rows.n_rows >= max(
-            _BANDED_ROWS, _ROWS_PER_FEATURE * (rows.n_features + 1)
-        )
-        n, p, is_plain = rows.n_rows, rows.n_features, rows.route != ELIMINATION
-        self.is_wide = (
-            is_plain and bool(l1.all()) and p > max(n, MOST_DENSE) and n <= _MOST_FACTORED
-        )
-        is_factored = is_plain and rows.is_in_memory and p <= min(_MOST_FACTORED, 2 * n)
-        if self.is_tall or (is_factored and not self.is_wide):  # a band needs the factor too
+        n, p = rows.n_rows, rows.n_features
+        self.is_tall = p <= MOST_DENSE and n >= max(_BANDED_ROWS, _ROWS_PER_FEATURE * (p + 1))
+        can_factor = rows.route != ELIMINATION and min(n, p) <= _MOST_FACTORED
+        self.is_wide = can_factor and p > max(n, MOST_DENSE) and bool(l1.all())
+        is_narrow = can_factor and rows.is_in_memory and p <= min(2 * n, _MOST_FACTORED)
+        if self.is_tall or (is_narrow and not self.is_wide):  # a band needs the factor too
             rows.route = CHOLESKY
         self.start = np.zeros(p + 1) if self.is_wide else least_squares_start(rows)
 
