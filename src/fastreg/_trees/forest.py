@@ -119,7 +119,6 @@ def grow_forest(
     )
     exponent = int(np.frexp(np.abs(y[weights > 0]).max())[1])  # keeps squares in range, exactly
     y = np.ldexp(np.where(weights > 0, y, 0), -exponent)
-    columns = columns.for_trying(growth.max_features)
     rows = design.by_rows() if out_of_bag else design
     shares = None if design.weights is None else np.cumsum(weights) / weights.sum()
 

@@ -113,7 +113,7 @@ class _Trees(Estimator):
         self, design: Design, growth: Growth, n_trees: int, verbose: bool | int, *, out_of_bag: bool
     ) -> list[Grown]:
         seeds = random_generator(self.random_state).integers(2**63, size=n_trees)
-        columns = rank_columns(design)
+        columns = rank_columns(design).for_trying(growth.max_features)
         with progress(verbose, n_trees * design.n_targets, "tree") as advance:
             return [
                 grow_forest(
